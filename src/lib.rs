@@ -1,0 +1,1 @@
+//! Checks that a save succeeds or fails detectably.
