@@ -1,1 +1,5 @@
-//! The engine of savecheck.
+//! The engine of savecheck. It prints nothing, and its API is internal to the workspace.
+
+pub mod crash;
+pub mod disk;
+pub mod sample;

@@ -84,9 +84,6 @@ pub fn verified(mut stored: Vec<u8>) -> io::Result<Vec<u8>> {
             stored.drain(..sum.len());
             Ok(stored)
         }
-        _ => Err(io::Error::new(
-            io::ErrorKind::InvalidData,
-            "checksum mismatch",
-        )),
+        _ => Err(io::Error::new(io::ErrorKind::InvalidData, "checksum mismatch")),
     }
 }
