@@ -2,4 +2,5 @@
 
 pub mod crash;
 pub mod disk;
+pub mod litmus;
 pub mod sample;

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::{Crash, Moment, Unit, Units};
+use super::{Crash, Moment, Turn, Unit, Units};
 use crate::disk::PAGE;
 use crate::sample::{Effort, Rng, spread_aligned, thin};
 
@@ -14,7 +14,8 @@ const FEWEST_PER_MOMENT: usize = 8;
 
 pub struct Enumeration {
     pub crashes: Vec<Crash>,
-    /// Whether these are all the combinations of units that the model allows.
+    /// Whether these are all the combinations of whole units that the model allows. The points
+    /// inside a run of writes are samples even so.
     pub exhaustive: bool,
 }
 
@@ -34,17 +35,21 @@ pub fn power_cuts(units: &Units, effort: &Effort) -> Enumeration {
     let most_moments = (effort.trials / FEWEST_PER_MOMENT).max(2);
     let mut exhaustive = moments.len() <= most_moments;
     let moments = thin(Vec::from_iter(moments), most_moments, &mut rng);
-    let share = (effort.trials / moments.len()).max(FEWEST_PER_MOMENT);
+    let mut moments: Vec<_> = moments.into_iter().map(|at| (at, units.pending(at))).collect();
+    // What the moments with few states leave of their share goes to those with many.
+    moments.sort_by_key(|(_, pending)| pending.len());
     let mut crashes = Vec::new();
-    for at in moments {
-        let pending = units.pending(at);
-        let losses = units.every_loss(&pending, share).unwrap_or_else(|| {
+    for (done, (at, pending)) in moments.iter().enumerate() {
+        let left = effort.trials.saturating_sub(crashes.len());
+        let share = (left / (moments.len() - done)).max(FEWEST_PER_MOMENT);
+        let losses = units.every_loss(*at, pending, share).unwrap_or_else(|| {
             exhaustive = false;
             let shapes = shapes(pending.len(), share, &mut rng);
-            shapes.into_iter().map(|shape| units.loss(at, &pending, shape)).collect()
+            shapes.into_iter().map(|shape| units.loss(*at, pending, shape)).collect()
         });
-        crashes.extend(losses.into_iter().map(|lost| units.earliest(at, lost)));
+        crashes.extend(losses.into_iter().map(|lost| units.earliest(*at, lost)));
     }
+    crashes.sort_by_key(|crash| crash.at);
     let inside = units
         .all
         .iter()
@@ -71,24 +76,35 @@ fn shapes(pending: usize, most: usize, rng: &mut Rng) -> Vec<Shape> {
 }
 
 impl Units<'_> {
-    /// Every set of `pending` units that can be lost together, unless there are more than `most`.
-    /// Each set lists first events, as `Crash::lost` does.
-    pub fn every_loss(&self, pending: &[usize], most: usize) -> Option<Vec<Vec<usize>>> {
-        let mut sets: Vec<Vec<usize>> = vec![Vec::new()];
+    /// Every set of the units `pending` at `at` that can be lost together, unless there are more
+    /// than `most`. Each set lists first events, as `Crash::lost` does.
+    pub fn every_loss(
+        &self,
+        at: Moment,
+        pending: &[usize],
+        most: usize,
+    ) -> Option<Vec<Vec<usize>>> {
+        // With each set, whether it holds any metadata.
+        let mut sets: Vec<(Vec<usize>, bool)> = vec![(Vec::new(), false)];
         for unit in pending.iter().map(|&id| &self.all[id]) {
             for index in 0..sets.len() {
-                let set = &sets[index];
-                if !unit.needs.iter().any(|&need| set.binary_search(&self.all[need].first).is_ok())
-                {
-                    sets.push(set.clone());
+                let (set, stalled) = &sets[index];
+                let blocked = *stalled && self.waits_its_turn(unit, at)
+                    || unit
+                        .needs
+                        .iter()
+                        .any(|&need| set.binary_search(&self.all[need].first).is_ok());
+                if !blocked {
+                    sets.push(sets[index].clone());
                 }
-                sets[index].push(unit.first);
+                sets[index].0.push(unit.first);
+                sets[index].1 |= unit.is_metadata();
             }
             if sets.len() > most {
                 return None;
             }
         }
-        Some(sets)
+        Some(sets.into_iter().map(|(set, _)| set).collect())
     }
 
     fn loss(&self, at: Moment, pending: &[usize], shape: Shape) -> Vec<usize> {
@@ -97,9 +113,13 @@ impl Units<'_> {
             Shape::Only(position) => vec![pending[position]],
             Shape::AllBut(position) => {
                 let mut kept: HashSet<usize> = pending.get(position).copied().into_iter().collect();
-                for id in pending.iter().rev() {
-                    if kept.contains(id) {
-                        kept.extend(&self.all[*id].needs);
+                let mut committed = false;
+                for &id in pending.iter().rev() {
+                    let unit = &self.all[id];
+                    if kept.contains(&id) || committed && unit.is_metadata() {
+                        kept.insert(id);
+                        kept.extend(&unit.needs);
+                        committed |= self.waits_its_turn(unit, at);
                     }
                 }
                 pending.iter().filter(|id| !kept.contains(id)).copied().collect()
@@ -118,18 +138,21 @@ impl Units<'_> {
     /// The same state at the first moment that can leave it, so that it is tried only once.
     /// After the return a state means more, since it is judged for durability, and stays there.
     fn earliest(&self, at: Moment, mut lost: Vec<usize>) -> Crash {
-        let mut at = at;
-        if at != Moment::End {
-            let begun = at.begun(self.trace);
-            let last_kept = self
-                .all
-                .iter()
-                .rfind(|unit| unit.first < begun && lost.binary_search(&unit.first).is_err());
-            let event = last_kept.map_or(0, |unit| unit.last + 1);
-            lost.retain(|&first| first < event);
-            at = Moment::before(event);
+        if at == Moment::End {
+            return Crash { at, lost, torn: Vec::new() };
         }
-        Crash { at, lost, torn: Vec::new() }
+        let begun = at.begun(self.trace);
+        let (mut event, mut stalled) = (0, false);
+        for unit in self.all.iter().take_while(|unit| unit.first < begun) {
+            match (lost.binary_search(&unit.first), unit.turn) {
+                (Ok(_), _) => stalled |= unit.is_metadata(),
+                // Only that sync could store it out of turn.
+                (_, Turn::InOrderUntil(sync)) if stalled => event = event.max(sync + 1),
+                _ => event = event.max(unit.last + 1),
+            }
+        }
+        lost.retain(|&first| first < event);
+        Crash { at: Moment::before(event), lost, torn: Vec::new() }
     }
 
     /// Where a run of writes can stop: between two calls, or at a page within one.

@@ -1,12 +1,14 @@
 //! What a power cut can leave of a trace, under each persistence model.
 //!
-//! A trace is cut into units, each of which reaches storage whole or not at all (`units`). The
+//! A trace is cut into units, each of which reaches storage whole or not at all (`cut`, `units`). The
 //! model says when each is forced there, and which units it needs there first (`model`). A crash
-//! is then a moment, the units lost, and the writes that landed in part (`state`). `enumerate` and
-//! `tear` choose the crashes to try.
+//! is then a moment, the units lost, and the writes that landed in part (`state`). `enumerate`,
+//! `tear` and `residue` choose the crashes to try.
 
+mod cut;
 mod enumerate;
 mod model;
+mod residue;
 mod state;
 mod tear;
 mod units;
@@ -19,7 +21,7 @@ pub use enumerate::{Enumeration, power_cuts};
 pub use model::Model;
 pub use state::{applied, settled};
 pub use tear::torn_writes;
-pub use units::{Unit, Units};
+pub use units::{Turn, Unit, Units};
 
 use crate::disk::Trace;
 
@@ -62,12 +64,38 @@ pub struct Crash {
     pub torn: Vec<Tear>,
 }
 
-/// A run of writes that landed in part.
+/// A unit that landed in part. That is a run of writes, or more rarely:
+///
+/// - a truncation, whose `Unit::zeroed` bytes landed though it is lost, or are `missing` though it
+///   is kept;
+/// - a rename or an unlink that is kept, but leaves names `lingering`;
+/// - a rename that is lost, but took the name from the file that it replaced.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Tear {
     pub unit: usize,
     /// The file grew to this length, if it was shorter.
     pub size: u64,
-    /// Whole sectors of the file that kept what they had, in rising order.
+    /// Whole sectors of the file that kept what they had, in rising order. One can also start
+    /// where a call ended, if its sector was written back before the next call.
     pub missing: Vec<Range<u64>>,
+    /// These names lead to what they did before, unless something else has them by now.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lingering: Vec<Side>,
+}
+
+impl Tear {
+    /// With nothing missing, and no growth.
+    pub fn of(unit: &Unit) -> Self {
+        Self { unit: unit.first, size: 0, missing: Vec::new(), lingering: Vec::new() }
+    }
+}
+
+/// A name that a change takes from a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Side {
+    /// The name that was unlinked, or renamed.
+    Source,
+    /// The name of the file that a rename replaced.
+    Target,
 }

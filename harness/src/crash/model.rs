@@ -1,15 +1,56 @@
 //! The persistence models: what each filesystem promises about a power cut.
 //!
-//! All of them assume that a sector is written whole or not at all, that a rename is atomic, and
-//! that changes to one name reach storage in order. None models lying hardware or media errors.
-
-use std::ops::Range;
+//! Unless a rule below says otherwise, a sector is written whole or not at all, a rename is atomic,
+//! and changes to one name reach storage in order. A sync stores the file's data and length, and
+//! that of a folder the names in it. No model has lying hardware, media errors, or mount options
+//! other than the defaults. "Metadata" is every change but a write.
+//!
+//! The evidence for the three local filesystems is what `conformance/` finds in the kernel. Its
+//! runs have no `fallocate`, attributes, symbolic links, exchanges, mappings or failed syncs.
+//!
+//! # posix
+//! Nothing more is promised: any unsynced change is lost or kept by itself, and a write lands by
+//! sectors, before or after its length. It allows all that the next three do, also where they
+//! fall short of POSIX.
+//!
+//! # ext4
+//! - Metadata goes through one journal, in order. So does the length that a write gives a file.
+//! - `fsync` commits the journal up to the file's last metadata, `fdatasync` up to its creation or
+//!   its last change of length, and the `fsync` of any folder all of it.
+//! - Data is written in place by pages, in any order, whatever the journal has reached. A
+//!   truncation zeroes the rest of its last page in that way too.
+//! - An `O_SYNC` write into the last stored page does not store a length that an earlier, unsynced
+//!   write gave the file, and its own bytes past the stored length are then lost.
+//! - The length can commit before the data (`dioread_nolock`), and the file then reads as zeros.
+//!   `auto_da_alloc` is left out: it starts a writeback at a rename, but does not wait for it.
+//!
+//! # xfs
+//! - As ext4, but a folder's `fsync` commits only up to the last change in that folder.
+//! - A file grows only to the end of data that has landed, though earlier pages may be missing.
+//! - A truncation can commit before the rest of its last page is zeroed.
+//! - Left out: it writes back what was appended before it lengthens a file by truncation.
+//!
+//! # btrfs
+//! - Transactions commit in order, and nothing is written in place: pages land whole, and only
+//!   once all earlier metadata has.
+//! - A sync bypasses the transaction. It logs the file, its names and the new folders above them,
+//!   and promises nothing of other changes. It may log some of those too, by rules that change
+//!   from one kernel to the next, so whatever precedes a sync is taken to be in no order after it.
+//! - The log holds each file's names by themselves. So until its folder is synced, a name that was
+//!   taken away can be back, and a file moved to another folder can have both names. If a file
+//!   in the log is replaced by one that is not, the name can be gone with no rename.
+//! - When any page lands, the file takes the length that it has in memory (`no-holes`).
+//! - As on xfs, a truncation can commit before the rest of its last page is zeroed.
+//!
+//! # nfs
+//! From nfs(5) and close(2), and not measured. It is the client that loses power.
+//! - Metadata is on the server when its call returns, and data when the file is closed or synced.
+//! - Until then pages land in any order, and the file grows to the end of the last that has.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Tear;
-use crate::disk::PAGE;
+use crate::disk::{PAGE, SECTOR};
 
 /// What the filesystem is assumed to promise.
 #[derive(
@@ -47,14 +88,40 @@ pub enum Model {
 /// The ways in which models differ.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Rules {
-    /// Everything but file data reaches storage in the order it was done.
-    pub ordered_metadata: bool,
-    /// Syncing a file also stores the names that lead to it.
-    pub sync_stores_path: bool,
-    /// Every change but a write is stored when its call returns, and a write when the file is closed.
-    pub server: bool,
-    /// A file can grow without its data, and read as zeros.
-    pub size_before_data: bool,
+    pub metadata: Metadata,
+    pub growth: Growth,
+    /// What is written back around the bytes of a write.
+    pub grain: u64,
+    /// Whether a page goes over its old sectors, so that the power can fail halfway through it.
+    pub in_place: bool,
+    /// Whether a truncation can be stored before the zeros that it puts in its last page. Should
+    /// the file grow again, the old bytes are then back.
+    pub late_zeroing: bool,
+    /// Whether a synchronous write that does not lengthen the file in memory can leave a shorter
+    /// stored length as it is, when that ends in the same page.
+    pub late_length: bool,
+}
+
+/// How everything but file data reaches storage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Metadata {
+    Unordered,
+    /// In order, so that storing one change stores all before it.
+    Journal {
+        folder_sync_commits_all: bool,
+    },
+    /// In order, except for what a sync takes ahead.
+    TransactionsAndLog,
+    /// Before the call returns.
+    Server,
+}
+
+/// When a write's new length is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Growth {
+    BeforeData,
+    WithAnyData,
+    WithLastData,
 }
 
 impl Model {
@@ -62,13 +129,17 @@ impl Model {
     pub const REAL: [Self; 3] = [Self::Ext4, Self::Xfs, Self::Btrfs];
 
     pub(super) fn rules(self) -> Rules {
-        let journalled = Self::REAL.contains(&self);
-        Rules {
-            ordered_metadata: journalled,
-            sync_stores_path: journalled,
-            server: self == Self::Nfs,
-            size_before_data: matches!(self, Self::Posix | Self::Ext4),
-        }
+        let journal = |folder_sync_commits_all| Metadata::Journal { folder_sync_commits_all };
+        let (metadata, growth, grain, in_place) = match self {
+            Self::Posix => (Metadata::Unordered, Growth::BeforeData, SECTOR, true),
+            Self::Ext4 => (journal(true), Growth::BeforeData, PAGE, true),
+            Self::Xfs => (journal(false), Growth::WithLastData, PAGE, true),
+            Self::Btrfs => (Metadata::TransactionsAndLog, Growth::WithAnyData, PAGE, false),
+            Self::Nfs => (Metadata::Server, Growth::WithLastData, PAGE, false),
+        };
+        let late_zeroing = matches!(self, Self::Posix | Self::Xfs | Self::Btrfs);
+        let late_length = matches!(self, Self::Posix | Self::Ext4);
+        Rules { metadata, growth, grain, in_place, late_zeroing, late_length }
     }
 
     /// Whether overwriting needs fresh space, as it does wherever blocks may be copied on write.
@@ -82,32 +153,10 @@ impl Model {
     pub fn defers_write_errors(self) -> bool {
         self == Self::Nfs
     }
+}
 
-    /// Whether writes to `range`, in a file that had `old_len` bytes, can land as `tear` says.
-    pub(super) fn can_tear(self, tear: &Tear, range: &Range<u64>, old_len: u64) -> bool {
-        let size = tear.size.max(old_len);
-        let within_size = |part: &&Range<u64>| part.start < size;
-        let whole_pages = |part: &Range<u64>| {
-            (part.start.is_multiple_of(PAGE) || part.start <= range.start)
-                && (part.end.is_multiple_of(PAGE) || part.end >= range.end)
-        };
-        let grew_by_pages = size == old_len || size >= range.end || size.is_multiple_of(PAGE);
-        let last_byte_landed =
-            size == old_len || !tear.missing.iter().any(|part| part.contains(&(size - 1)));
-        let mut missing = tear.missing.iter().filter(within_size);
-        match self {
-            Self::Posix => true,
-            Self::Ext4 => {
-                grew_by_pages && missing.all(|part| part.end <= old_len || whole_pages(part))
-            }
-            Self::Xfs => {
-                grew_by_pages
-                    && last_byte_landed
-                    && missing.all(|part| part.end <= old_len || whole_pages(part))
-            }
-            Self::Btrfs | Self::Nfs => {
-                grew_by_pages && last_byte_landed && missing.all(whole_pages)
-            }
-        }
+impl Rules {
+    pub fn is_journalled(self) -> bool {
+        matches!(self.metadata, Metadata::Journal { .. })
     }
 }

@@ -1,24 +1,32 @@
-//! Chooses the torn writes to try: one run lands in part, and all else that was done lands whole.
+//! Torn writes: which a model allows, and which to try. In each that is tried, one run lands in
+//! part, and all else that was done lands whole.
 
 use std::collections::HashSet;
 use std::ops::Range;
 
+use super::model::Growth;
 use super::{Crash, Moment, Tear, Unit, Units};
-use crate::disk::{PAGE, SECTOR};
+use crate::disk::{Change, PAGE, SECTOR};
 use crate::sample::{Effort, Rng, spread_aligned, thin};
 
 pub fn torn_writes(units: &Units, effort: &Effort) -> Vec<Crash> {
     let mut rng = effort.rng("torn");
-    let runs = units.all.iter().filter(|unit| unit.range.is_some()).collect();
+    let tearable = |unit: &&Unit| match unit.range {
+        Some(_) => !units.trace.events[unit.first].doomed,
+        None => units.may_leave_residue(unit),
+    };
     let mut crashes = Vec::new();
-    for unit in thin(runs, effort.trials, &mut rng) {
-        let mut moments = vec![Moment::before(unit.last + 1), units.deadline(unit)];
-        moments.dedup();
-        for tear in tears(unit, effort.samples / 2, &mut rng) {
-            let fair = moments.iter().filter(|&&at| units.can_tear(unit, &tear, at));
-            crashes.extend(fair.map(|&at| Crash {
+    for unit in thin(units.all.iter().filter(tearable).collect(), effort.trials, &mut rng) {
+        for (tear, until) in units.tears(unit, effort.samples / 2, &mut rng) {
+            let mut moments = vec![Moment::before(unit.last + 1), until];
+            moments.dedup();
+            // What lands ahead of a change shows only if that change is lost.
+            let is_lost = unit.is_metadata() && tear == Tear::of(unit);
+            let lost = Vec::from_iter(is_lost.then_some(unit.first));
+            let fair = moments.into_iter().filter(|&at| units.can_tear(unit, &tear, at));
+            crashes.extend(fair.map(|at| Crash {
                 at,
-                lost: Vec::new(),
+                lost: lost.clone(),
                 torn: vec![tear.clone()],
             }));
         }
@@ -31,32 +39,94 @@ pub fn torn_writes(units: &Units, effort: &Effort) -> Vec<Crash> {
     crashes
 }
 
-fn tears(unit: &Unit, samples: usize, rng: &mut Rng) -> Vec<Tear> {
-    let Some(range) = &unit.range else { return Vec::new() };
-    let (start, end) = (range.start / SECTOR * SECTOR, range.end.next_multiple_of(SECTOR));
-    let tear =
-        |size, missing: &[Range<u64>]| Tear { unit: unit.first, size, missing: missing.to_vec() };
-    let without = |size, gap: Range<u64>| tear(size, &[gap]);
-    let mut tears = Vec::new();
-    if range.end > unit.old_len {
-        tears.push(without(range.end, start..end));
+impl Units<'_> {
+    /// The bytes that are written back with a run of writes.
+    pub(super) fn span(&self, unit: &Unit) -> Option<Range<u64>> {
+        let (range, grain) = (unit.range.as_ref()?, self.model.rules().grain);
+        Some(range.start / grain * grain..range.end.next_multiple_of(grain))
     }
-    for step in [PAGE, SECTOR] {
-        let cuts = spread_aligned(range, step, samples / 2, rng);
-        for &cut in &cuts {
-            tears.push(without(range.end, cut..end));
-            if range.end > unit.old_len {
-                tears.push(without(cut, cut..end));
+
+    pub fn can_tear(&self, unit: &Unit, tear: &Tear, moment: Moment) -> bool {
+        let rules = self.model.rules();
+        let Some(range) = &unit.range else { return self.can_leave(unit, tear, moment) };
+        if self.is_forced(unit, moment) {
+            return rules.late_length && range.end <= unit.old_len && *tear == Tear::of(unit);
+        }
+        let is_stop = |offset: u64| {
+            offset.is_multiple_of(rules.grain) || unit.seams.binary_search(&offset).is_ok()
+        };
+        let is_edge = |offset: u64| {
+            is_stop(offset)
+                || offset <= range.start
+                || offset >= range.end
+                || rules.in_place && offset <= unit.old_len && offset.is_multiple_of(SECTOR)
+        };
+        let misses = |bytes: Range<u64>| {
+            tear.missing.iter().any(|gap| gap.start <= bytes.start && bytes.end <= gap.end)
+        };
+        let size = tear.size.min(range.end);
+        let has_data_for_size = || match rules.growth {
+            Growth::BeforeData => true,
+            Growth::WithAnyData => !misses(range.clone()) || self.shares_writeback(unit, moment),
+            Growth::WithLastData => !misses(size - 1..size),
+        };
+        tear.missing.iter().all(|gap| is_edge(gap.start) && is_edge(gap.end))
+            && (size == range.end || is_stop(size))
+            && (size <= unit.old_len || has_data_for_size())
+    }
+
+    /// Whether pages of the file other than those of `unit` can land once it has begun.
+    fn shares_writeback(&self, unit: &Unit, moment: Moment) -> bool {
+        let dirties_a_page = |other: &Unit| match self.change(other) {
+            Change::Resize { len, .. } => !other.old_len.min(*len).is_multiple_of(PAGE),
+            change => change.alters_content(),
+        };
+        // Writing past the end of a file dirties its last page.
+        let leaves_a_gap = unit.range.as_ref().is_some_and(|range| range.start > unit.old_len);
+        let begun = moment.begun(self.trace);
+        leaves_a_gap && !unit.old_len.is_multiple_of(PAGE)
+            || self.all.iter().take_while(|other| other.first < begun).any(|other| {
+                other.ino == unit.ino
+                    && other.first != unit.first
+                    && !self.is_forced(other, Moment::before(unit.first))
+                    && dirties_a_page(other)
+            })
+    }
+
+    /// Each with the last moment at which to try it.
+    fn tears(&self, unit: &Unit, samples: usize, rng: &mut Rng) -> Vec<(Tear, Moment)> {
+        let (Some(range), Some(Range { start, end })) = (&unit.range, self.span(unit)) else {
+            return self.residues(unit);
+        };
+        let tear = |size, missing: &[Range<u64>]| Tear {
+            size,
+            missing: missing.to_vec(),
+            ..Tear::of(unit)
+        };
+        let without = |size, gap: Range<u64>| tear(size, &[gap]);
+        let stopped_at = |cut| without(cut, cut..end);
+        let mut tears = Vec::new();
+        if range.end > unit.old_len {
+            tears.push(without(range.end, start..end));
+        }
+        for step in [PAGE, SECTOR] {
+            let cuts = spread_aligned(range, step, samples / 2, rng);
+            for &cut in &cuts {
+                tears.push(without(range.end, cut..end));
+                if range.end > unit.old_len {
+                    tears.push(stopped_at(cut));
+                }
+                tears.push(without(range.end, start..cut));
+                tears.push(without(range.end, cut..(cut + step).min(end)));
             }
-            tears.push(without(range.end, start..cut));
-            tears.push(without(range.end, cut..(cut + step).min(end)));
+            let stripes: Vec<_> = cuts.chunks_exact(2).map(|pair| pair[0]..pair[1]).collect();
+            if stripes.len() > 1 {
+                tears.push(tear(range.end, &stripes));
+            }
         }
-        let stripes: Vec<_> = cuts.chunks_exact(2).map(|pair| pair[0]..pair[1]).collect();
-        if stripes.len() > 1 {
-            tears.push(tear(range.end, &stripes));
-        }
+        tears.extend(thin(unit.seams.clone(), samples / 2 + 2, rng).into_iter().map(stopped_at));
+        let mut seen = HashSet::new();
+        tears.retain(|tear| seen.insert(tear.clone()));
+        tears.into_iter().map(|tear| (tear, self.deadline(unit))).collect()
     }
-    let mut seen = HashSet::new();
-    tears.retain(|tear| seen.insert(tear.clone()));
-    tears
 }
