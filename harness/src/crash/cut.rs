@@ -204,16 +204,15 @@ impl Cutter<'_> {
     }
 
     fn remember_entries(&mut self, id: usize, change: &Change) {
-        let is_fleeting = (self.history(change.ino()).creation)
-            .is_some_and(|made| self.units[made].forced_by.is_none());
         let vacated = Side::Source.link(change).map(|(entry, _)| entry);
         for entry in change.entries() {
             self.history(entry.folder).entries.push(id);
             let was_vacant = self.disk.lookup(entry.folder, &entry.name).is_err();
             let order = self.entries.entry(entry.clone()).or_default();
+            let is_stored = order.last.is_some_and(|last| self.units[last].forced_by.is_some());
             *order = match order.when_vacant {
-                // A name that a new file has left again need never have been stored.
-                Some(last) if is_fleeting && vacated == Some(entry) => {
+                // A name that was taken and left again need never have been stored.
+                Some(last) if !is_stored && vacated == Some(entry) => {
                     EntryOrder { last, when_vacant: None }
                 }
                 _ => EntryOrder { last: Some(id), when_vacant: was_vacant.then_some(order.last) },

@@ -53,6 +53,7 @@ impl Units<'_> {
             cut_off: HashMap::new(),
             stale_past_end: Vec::new(),
             lingering: Vec::new(),
+            unmoved: Vec::new(),
         };
         let mut units = self.all.iter().zip(self.losses(crash.at, &crash.lost)).peekable();
         for (index, change) in trace.changes().take_while(|(index, _)| *index < begun) {
@@ -82,12 +83,23 @@ struct Replay<'a> {
     stale_past_end: Vec<Ino>,
     /// Links that were taken away, and that come back if nothing else has their name in the end.
     lingering: Vec<(Entry, Ino, Time)>,
+    /// The events of the lost renames whose file was stored under its old name.
+    unmoved: Vec<usize>,
 }
 
 impl Replay<'_> {
     fn finish(mut self) -> Disk {
         for ino in self.stale_past_end {
             self.stored.edit(ino, |content| content.resize(content.len()));
+        }
+        // A file does not vanish because another took the name that it was to leave: it has left.
+        for event in self.unmoved.iter().map(|&index| &self.units.trace.events[index]) {
+            if let Some(Change::Rename { ino, to, replaced, .. }) = event.op.change()
+                && self.stored.get(*ino).is_ok_and(|inode| inode.links == 0)
+                && [None, *replaced].contains(&self.stored.lookup(to.folder, &to.name).ok())
+            {
+                self.stored.apply(&Change::Link { ino: *ino, entry: to.clone() }, event.time);
+            }
         }
         for (entry, ino, time) in self.lingering.into_iter().rev() {
             if self.stored.lookup(entry.folder, &entry.name).is_err() {
@@ -137,6 +149,11 @@ impl Replay<'_> {
     fn lose(&mut self, unit: &Unit, index: usize, change: &Change) {
         let time = self.units.trace.events[index].time;
         self.stalled |= unit.is_metadata();
+        if let Change::Rename { ino, from, .. } = change
+            && self.stored.lookup(from.folder, &from.name) == Ok(*ino)
+        {
+            self.unmoved.push(index);
+        }
         match change {
             // The inode exists for later links and renames, even if its first name is lost.
             Change::Create { ino, seed, .. } => {
