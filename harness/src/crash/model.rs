@@ -120,8 +120,8 @@ pub(super) enum Metadata {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Growth {
     BeforeData,
-    WithAnyData,
-    WithLastData,
+    WithAnyPage,
+    WithLastPage,
 }
 
 impl Model {
@@ -133,9 +133,9 @@ impl Model {
         let (metadata, growth, grain, in_place) = match self {
             Self::Posix => (Metadata::Unordered, Growth::BeforeData, SECTOR, true),
             Self::Ext4 => (journal(true), Growth::BeforeData, PAGE, true),
-            Self::Xfs => (journal(false), Growth::WithLastData, PAGE, true),
-            Self::Btrfs => (Metadata::TransactionsAndLog, Growth::WithAnyData, PAGE, false),
-            Self::Nfs => (Metadata::Server, Growth::WithLastData, PAGE, false),
+            Self::Xfs => (journal(false), Growth::WithLastPage, PAGE, true),
+            Self::Btrfs => (Metadata::TransactionsAndLog, Growth::WithAnyPage, PAGE, false),
+            Self::Nfs => (Metadata::Server, Growth::WithLastPage, PAGE, false),
         };
         let late_zeroing = matches!(self, Self::Posix | Self::Xfs | Self::Btrfs);
         let late_length = matches!(self, Self::Posix | Self::Ext4);

@@ -67,8 +67,8 @@ impl Units<'_> {
         let size = tear.size.min(range.end);
         let has_data_for_size = || match rules.growth {
             Growth::BeforeData => true,
-            Growth::WithAnyData => !misses(range.clone()) || self.shares_writeback(unit, moment),
-            Growth::WithLastData => !misses(size - 1..size),
+            Growth::WithAnyPage => !misses(range.clone()) || self.shares_writeback(unit, moment),
+            Growth::WithLastPage => !misses(size - 1..size),
         };
         tear.missing.iter().all(|gap| is_edge(gap.start) && is_edge(gap.end))
             && (size == range.end || is_stop(size))
