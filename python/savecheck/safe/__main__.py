@@ -1,0 +1,43 @@
+"""`python -m savecheck.safe verify FOLDER`"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+from . import _manifest
+from ._store import checkpoints
+from ._verify import printable, verify
+
+
+def _report(folder: Path) -> bool:
+    damage = verify(folder)
+    print(f"{printable(str(folder))}: {'damaged' if damage else 'intact'}")
+    for file in damage:
+        print(f"  {file}")
+    return not damage
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m savecheck.safe")
+    command = parser.add_subparsers(dest="command", required=True).add_parser(
+        "verify",
+        help="check a checkpoint against its manifest",
+        description="Exits 0 if all is intact, 1 if a file is damaged, 2 if it could not check.",
+    )
+    command.add_argument("folder", type=Path, help="one checkpoint, or a store of them")
+    folder: Path = parser.parse_args().folder
+    try:
+        if not folder.is_dir():
+            command.error(f"{printable(str(folder))} is not a folder")
+        stored = [] if (folder / _manifest.NAME).exists() else checkpoints(folder)
+        results = [_report(each) for each in [found.folder for found in stored] or [folder]]
+    except OSError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

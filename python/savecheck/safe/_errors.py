@@ -1,0 +1,25 @@
+"""What a store raises, and where it logs."""
+
+import logging
+
+log = logging.getLogger("savecheck.safe")
+
+
+class CheckpointError(Exception):
+    """A save or a load could not be completed."""
+
+
+class NoCheckpointError(CheckpointError):
+    """Nothing has been saved yet, so starting afresh is right."""
+
+
+class AllDamagedError(CheckpointError):
+    """There are checkpoints and none is intact, so starting afresh would hide a loss."""
+
+
+class DiskFullError(OSError):
+    """A save ran out of space or quota. The writer's own error is the `__cause__`."""
+
+
+class DamagedCheckpointWarning(UserWarning):
+    """A load passed over a damaged checkpoint for an older one."""
