@@ -152,7 +152,7 @@ fn record(filesystem: Model, seeds: Range<u64>, scratch: &Path, output: &Path) -
     let lab = match Lab::enter(filesystem, scratch).and_then(|lab| lab.probe().map(|()| lab)) {
         Ok(lab) => lab,
         Err(error) => {
-            eprintln!("{filesystem}: {error:#}");
+            println!("{filesystem}: {error:#}");
             return Ok(UNAVAILABLE.into());
         }
     };

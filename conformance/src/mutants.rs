@@ -1,7 +1,7 @@
 //! Models that are wrong on purpose. The suite fails unless it catches each.
 
-use savecheck_harness::crash::{Model, Units};
-use savecheck_harness::disk::{Change, Op, SyncScope};
+use savecheck_harness::crash::{Model, Unit, Units};
+use savecheck_harness::disk::{Change, Op, ROOT, SyncScope};
 
 use crate::judge::Candidate;
 
@@ -38,10 +38,12 @@ pub fn mutants(filesystem: Model) -> Vec<Mutant> {
         swapped("names are stored in any order", TooLoose, Model::Posix),
     ];
     mutants.push(match filesystem {
-        Model::Ext4 => swapped("a length waits for its data", TooStrict, Model::Xfs),
-        Model::Btrfs => swapped("fsync commits earlier renames", TooStrict, Model::Ext4),
-        _ => swapped("fsync overtakes earlier renames", TooLoose, Model::Btrfs),
+        Model::Btrfs => altered("fsync commits earlier renames", TooStrict, syncs_commit_renames),
+        _ => altered("fsync overtakes earlier renames", TooLoose, file_syncs_skip_renames),
     });
+    if filesystem == Model::Ext4 {
+        mutants.push(swapped("a length waits for its data", TooStrict, Model::Xfs));
+    }
     mutants
 }
 
@@ -55,11 +57,30 @@ fn rename_syncs_file(units: &mut Units) {
     }
 }
 
+fn renames<'a>(units: &'a mut Units) -> impl Iterator<Item = &'a mut Unit> {
+    let events = &units.trace.events;
+    units
+        .all
+        .iter_mut()
+        .filter(|unit| matches!(events[unit.first].op, Op::Change(Change::Rename { .. })))
+}
+
 fn rename_is_stored(units: &mut Units) {
-    for unit in &mut units.all {
-        if let Op::Change(Change::Rename { .. }) = units.trace.events[unit.first].op {
-            unit.forced_by = Some(unit.first);
-        }
+    renames(units).for_each(|unit| unit.forced_by = Some(unit.first));
+}
+
+fn syncs_commit_renames(units: &mut Units) {
+    let events = &units.trace.events;
+    for unit in renames(units) {
+        unit.forced_by =
+            (unit.first..events.len()).find(|&at| matches!(events[at].op, Op::Sync { .. }));
+    }
+}
+
+fn file_syncs_skip_renames(units: &mut Units) {
+    let events = &units.trace.events;
+    for unit in renames(units) {
+        unit.forced_by.take_if(|by| events[*by].op.ino() != ROOT);
     }
 }
 

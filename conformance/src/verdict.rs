@@ -82,10 +82,10 @@ fn catch(mutant: &Mutant, runs: &[&Evidence], comparisons: &[Comparison]) -> Opt
             let state = run.forbidden(mutant.candidate).first()?.state;
             Some(format!("{} left `{state}`", run.origin()))
         }),
-        Flaw::TooLoose => comparisons.iter().find_map(|Comparison { save, kernel, .. }| {
+        Flaw::TooLoose => comparisons.iter().find_map(|Comparison { save, kernel, model }| {
             let claimed = model_guarantees(save, mutant.candidate);
             let origin = Origin::Litmus(save.name.into());
-            (claimed != *kernel)
+            (model == kernel && claimed != *kernel)
                 .then(|| format!("{origin} kept {kernel}; the mutant says {claimed}"))
         }),
     }

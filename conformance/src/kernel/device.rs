@@ -3,7 +3,7 @@
 //! It is served by a process of its own, since one that waits for its own mount cannot be killed.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -62,7 +62,7 @@ impl Device {
         // test on its way out, and wait for itself to serve the writes.
         unshare(CloneFlags::CLONE_NEWNS)?;
         std::thread::spawn(|| session.run());
-        println!();
+        writeln!(io::stdout())?;
         io::copy(&mut io::stdin(), &mut io::sink())?;
         Ok(())
     }

@@ -27,6 +27,8 @@ pub struct Performer {
     shuttle: [PathBuf; 2],
     /// By inode. Files stay open until a `Close`, since closing one can start its writeback.
     open: HashMap<u64, File>,
+    /// Open until the run ends, for the same reason.
+    readers: Vec<File>,
 }
 
 impl Performer {
@@ -35,7 +37,13 @@ impl Performer {
         for folder in [&shuttle[0], &mount.join("right"), &mount.join(FOLDER)] {
             fs::create_dir_all(folder)?;
         }
-        Ok(Self { folder: mount.join(FOLDER), log, shuttle, open: HashMap::new() })
+        Ok(Self {
+            folder: mount.join(FOLDER),
+            log,
+            shuttle,
+            open: HashMap::new(),
+            readers: Vec::new(),
+        })
     }
 
     pub fn logged(&self) -> io::Result<u64> {
@@ -69,7 +77,9 @@ impl Performer {
                     .open(self.folder.join(path))?;
                 let mut buffer = [0; 2 * BLOCK];
                 let aligned = buffer.as_ptr().align_offset(BLOCK);
-                file.read_at(&mut buffer[aligned..][..BLOCK], page * PAGE).map(drop)
+                file.read_at(&mut buffer[aligned..][..BLOCK], page * PAGE)?;
+                self.readers.push(file);
+                Ok(())
             }
             Step::Idle => loop {
                 let before = self.logged()?;

@@ -256,10 +256,12 @@ impl Cutter<'_> {
             SyncScope::LastWrite => forced.extend(history.writes.pop()),
         }
         match self.rules.metadata {
-            Metadata::Journal { folder_sync_commits_all: true } if is_folder => {
+            Metadata::Journal { folder_sync_commits_all: true, .. } if is_folder => {
                 forced.extend(self.journal.back());
             }
-            Metadata::Journal { .. } if scope == SyncScope::Whole => {
+            Metadata::Journal { data_sync_commits_names, .. }
+                if data_sync_commits_names || scope == SyncScope::Whole =>
+            {
                 forced.append(&mut self.history(ino).names);
             }
             Metadata::Journal { .. } => forced.extend(self.history(ino).creation),

@@ -22,10 +22,12 @@
 //! - An `O_SYNC` write into the last stored page does not store a length that an earlier, unsynced
 //!   write gave the file, and its own bytes past the stored length are then lost.
 //! - The length can commit before the data (`dioread_nolock`), and the file then reads as zeros.
-//!   `auto_da_alloc` is left out: it starts a writeback at a rename, but does not wait for it.
+//!   A rename over another file always commits it (`auto_da_alloc`), and waits for no data.
 //!
 //! # xfs
-//! - As ext4, but a folder's `fsync` commits only up to the last change in that folder.
+//! - As ext4, but a folder's `fsync` commits only up to the last change in that folder, and
+//!   `fdatasync` also up to the last change of the file's names. A rename stores no length.
+//! - An `O_SYNC` write always stores its length.
 //! - A file grows only to the end of data that has landed, though earlier pages may be missing.
 //! - A truncation can commit before the rest of its last page is zeroed.
 //! - Left out: it writes back what was appended before it lengthens a file by truncation.
@@ -40,7 +42,8 @@
 //!   taken away can be back, and a file moved to another folder can have both names. If a file
 //!   in the log is replaced by one that is not, the name can be gone with no rename.
 //! - When any page lands, the file takes the length that it has in memory (`no-holes`).
-//! - As on xfs, a truncation can commit before the rest of its last page is zeroed.
+//! - A truncation zeroes the rest of its last page only in memory. If the file grows again, the new
+//!   length can commit before the zeros.
 //!
 //! # nfs
 //! From nfs(5) and close(2), and not measured. It is the client that loses power.
@@ -100,6 +103,8 @@ pub(super) struct Rules {
     /// Whether a synchronous write that does not lengthen the file in memory can leave a shorter
     /// stored length as it is, when that ends in the same page.
     pub late_length: bool,
+    /// Whether a rename over another file stores the length of the file renamed.
+    pub replacing_stores_length: bool,
 }
 
 /// How everything but file data reaches storage.
@@ -109,6 +114,7 @@ pub(super) enum Metadata {
     /// In order, so that storing one change stores all before it.
     Journal {
         folder_sync_commits_all: bool,
+        data_sync_commits_names: bool,
     },
     /// In order, except for what a sync takes ahead.
     TransactionsAndLog,
@@ -129,17 +135,29 @@ impl Model {
     pub const REAL: [Self; 3] = [Self::Ext4, Self::Xfs, Self::Btrfs];
 
     pub(super) fn rules(self) -> Rules {
-        let journal = |folder_sync_commits_all| Metadata::Journal { folder_sync_commits_all };
+        let ext4 =
+            Metadata::Journal { folder_sync_commits_all: true, data_sync_commits_names: false };
+        let xfs =
+            Metadata::Journal { folder_sync_commits_all: false, data_sync_commits_names: true };
         let (metadata, growth, grain, in_place) = match self {
             Self::Posix => (Metadata::Unordered, Growth::BeforeData, SECTOR, true),
-            Self::Ext4 => (journal(true), Growth::BeforeData, PAGE, true),
-            Self::Xfs => (journal(false), Growth::WithLastPage, PAGE, true),
+            Self::Ext4 => (ext4, Growth::BeforeData, PAGE, true),
+            Self::Xfs => (xfs, Growth::WithLastPage, PAGE, true),
             Self::Btrfs => (Metadata::TransactionsAndLog, Growth::WithAnyPage, PAGE, false),
             Self::Nfs => (Metadata::Server, Growth::WithLastPage, PAGE, false),
         };
         let late_zeroing = matches!(self, Self::Posix | Self::Xfs | Self::Btrfs);
         let late_length = matches!(self, Self::Posix | Self::Ext4);
-        Rules { metadata, growth, grain, in_place, late_zeroing, late_length }
+        let replacing_stores_length = self == Self::Ext4;
+        Rules {
+            metadata,
+            growth,
+            grain,
+            in_place,
+            late_zeroing,
+            late_length,
+            replacing_stores_length,
+        }
     }
 
     /// Whether overwriting needs fresh space, as it does wherever blocks may be copied on write.

@@ -27,7 +27,7 @@ impl Units<'_> {
         let rules = self.model.rules();
         match (&unit.zeroed, &tear.missing[..], &tear.lingering[..]) {
             (Some(_), [], []) => rules.in_place && !self.is_forced(unit, moment),
-            (Some(_), _, []) => rules.late_zeroing && moment <= self.next_sync(unit, unit.ino),
+            (Some(_), _, []) => rules.late_zeroing && moment <= self.unzeroed_until(unit),
             (_, [], sides @ [_, ..]) => {
                 sides.iter().all(|&side| self.can_linger(unit, side, moment))
             }
@@ -36,28 +36,56 @@ impl Units<'_> {
         }
     }
 
-    /// Whether a log can hold that a replaced file lost its name, but not the rename. It takes a
-    /// sync that logs the replaced file, one after the rename, and none of the file renamed.
+    /// Whether a log can hold that a replaced file lost its name, but not the rename. The replaced
+    /// file must be in the log, the file renamed must not, and a sync must follow.
     fn can_only_unlink(&self, unit: &Unit, moment: Moment) -> bool {
-        let Some((entry, replaced)) = Side::Target.link(self.change(unit)) else { return false };
+        let Change::Rename { from, to, replaced: Some(replaced), .. } = self.change(unit) else {
+            return false;
+        };
         let events = &self.trace.events[..moment.completed(self.trace)];
-        let synced = |from: usize| {
-            events.iter().skip(from).filter_map(|event| match event.op {
-                Op::Sync { ino, .. } => Some(ino),
-                _ => None,
-            })
+        let is_synced = |wanted: Ino| {
+            events.iter().any(|event| matches!(event.op, Op::Sync { ino, .. } if ino == wanted))
+        };
+        // A stored file enters the log with whatever takes the name that it had.
+        let was_moved = || {
+            self.trace.base.get(*replaced).is_ok()
+                && events.iter().any(|event| {
+                    matches!(event.op, Op::Change(Change::Rename { ino, .. }) if ino == *replaced)
+                })
         };
         unit.replaces_loggable
             && self.logs_by_inode()
             && !self.is_forced(unit, moment)
-            && synced(unit.last).next().is_some()
-            && synced(0).any(|ino| ino == replaced || ino == entry.folder)
-            && synced(0).all(|ino| ino != unit.ino)
+            && (is_synced(*replaced)
+                || from.folder != to.folder && is_synced(to.folder)
+                || was_moved())
+            && !is_synced(unit.ino)
+            && events.iter().skip(unit.last).any(|event| matches!(event.op, Op::Sync { .. }))
     }
 
     /// Btrfs does, and so `posix` must allow what comes of it.
     fn logs_by_inode(&self) -> bool {
         matches!(self.model.rules().metadata, Metadata::Unordered | Metadata::TransactionsAndLog)
+    }
+
+    /// The last moment at which the tail of a truncation can still hold its old bytes.
+    fn unzeroed_until(&self, unit: &Unit) -> Moment {
+        // Btrfs writes the zeros only once the file grows over them.
+        let dirtied_by = if self.logs_by_inode() { self.regrowth(unit) } else { Some(unit) };
+        dirtied_by.map_or(Moment::End, |dirtied_by| self.next_sync(dirtied_by, unit.ino))
+    }
+
+    /// The next unit that lengthens the file of `unit`.
+    fn regrowth(&self, unit: &Unit) -> Option<&Unit> {
+        let mut later = self.all.iter().skip_while(|other| other.first <= unit.first);
+        later.find(|other| {
+            let end = match self.change(other) {
+                Change::Resize { len, .. } => *len,
+                Change::Allocate { how, .. } if !how.keep_size => how.range.end,
+                _ => other.range.as_ref().map_or(0, |range| range.end),
+            };
+            other.ino == unit.ino && end > other.old_len
+        })
     }
 
     fn can_linger(&self, unit: &Unit, side: Side, moment: Moment) -> bool {
@@ -84,7 +112,7 @@ impl Units<'_> {
     }
 
     /// The last moment after `unit` before all of `ino` is synced.
-    pub(super) fn next_sync(&self, unit: &Unit, ino: Ino) -> Moment {
+    fn next_sync(&self, unit: &Unit, ino: Ino) -> Moment {
         let later = self.trace.events[unit.last..].iter().position(|event| match event.op {
             Op::Sync { ino: synced, scope } => synced == ino && scope != SyncScope::LastWrite,
             ref op => matches!(op, Op::SyncAll),
@@ -113,14 +141,10 @@ impl Units<'_> {
             };
             return [ahead].into_iter().chain(both_names).collect();
         };
-        let until = self.next_sync(unit, unit.ino);
+        let until = self.unzeroed_until(unit);
         // Unless the file grows again, nobody sees that its tail was not zeroed.
-        let changes_again = self.all.iter().any(|later| {
-            later.ino == unit.ino
-                && (unit.first + 1..until.begun(self.trace)).contains(&later.first)
-                && self.change(later).alters_content()
-        });
-        let unzeroed = changes_again.then(|| (Tear { missing: vec![zeroed], ..whole }, until));
+        let is_seen = self.regrowth(unit).is_some_and(|later| Moment::before(later.first) < until);
+        let unzeroed = is_seen.then(|| (Tear { missing: vec![zeroed], ..whole }, until));
         [ahead].into_iter().chain(unzeroed).collect()
     }
 }

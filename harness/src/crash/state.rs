@@ -137,6 +137,14 @@ impl Replay<'_> {
                     self.stale_past_end.push(*ino);
                 }
             }
+            Change::Rename { ino, replaced: Some(_), exchange: false, .. }
+                if self.units.model.rules().replacing_stores_length =>
+            {
+                if let Ok(len) = self.cached.content(*ino).map(Content::len) {
+                    self.stored.edit(*ino, |content| content.resize(len));
+                }
+                self.stored.apply(change, time);
+            }
             _ => {
                 let sides = self.tear(unit).map(|tear| tear.lingering).unwrap_or_default();
                 let links = sides.into_iter().filter_map(|side| side.link(change));
@@ -192,13 +200,13 @@ impl Replay<'_> {
         let span = span.start..written_to.next_multiple_of(rules.grain);
         let stored_len = self.stored.get(unit.ino).map_or(0, |inode| inode.size());
         let reach = self.cached.get(unit.ino).map_or(0, |inode| inode.size()).min(span.end);
+        // A synchronous write that needs a new block does store its length.
+        let stores_length = self.units.is_forced(unit, self.crash.at)
+            && written_to > stored_len.next_multiple_of(PAGE);
         if self.units.trace.events[unit.first].doomed {
             let size = if rules.growth == Growth::BeforeData { written_to } else { 0 };
             self.land(unit, 0..0, size, &[]);
-        } else if let Some(tear) = self.tear(unit)
- // A synchronous write that needs a new block does store its length.
- && (!self.units.is_forced(unit, self.crash.at) || stored_len.next_multiple_of(PAGE) >= written_to)
-        {
+        } else if let Some(tear) = self.tear(unit).filter(|_| !stores_length) {
             self.land(unit, span, tear.size.min(reach), &tear.missing);
         } else {
             self.land(unit, span, reach, &[]);

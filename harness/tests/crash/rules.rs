@@ -11,7 +11,7 @@ fn a_length_without_any_data_takes_ext4() {
     assert_eq!(reaching(&save, "{file=Z14000}"), [Posix, Ext4]);
     assert_eq!(reaching(&save, "{file=N4096+Z9904}"), [Posix, Ext4, Btrfs]);
     assert_eq!(reaching(&save, "{file=Z4096+N9904}"), [Posix, Ext4, Xfs, Btrfs]);
-    assert_eq!(reaching(&save, "{file=empty}"), [Posix, Ext4, Xfs, Btrfs]);
+    assert_eq!(reaching(&save, "{file=empty}"), [Posix, Xfs, Btrfs]);
 }
 
 #[test]
@@ -25,9 +25,9 @@ fn a_run_can_end_between_two_calls_though_its_rename_is_stored() {
         create("tmp"),
         write("tmp", 0, 100, b'M'),
         write("tmp", 100, 100, b'N'),
-        rename("tmp", "file"),
+        rename("tmp", "next"),
     ];
-    assert_eq!(reaching(&save, "{file=M100}"), MODELS);
+    assert_eq!(reaching(&save, "{file=O10000 next=M100}"), MODELS);
 }
 
 #[test]
@@ -45,6 +45,24 @@ fn a_truncation_can_land_in_part() {
 }
 
 #[test]
+fn syncing_a_truncation_does_not_zero_its_tail_on_btrfs() {
+    let save = [truncate("file", 9000), fsync("file"), truncate("file", 11_000)];
+    assert_eq!(reaching(&save, "{file=O10000+Z1000}"), [Posix, Btrfs]);
+}
+
+#[test]
+fn replacing_an_unsynced_name_twice_never_leaves_it_missing() {
+    let point = [create("tmp"), rename("tmp", "latest")];
+    let trace = trace(&[&point[..], &[fsync("")], &point, &[fsync("file")]].concat());
+    for model in MODELS {
+        assert!(
+            after_return(&trace, model).iter().all(|state| state.contains("latest")),
+            "{model}"
+        );
+    }
+}
+
+#[test]
 fn a_sync_commits_the_journal_only_as_far_as_its_file_needs() {
     let (append, overwrite) = (write("file", 10_000, 1, b'N'), write("file", 0, 1, b'N'));
     let unordered = reaching(&[mkdir("d"), append.clone(), fsync("file")], "{file=O10000+N1}");
@@ -52,6 +70,13 @@ fn a_sync_commits_the_journal_only_as_far_as_its_file_needs() {
     let local = [Posix, Ext4, Xfs, Btrfs];
     assert_eq!(reaching(&[append, mkdir("d"), fsync("file")], "{file=O10000+N1}"), local);
     assert_eq!(reaching(&[mkdir("d"), overwrite, fdatasync("file")], "{file=N1+O9999}"), local);
+}
+
+#[test]
+fn fdatasync_leaves_a_rename_to_chance_on_ext4() {
+    let save = |sync| [rename("file", "next"), sync];
+    assert_eq!(reaching(&save(fdatasync("next")), "{file=O10000}"), [Posix, Ext4]);
+    assert_eq!(reaching(&save(fsync("next")), "{file=O10000}"), [Posix]);
 }
 
 #[test]
