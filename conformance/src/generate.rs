@@ -8,7 +8,7 @@ use savecheck_harness::disk::{Disk, PAGE, ROOT};
 use savecheck_harness::litmus::calls::{create, mkdir, write};
 use savecheck_harness::litmus::{Call, Tracer, WriteMode};
 
-use crate::run::{Origin, Run, Step};
+use crate::run::{Origin, Run, SHORT_DELAY_MS, Step};
 
 const NAMES: [&str; 4] = ["a", "b", "c", "d"];
 
@@ -117,7 +117,8 @@ pub fn generated_run(seed: u64) -> Run {
         }
     }
     steps.push(Step::Commit);
-    Run { origin: Origin::Generated { seed }, setup, steps, slow_data }
+    let data_delay_ms = if slow_data { SHORT_DELAY_MS } else { 0 };
+    Run { origin: Origin::Generated { seed }, setup, steps, data_delay_ms }
 }
 
 impl Draft {

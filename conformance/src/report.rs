@@ -14,7 +14,7 @@ const METHOD: &str = "\
 
 Each filesystem is made with its defaults on a 320 MiB image in memory, and mounted with its defaults through a loop device whose block writes are logged. After a run, the log is cut after every write, and within file data after every 4 KiB. Each cut is mounted, so that the filesystem recovers, and its names, hard links and bytes are read.
 
-The runs are the litmus saves below, each under up to four timings, and sequences of up to 19 steps from proptest: create, mkdir, write, append, overwrite, truncate, rename within and across folders, link, unlink, rmdir, close, `fsync` of files and folders, `fdatasync`, `O_SYNC`, `O_DSYNC` and `syncfs`. Between calls, a run may force a commit or the writeback of some pages, and some runs delay each write of data by 8 ms. The model is told of none of this.
+The runs are the litmus saves below, each under up to four timings, and sequences of up to 19 steps from proptest: create, mkdir, write, append, overwrite, truncate, rename within and across folders, link, unlink, rmdir, close, `fsync` of files and folders, `fdatasync`, `O_SYNC`, `O_DSYNC` and `syncfs`. Between calls, a run may force a commit or the writeback of some pages, and some runs delay each write of data by 8 or 150 ms. The model is told of none of this.
 
 A state is allowed if the model's own code builds it, byte for byte, from a crash at the moment of the cut. For the disk as it was when a call returned, that is the moment after the call. The kernel's timing varies, so the counts do too.
 

@@ -6,13 +6,16 @@ use std::ops::Range;
 use savecheck_harness::litmus::{Call, Listing};
 use serde::{Deserialize, Serialize};
 
+/// The delay of most runs that have one.
+pub const SHORT_DELAY_MS: u64 = 8;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Run {
     pub origin: Origin,
     pub setup: Vec<Call>,
     pub steps: Vec<Step>,
-    /// Whether the device holds back each write of file data, so that commits overtake it.
-    pub slow_data: bool,
+    /// How long the device holds back each write of file data, so that commits overtake it.
+    pub data_delay_ms: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

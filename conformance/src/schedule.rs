@@ -3,7 +3,10 @@
 use savecheck_harness::disk::PAGE;
 use savecheck_harness::litmus::{Call, Litmus, WriteMode};
 
-use crate::run::{Origin, Run, Step};
+use crate::run::{Origin, Run, SHORT_DELAY_MS, Step};
+
+/// A rename starts the writeback of its file. Even on a busy host, the next commit must win.
+const LONG_DELAY_MS: u64 = 150;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Timing {
@@ -53,6 +56,10 @@ fn timed(litmus: &Litmus, timing: Timing) -> Run {
         origin: Origin::Litmus(litmus.name.into()),
         setup: litmus.setup.clone(),
         steps,
-        slow_data: timing == Timing::EagerCommits,
+        data_delay_ms: match timing {
+            Timing::Undisturbed | Timing::FirstPageFirst => 0,
+            Timing::EagerCommits => SHORT_DELAY_MS,
+            Timing::LastPageFirst => LONG_DELAY_MS,
+        },
     }
 }

@@ -20,16 +20,13 @@ use nix::sched::{CloneFlags, unshare};
 
 use super::image::{BLOCK, BlockWrite, IMAGE_SIZE};
 
-pub const DATA_DELAY: Duration = Duration::from_millis(8);
-
 #[derive(clap::Args)]
 pub struct Device {
     pub image: PathBuf,
     pub log: PathBuf,
     /// The file to mount over.
     pub path: PathBuf,
-    #[arg(long)]
-    pub slow_data: bool,
+    pub data_delay_ms: u64,
 }
 
 pub struct Server<'a> {
@@ -43,7 +40,7 @@ impl Device {
         let mut process = Command::new(std::env::current_exe()?)
             .arg("serve")
             .args([&self.image, &self.log, &self.path])
-            .args(self.slow_data.then_some("--slow-data"))
+            .arg(self.data_delay_ms.to_string())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()?;
@@ -56,7 +53,8 @@ impl Device {
     /// Serves until standard input ends, as it does however the parent dies.
     pub fn serve(&self) -> Result<()> {
         let image = File::options().read(true).write(true).open(&self.image)?;
-        let logger = Logger { image, log: File::create(&self.log)?, slow_data: self.slow_data };
+        let data_delay = Duration::from_millis(self.data_delay_ms);
+        let logger = Logger { image, log: File::create(&self.log)?, data_delay };
         let session = Session::new(logger, &self.path, &Config::default())?;
         // As the last in the parent's namespace, this process would unmount the filesystem under
         // test on its way out, and wait for itself to serve the writes.
@@ -79,7 +77,7 @@ impl Drop for Server<'_> {
 struct Logger {
     image: File,
     log: File,
-    slow_data: bool,
+    data_delay: Duration,
 }
 
 impl Logger {
@@ -87,8 +85,8 @@ impl Logger {
         // Runs write nothing but letters, and no metadata consists of those alone.
         let is_data = bytes.iter().all(|byte| *byte == 0 || byte.is_ascii_alphabetic())
             && bytes.iter().any(|byte| *byte != 0);
-        if is_data && self.slow_data {
-            sleep(DATA_DELAY);
+        if is_data {
+            sleep(self.data_delay);
         }
         self.image.write_all_at(bytes, offset)?;
         // One request of file data can stop after any of its blocks.

@@ -54,13 +54,13 @@ impl Lab {
 
     /// Fails if the host lacks FUSE, loop devices or the filesystem.
     pub fn probe(&self) -> Result<()> {
-        let device = self.device(false)?;
+        let device = self.device(0)?;
         let _server = device.start()?;
         self.mounted(&device.path, |_| Ok(()))
     }
 
     pub fn record(&self, run: Run) -> Result<Recording> {
-        let device = self.device(run.slow_data)?;
+        let device = self.device(run.data_delay_ms)?;
         let server = device.start()?;
         let (start, ends) = self.mounted(&device.path, |mount| {
             let mut performer = Performer::new(mount, File::open(&device.log)?)?;
@@ -92,10 +92,10 @@ impl Lab {
         Ok(Recording { run, cuts, marks: marks.collect() })
     }
 
-    fn device(&self, slow_data: bool) -> Result<Device> {
+    fn device(&self, data_delay_ms: u64) -> Result<Device> {
         let [image, log, path] = ["image", "log", "device"].map(|name| self.scratch.join(name));
         self.blank.write(&image)?;
-        Ok(Device { image, log, path, slow_data })
+        Ok(Device { image, log, path, data_delay_ms })
     }
 
     fn recover(&self, image: &Image) -> Result<Listing> {

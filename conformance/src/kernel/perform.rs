@@ -7,15 +7,15 @@ use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::thread::sleep;
+use std::time::Duration;
 
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use nix::unistd::syncfs;
 use savecheck_harness::disk::PAGE;
 use savecheck_harness::litmus::{Call, WriteMode};
 
-use super::device::DATA_DELAY;
 use super::image::BLOCK;
-use crate::run::Step;
+use crate::run::{SHORT_DELAY_MS, Step};
 
 /// The folder that calls work in, below the mount point.
 pub const FOLDER: &str = "save";
@@ -83,7 +83,7 @@ impl Performer {
             }
             Step::Idle => loop {
                 let before = self.logged()?;
-                sleep(2 * DATA_DELAY);
+                sleep(Duration::from_millis(2 * SHORT_DELAY_MS));
                 if self.logged()? == before {
                     return Ok(());
                 }

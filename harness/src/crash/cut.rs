@@ -190,8 +190,9 @@ impl Cutter<'_> {
         if self.moves_folder(change) {
             needs.extend(self.last_folder_move);
         }
-        // A log holds a file as it was at some time.
-        if self.rules.metadata == Metadata::TransactionsAndLog && change.alters_content() {
+        // A log can hold a file's length alone, but its data only with the truncation before it.
+        if self.rules.metadata == Metadata::TransactionsAndLog && matches!(change, Change::Write(_))
+        {
             needs.extend(self.history(change.ino()).resizes.last());
         }
         needs

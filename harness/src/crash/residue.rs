@@ -43,12 +43,16 @@ impl Units<'_> {
             return false;
         };
         let events = &self.trace.events[..moment.completed(self.trace)];
-        let is_synced = |wanted: Ino| {
-            events.iter().any(|event| matches!(event.op, Op::Sync { ino, .. } if ino == wanted))
+        let last_sync = |wanted: Ino| {
+            events
+                .iter()
+                .rposition(|event| matches!(event.op, Op::Sync { ino, .. } if ino == wanted))
         };
+        // A commit may have emptied the log since the file renamed was synced.
+        let is_synced = |ino| last_sync(ino) > last_sync(unit.ino);
         // A stored file enters the log with whatever takes the name that it had.
         let was_moved = || {
-            self.trace.base.get(*replaced).is_ok()
+            last_sync(unit.ino).is_none() && self.trace.base.get(*replaced).is_ok()
                 && events.iter().any(|event| {
                     matches!(event.op, Op::Change(Change::Rename { ino, .. }) if ino == *replaced)
                 })
@@ -59,7 +63,7 @@ impl Units<'_> {
             && (is_synced(*replaced)
                 || from.folder != to.folder && is_synced(to.folder)
                 || was_moved())
-            && !is_synced(unit.ino)
+            && last_sync(unit.ino) < Some(unit.first)
             && events.iter().skip(unit.last).any(|event| matches!(event.op, Op::Sync { .. }))
     }
 

@@ -96,10 +96,21 @@ fn a_moved_file_can_keep_its_old_name_until_that_folder_is_synced() {
 #[test]
 fn a_logged_file_can_lose_its_name_to_a_rename_that_is_lost() {
     let backup = Call::Link("file".into(), "old".into());
-    let save =
-        |tmp_sync| [create("tmp"), tmp_sync, backup.clone(), rename("tmp", "file"), fsync("old")];
-    assert_eq!(reaching(&save(Call::Syncfs), "{old=O10000 tmp=empty}"), [Posix, Btrfs]);
-    assert_eq!(reaching(&save(fsync("tmp")), "{old=O10000 tmp=empty}"), []);
+    let replace = [create("tmp"), Call::Syncfs, backup, rename("tmp", "file")];
+    let save = |syncs: &[Call]| [&replace, syncs].concat();
+    let missing = "{old=O10000 tmp=empty}";
+    assert_eq!(reaching(&save(&[fsync("old")]), missing), [Posix, Btrfs]);
+    assert_eq!(reaching(&save(&[fsync("file"), fsync("old")]), missing), []);
+}
+
+#[test]
+fn replacing_a_synced_file_with_another_never_leaves_the_name_missing() {
+    let replace = [create("tmp"), fsync("tmp"), rename("tmp", "file")];
+    let trace = trace(&[&replace[..], &replace, &[create("log"), fsync("log")]].concat());
+    for model in MODELS {
+        let states = planned(&trace, model, |_| true);
+        assert!(states.iter().all(|state| state.contains("file=")), "{model}: {states:?}");
+    }
 }
 
 #[test]
