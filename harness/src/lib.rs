@@ -1,6 +1,21 @@
 //! The engine of savecheck. It prints nothing, and its API is internal to the workspace.
+//!
+//! There is one way through it: workload, record, plan, trial, judge, explain, report.
 
+pub mod backend;
 pub mod crash;
 pub mod disk;
+pub mod error;
+pub mod explain;
+pub mod explore;
+pub mod fault;
+pub mod judge;
 pub mod litmus;
+pub mod live;
+pub mod report;
 pub mod sample;
+pub mod sandbox;
+pub mod scenario;
+mod sys;
+pub mod text;
+pub mod workload;

@@ -1,0 +1,54 @@
+//! `sync` and `syncfs`, which never reach a FUSE filesystem. A seccomp filter reports them instead.
+
+use std::fs;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+use crate::live::{Live, Pace};
+use crate::sys;
+
+/// Answers `listener` until the last process under its filter is gone.
+pub fn watch_syncs(listener: OwnedFd, live: Arc<Live>, mount: PathBuf) -> io::Result<()> {
+    let watch = move || {
+        loop {
+            let mut ready = [PollFd::new(listener.as_fd(), PollFlags::POLLIN)];
+            if poll(&mut ready, PollTimeout::NONE).is_err() {
+                continue;
+            }
+            if !ready[0].revents().is_some_and(|events| events.contains(PollFlags::POLLIN)) {
+                return;
+            }
+            // Either fails if the caller has been killed meanwhile.
+            if let Ok(call) = sys::receive_notification(listener.as_fd()) {
+                let _ =
+                    sys::answer_notification(listener.as_fd(), call.id, note(&call, &live, &mount));
+            }
+        }
+    };
+    std::thread::Builder::new().name("syncs".into()).spawn(watch).map(drop)
+}
+
+/// Records the call if it covers the mount, and says whether the kernel should still make it.
+fn note(call: &libc::seccomp_notif, live: &Live, mount: &Path) -> bool {
+    let process = Path::new("/proc").join(call.pid.to_string());
+    let everything = i64::from(call.data.nr) == libc::SYS_sync;
+    if everything
+        || fs::read_link(process.join("fd").join(call.data.args[0].to_string()))
+            .is_ok_and(|file| file.starts_with(mount))
+    {
+        let actor = live.lock().gate.current();
+        if let Ok(mut call) = live.enter(actor, Pace::Free) {
+            call.sync_all();
+        }
+    }
+    // Flushing all the host's disks is slow, and needed only to write back a mapping of the mount.
+    let maps_mount = || {
+        fs::read(process.join("maps"))
+            .is_ok_and(|maps| String::from_utf8_lossy(&maps).contains(&*mount.to_string_lossy()))
+    };
+    !everything || maps_mount()
+}

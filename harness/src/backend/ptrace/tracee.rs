@@ -1,0 +1,101 @@
+//! Looks into a stopped thread: its memory, and what `/proc` says of its descriptors.
+
+use std::ffi::OsString;
+use std::fs;
+use std::io::IoSliceMut;
+use std::ops::Range;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::unistd::Pid;
+
+use crate::disk::PAGE;
+
+#[derive(Clone, Copy)]
+pub struct Tracee(pub Pid);
+
+impl Tracee {
+    pub fn proc(self, item: impl AsRef<Path>) -> PathBuf {
+        Path::new(&format!("/proc/{}", self.0)).join(item)
+    }
+
+    /// The link that stands for a descriptor, or for the working folder.
+    pub fn link(self, fd: i32) -> PathBuf {
+        if fd == libc::AT_FDCWD { self.proc("cwd") } else { self.proc(format!("fd/{fd}")) }
+    }
+
+    pub fn bytes(self, address: u64, len: usize) -> Result<Vec<u8>, Errno> {
+        let mut bytes = vec![0; len];
+        let remote = [RemoteIoVec { base: address as usize, len }];
+        let read = if len == 0 {
+            0
+        } else {
+            process_vm_readv(self.0, &mut [IoSliceMut::new(&mut bytes)], &remote)?
+        };
+        if read == len { Ok(bytes) } else { Err(Errno::EFAULT) }
+    }
+
+    pub fn words(self, address: u64, count: usize) -> Result<Vec<u64>, Errno> {
+        Ok(self
+            .bytes(address, count * 8)?
+            .as_chunks()
+            .0
+            .iter()
+            .map(|word| u64::from_ne_bytes(*word))
+            .collect())
+    }
+
+    pub fn poke(self, address: u64, word: u64) {
+        let _ = nix::sys::ptrace::write(self.0, address as _, word as _);
+    }
+
+    pub fn string(self, mut address: u64) -> Result<OsString, Errno> {
+        let mut string = Vec::new();
+        while string.len() < libc::PATH_MAX as usize {
+            // The next page may not be mapped.
+            let bytes = self.bytes(address, (PAGE - address % PAGE).min(256) as usize)?;
+            let end = bytes.iter().position(|byte| *byte == 0);
+            string.extend(&bytes[..end.unwrap_or(bytes.len())]);
+            if end.is_some() {
+                return Ok(OsString::from_vec(string));
+            }
+            address += bytes.len() as u64;
+        }
+        Err(Errno::ENAMETOOLONG)
+    }
+
+    fn field(self, file: &str, name: &str, radix: u32) -> Option<u64> {
+        let text = fs::read(self.proc(file)).ok()?;
+        String::from_utf8_lossy(&text)
+            .lines()
+            .find_map(|line| u64::from_str_radix(line.strip_prefix(name)?.trim(), radix).ok())
+    }
+
+    pub fn position(self, fd: i32) -> u64 {
+        self.field(&format!("fdinfo/{fd}"), "pos:", 10).unwrap_or(0)
+    }
+
+    pub fn flags(self, fd: i32) -> i32 {
+        self.field(&format!("fdinfo/{fd}"), "flags:", 8).unwrap_or(0) as i32
+    }
+
+    pub fn umask(self) -> u32 {
+        self.field("status", "Umask:", 8).unwrap_or(0o022) as u32
+    }
+
+    /// The real inodes of the files below `folder` that are mapped, shared, within `addresses`.
+    pub fn mapped_files(self, addresses: &Range<u64>, folder: &Path) -> Vec<u64> {
+        let maps = fs::read(self.proc("maps")).unwrap_or_default();
+        let mapped = |line: &str| {
+            let fields: Vec<_> = line.split_whitespace().collect();
+            let (start, end) = fields.first()?.split_once('-')?;
+            let overlaps = u64::from_str_radix(start, 16).ok()? < addresses.end
+                && u64::from_str_radix(end, 16).ok()? > addresses.start;
+            (overlaps && fields.get(1)?.ends_with('s') && line.contains(folder.to_str()?))
+                .then(|| fields.get(4)?.parse().ok())?
+        };
+        String::from_utf8_lossy(&maps).lines().filter_map(mapped).collect()
+    }
+}

@@ -1,0 +1,194 @@
+//! The loop that follows one process of a run, with all its threads and children.
+
+use std::collections::VecDeque;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+
+use libc::user_regs_struct as Registers;
+use nix::errno::Errno;
+use nix::sys::ptrace::{self, Options};
+use nix::unistd::Pid;
+
+use super::decode::decode;
+use super::mirror::Mirror;
+use super::resolve::Visit;
+use super::tracee::Tracee;
+use super::translate::{Action, Patch, Sequel};
+use crate::disk::scratch_folder;
+use crate::error::Error;
+use crate::live::{Live, Mark, Pace};
+use crate::sys;
+
+const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
+
+pub struct Tracer {
+    live: Arc<Live>,
+    mirror: Arc<Mirror>,
+    actor: usize,
+    /// Stops of other threads that came while one thread's real call was awaited.
+    postponed: VecDeque<(Pid, i32)>,
+}
+
+fn arguments(registers: &mut Registers) -> [&mut u64; 6] {
+    let Registers { rdi, rsi, rdx, r10, r8, r9, .. } = registers;
+    [rdi, rsi, rdx, r10, r8, r9]
+}
+
+// A ptrace request fails only if the thread was killed meanwhile, which the next wait reports.
+impl Tracer {
+    pub fn new(live: Arc<Live>, mirror: Arc<Mirror>, actor: usize) -> Self {
+        Self { live, mirror, actor, postponed: VecDeque::new() }
+    }
+
+    pub fn seize(process: Pid) -> nix::Result<()> {
+        let children = Options::PTRACE_O_TRACEFORK
+            | Options::PTRACE_O_TRACEVFORK
+            | Options::PTRACE_O_TRACECLONE
+            | Options::PTRACE_O_TRACEEXEC;
+        ptrace::seize(
+            process,
+            children
+                | Options::PTRACE_O_TRACESECCOMP
+                | Options::PTRACE_O_TRACESYSGOOD
+                | Options::PTRACE_O_EXITKILL,
+        )
+    }
+
+    /// Until no tracee is left.
+    pub fn run(mut self) {
+        while let Some((thread, status)) = self.postponed.pop_front().or_else(sys::wait_for_tracee)
+        {
+            if !libc::WIFSTOPPED(status) {
+                self.visit(thread).take_all_stores();
+                continue;
+            }
+            let signal = libc::WSTOPSIG(status);
+            match status >> 16 {
+                libc::PTRACE_EVENT_SECCOMP => drop(self.intercept(thread)),
+                libc::PTRACE_EVENT_STOP if signal != libc::SIGTRAP => {
+                    sys::resume_tracee(libc::PTRACE_LISTEN, thread, 0)
+                }
+                0 if signal != SYSCALL_STOP => {
+                    sys::resume_tracee(libc::PTRACE_CONT, thread, signal)
+                }
+                _ => sys::resume_tracee(libc::PTRACE_CONT, thread, 0),
+            }
+        }
+        if let Ok(mut call) = self.live.enter(self.actor, Pace::Free) {
+            call.close_all();
+        }
+    }
+
+    fn visit(&self, thread: Pid) -> Visit<'_> {
+        Visit {
+            live: &self.live,
+            mirror: &self.mirror,
+            actor: self.actor,
+            tracee: Tracee(thread),
+            call: None,
+            before: Default::default(),
+        }
+    }
+
+    fn intercept(&mut self, thread: Pid) -> nix::Result<()> {
+        let mut registers = ptrace::getregs(thread)?;
+        let syscall =
+            decode(registers.orig_rax as _, arguments(&mut registers).map(|argument| *argument));
+        const NATIVE_CODE_SEGMENT: u64 = 0x33;
+        let mut visit = self.visit(thread);
+        let action = match syscall.filter(|_| registers.cs == NATIVE_CODE_SEGMENT) {
+            Some(syscall) => visit.translate(syscall),
+            None => Err(visit.blind()),
+        };
+        let before = visit.before.take();
+        drop(visit);
+        match action.unwrap_or_else(|errno| Action::Answer(-(errno as i64))) {
+            Action::Pass => {}
+            Action::Answer(result) => ptrace::setregs(
+                thread,
+                Registers { orig_rax: u64::MAX, rax: result as u64, ..registers },
+            )?,
+            Action::Make(sequel) => self.make(Tracee(thread), registers, sequel, before)?,
+        }
+        ptrace::cont(thread, None)
+    }
+
+    /// Lets the real call happen while every other thread's waits, so that both see one order.
+    fn make(
+        &mut self,
+        tracee: Tracee,
+        entry: Registers,
+        sequel: Sequel,
+        before: Option<Mark>,
+    ) -> nix::Result<()> {
+        let (thread, unpatched) = (tracee.0, Patch::default());
+        let patch = if let Sequel::Moves(_, patch) = &sequel { patch } else { &unpatched };
+        let mut original_word = None;
+        if let Some((index, value)) = patch.argument {
+            let mut patched = entry;
+            *arguments(&mut patched)[index] = value;
+            ptrace::setregs(thread, patched)?;
+        }
+        if let Some((address, word)) = patch.word {
+            original_word = Some((address, tracee.words(address, 1)?[0]));
+            tracee.poke(address, word);
+        }
+        ptrace::syscall(thread, None)?;
+        loop {
+            let (stopped, status) = sys::wait_for_tracee().ok_or(Errno::ESRCH)?;
+            if stopped == thread
+                && libc::WIFSTOPPED(status)
+                && libc::WSTOPSIG(status) == SYSCALL_STOP
+            {
+                break;
+            }
+            self.postponed.push_back((stopped, status));
+            if stopped == thread {
+                return Err(Errno::ESRCH);
+            }
+        }
+        let mut exit = ptrace::getregs(thread)?;
+        let mut entry = entry;
+        arguments(&mut exit)
+            .into_iter()
+            .zip(arguments(&mut entry))
+            .for_each(|(now, before)| *now = *before);
+        original_word.into_iter().for_each(|(address, word)| tracee.poke(address, word));
+        exit.rax = self.conclude(tracee, sequel, exit.rax as i64, before) as u64;
+        ptrace::setregs(thread, exit)
+    }
+
+    /// Takes the real call's `result`, and returns the one that the program gets.
+    fn conclude(&self, tracee: Tracee, sequel: Sequel, result: i64, before: Option<Mark>) -> i64 {
+        let Ok(mut call) = self.live.enter(self.actor, Pace::Free) else { return result };
+        let out_of_space = [libc::ENOSPC, libc::EDQUOT].contains(&(-result as i32));
+        match sequel {
+            Sequel::FailsAnyway(errno) => return -(errno as i64),
+            Sequel::TriesLock if [libc::EAGAIN, libc::EACCES].contains(&(-result as i32)) => {
+                call.deny_lock()
+            }
+            // The kernel found fault with it where the disk did not, as with a closed descriptor.
+            _ if result < 0 && !out_of_space => {
+                before.into_iter().for_each(|mark| call.state().undo(mark))
+            }
+            Sequel::Moves(len, _) if result as u64 == len => {}
+            _ if result < 0 || matches!(sequel, Sequel::Moves(..)) => {
+                let folder = scratch_folder();
+                call.give_up(Error::Host(format!("the scratch folder {} did not take a write: it may be full. SAVECHECK_SCRATCH chooses another", folder.display())));
+            }
+            Sequel::Opened(ino) => fs::metadata(tracee.link(result as i32))
+                .into_iter()
+                .for_each(|file| self.mirror.learn(file.ino(), ino)),
+            Sequel::Made(path, ino) => self.mirror.learn_path(&path, ino),
+            Sequel::Space { result: address, size, free } => {
+                let block = tracee.words(address, 2).map_or(1, |words| words[1].max(1));
+                for (field, bytes) in [(2, size), (3, free), (4, free)] {
+                    tracee.poke(address + field * 8, bytes / block);
+                }
+            }
+            _ => {}
+        }
+        result
+    }
+}

@@ -1,0 +1,172 @@
+//! Says in plain words what went wrong in a trial, and what to change.
+//!
+//! Every explanation is read off the trace. Where no rule fits, the cause is `unknown` and only
+//! the facts are given.
+
+mod describe;
+mod names;
+mod operations;
+mod order;
+mod rules;
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use describe::describe;
+pub use names::{Masks, TempNames};
+pub use operations::{Mark, Operation, Span, operations, timeline};
+pub use rules::explain;
+
+use crate::crash::Moment;
+use crate::disk::{Disk, Ino, Paths, ROOT, Trace};
+use crate::fault::{Derivation, Fault, Race, Step};
+use crate::judge::{Guarantee, Outcome, SaveOutcome};
+use crate::scenario::Options;
+
+/// The root cause of a finding.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::Display,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Cause {
+    OverwrittenInPlace,
+    MovedAcrossFilesystems,
+    DeletedBeforeSaving,
+    VisibleBeforeComplete,
+    PointerBeforeData,
+    NotCommittedTogether,
+    PartialAppend,
+    NoFileSync,
+    NoFolderSync,
+    SwallowedError,
+    IgnoredShortWrite,
+    RetriedSync,
+    IgnoredClose,
+    SharedTempName,
+    SharedFile,
+    NoBarrier,
+    NoChecksum,
+    SwallowedDamage,
+    BlockedByLitter,
+    Unknown,
+}
+
+impl Cause {
+    /// Whether a move from another filesystem, which is a copy, would look like this.
+    pub fn may_be_a_move(self) -> bool {
+        matches!(
+            self,
+            Self::OverwrittenInPlace | Self::DeletedBeforeSaving | Self::VisibleBeforeComplete
+        )
+    }
+}
+
+/// All that is known of a trial that broke a guarantee.
+pub struct Evidence<'a> {
+    /// The last one is that of the attempt that `trace` records.
+    pub faults: &'a [Fault],
+    pub guarantee: Guarantee,
+    pub options: &'a Options,
+    pub trace: &'a Trace,
+    pub steps: &'a [Step],
+    pub writers: usize,
+    pub left: &'a Disk,
+    /// The same save without the fault, and the disk after it.
+    pub control: &'a Trace,
+    pub complete: &'a Disk,
+    pub save: SaveOutcome,
+    pub load: Outcome,
+    pub started_afresh: bool,
+    /// Whether `load` is that of a reader that raced with the save.
+    pub by_reader: bool,
+    /// The files that the load reads, on any of these disks. Empty if that is not known.
+    pub read: HashSet<Ino>,
+    pub moves_from_tmp: bool,
+    pub masks: Masks,
+}
+
+pub struct Explanation {
+    pub cause: Cause,
+    pub summary: String,
+    pub fix: Option<String>,
+    /// The files whose operations matter.
+    pub files: Vec<Ino>,
+}
+
+impl Evidence<'_> {
+    fn fault(&self) -> &Fault {
+        &self.faults[self.faults.len() - 1]
+    }
+
+    /// How far the save had come when the load saw its work.
+    fn moment(&self) -> Moment {
+        match &self.fault().derived {
+            Some(Derivation::Kill(moment)) => *moment,
+            Some(Derivation::Power(crash) | Derivation::Torn(crash)) => crash.at,
+            _ if self.by_reader => self
+                .steps
+                .iter()
+                .rfind(|step| step.actor == self.options.ranks)
+                .map_or(Moment::End, |step| Moment::before(step.event)),
+            _ => Moment::End,
+        }
+    }
+
+    fn is_read(&self, ino: Ino) -> bool {
+        self.read.is_empty() || self.read.contains(&ino)
+    }
+
+    /// Names as they are after the first `events` of the trace.
+    fn paths_after(&self, events: usize) -> Paths {
+        let mut paths = Paths::new(&self.trace.base);
+        self.trace
+            .changes()
+            .take_while(|(index, _)| *index < events)
+            .for_each(|(_, change)| paths.follow(change));
+        paths
+    }
+
+    /// The name that a file has once the save is over, in backquotes.
+    fn name(&self, ino: Ino) -> String {
+        self.masks.quoted(&self.paths_after(usize::MAX).of(ino))
+    }
+
+    /// One for each process of the trial, if there are several.
+    pub fn process_names(&self) -> Vec<String> {
+        let reader = matches!(self.fault().race(), Some(Race::Reader | Race::EarlyReader));
+        let savers = (0..self.options.ranks * self.writers)
+            .map(|actor| actor_name(actor, self.options.ranks, self.writers));
+        let names: Vec<_> = savers.chain(reader.then(|| "reader".into())).collect();
+        if names.len() > 1 { names } else { Vec::new() }
+    }
+}
+
+pub fn actor_name(actor: usize, ranks: usize, writers: usize) -> String {
+    match (ranks, writers) {
+        (1, 1) => "save".into(),
+        (_, 1) => format!("rank {actor}"),
+        (1, _) => format!("writer {}", actor + 1),
+        _ => format!("writer {} rank {}", actor / ranks + 1, actor % ranks),
+    }
+}
+
+/// The paths on `left` that are there neither before a save nor after a good one.
+pub fn litter(left: &Disk, before: &Disk, complete: &Disk) -> Vec<PathBuf> {
+    let paths = left.walk(ROOT).into_iter().map(|(path, ..)| path);
+    paths.filter(|path| before.find(path).is_none() && complete.find(path).is_none()).collect()
+}

@@ -1,0 +1,251 @@
+//! The rules about the order of a save's own steps, which any interruption can expose.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use super::rules::found;
+use super::{Cause, Evidence, Explanation};
+use crate::crash::applied;
+use crate::disk::{Change, Disk, Ino, Inode, Node, Op, PAGE, Paths, ROOT};
+use crate::judge::Outcome;
+
+const REPLACE_SAFELY: &str =
+    "write to a temp file in the same folder, fsync it, and rename it over the old one";
+
+/// The changes made by the time that the load looked.
+fn done<'a>(evidence: &Evidence<'a>) -> impl Iterator<Item = (usize, &'a Change)> {
+    let begun = evidence.moment().begun(evidence.trace);
+    evidence.trace.changes().take_while(move |(index, _)| *index < begun)
+}
+
+/// The disk that the load found.
+fn seen(evidence: &Evidence) -> Disk {
+    if evidence.by_reader {
+        applied(evidence.trace, evidence.moment())
+    } else {
+        evidence.left.clone()
+    }
+}
+
+fn body_at(disk: &Disk, path: &Path) -> Option<u128> {
+    disk.get(disk.find(path)?).ok().map(Inode::body_digest)
+}
+
+/// If the file came from `TMPDIR` by a move, that is the cause, whatever the copy looked like.
+fn unless_moved(evidence: &Evidence, explanation: Option<Explanation>) -> Option<Explanation> {
+    let files = explanation
+        .as_ref()
+        .filter(|_| evidence.moves_from_tmp)
+        .map(|explanation| explanation.files.clone());
+    let Some(files) = files else { return explanation };
+    let summary = format!(
+        "{} is moved from TMPDIR, which is on another filesystem, so the move is a copy over the old file",
+        evidence.name(files[0])
+    );
+    found(
+        Cause::MovedAcrossFilesystems,
+        &files,
+        summary,
+        "make the temp file in the checkpoint's own folder, so that the move is a rename",
+    )
+}
+
+pub fn in_place(evidence: &Evidence) -> Option<Explanation> {
+    let (base, seen) = (&evidence.trace.base, seen(evidence));
+    let digest = |disk: &Disk, ino| disk.get(ino).ok().map(Inode::body_digest);
+    // A file that is wholly old or wholly new is not what the load tripped over, unless it raced.
+    let is_partial = |ino| {
+        evidence.by_reader
+            || ![digest(base, ino), digest(evidence.complete, ino)].contains(&digest(&seen, ino))
+    };
+    let mut altered = done(evidence)
+        .filter(|(_, change)| change.alters_content())
+        .map(|(_, change)| change.ino());
+    let mut checked = HashSet::new();
+    let ino = altered.find(|&ino| {
+        checked.insert(ino) && base.content(ino).is_ok() && evidence.is_read(ino) && is_partial(ino)
+    })?;
+    let (name, old_len) = (evidence.name(ino), base.content(ino).ok()?.len());
+    let appends =
+        |change: &Change| matches!(change, Change::Write(write) if write.offset >= old_len);
+    if evidence
+        .trace
+        .changes()
+        .all(|(_, change)| change.ino() != ino || !change.alters_content() || appends(change))
+    {
+        let summary = format!(
+            "{name} is appended to, and the load does not cope with a record that is only partly there"
+        );
+        return found(
+            Cause::PartialAppend,
+            &[ino],
+            summary,
+            "give each record a length and a checksum, and have the load stop before one that does not verify",
+        );
+    }
+    let summary = format!(
+        "{name} is overwritten in place, so the old checkpoint is gone before the new one is complete"
+    );
+    unless_moved(evidence, found(Cause::OverwrittenInPlace, &[ino], summary, REPLACE_SAFELY))
+}
+
+pub fn deleted_first(evidence: &Evidence) -> Option<Explanation> {
+    let (trace, seen) = (evidence.trace, seen(evidence));
+    let old = Paths::new(&trace.base);
+    let takes_away = |change: &Change| {
+        matches!(change, Change::Unlink { .. } | Change::Rename { exchange: false, .. })
+            && trace.base.get(change.ino()).is_ok()
+    };
+    let holds_read_file = |ino| {
+        evidence.is_read(ino)
+            || evidence.read.iter().any(|file| old.ancestry(*file).any(|entry| entry.folder == ino))
+    };
+    // Something of the new checkpoint was still to come.
+    let unfinished_after = |index: usize| {
+        trace.events[index + 1..].iter().any(|event| {
+            matches!(
+                &event.op,
+                Op::Failed(..)
+                    | Op::Change(
+                        Change::Write(_)
+                            | Change::Rename { .. }
+                            | Change::Create { .. }
+                            | Change::Link { .. }
+                    )
+            )
+        })
+    };
+    let not_replaced = |ino| {
+        let path = old.of(ino);
+        seen.find(&path).is_none()
+            || body_at(&seen, &path) != body_at(evidence.complete, &path)
+            || evidence.by_reader
+    };
+    let (_, change) = done(evidence).find(|(index, change)| {
+        takes_away(change)
+            && holds_read_file(change.ino())
+            && not_replaced(change.ino())
+            && unfinished_after(*index)
+    })?;
+    let path = old.of(change.ino());
+    let verb = if matches!(change, Change::Unlink { .. }) { "deleted" } else { "moved away" };
+    let summary =
+        format!("{} is {verb} before the new checkpoint is complete", evidence.masks.quoted(&path));
+    let fix =
+        match evidence.complete.find(&path).and_then(|ino| evidence.complete.content(ino).ok()) {
+            Some(_) => "leave it where it is, and rename the finished new file over it",
+            None => "remove an old checkpoint only once the new one is synced and in place",
+        };
+    let files: Vec<_> = [change.ino()].into_iter().chain(seen.find(&path)).collect();
+    unless_moved(evidence, found(Cause::DeletedBeforeSaving, &files, summary, fix))
+}
+
+/// A link or a small file that already has its new content, and names something that does not.
+pub fn pointer_before_data(evidence: &Evidence) -> Option<Explanation> {
+    let (base, seen) = (&evidence.trace.base, seen(evidence));
+    let tree = evidence.complete.walk(ROOT);
+    let pointers = tree.iter().filter(|(path, ino, inode)| {
+        let updated = body_at(&seen, path) == Some(inode.body_digest())
+            && body_at(base, path) != Some(inode.body_digest());
+        inode.size() <= PAGE && !inode.is_folder() && evidence.is_read(*ino) && updated
+    });
+    let last_change = |ino: Ino| {
+        evidence.control.changes().rfind(|(_, change)| change.ino() == ino).map(|(index, _)| index)
+    };
+    let unfinished: Vec<_> = tree
+        .iter()
+        .filter(|(path, _, inode)| body_at(&seen, path) != Some(inode.body_digest()))
+        .take(64)
+        .collect();
+    pointers.take(64).find_map(|(pointer_path, pointer, inode)| {
+        let text = match &inode.node {
+            Node::Symlink(target) => target.to_string_lossy().into_owned(),
+            _ => String::from_utf8(inode.content()?.to_vec()).ok()?,
+        };
+        let is_named = |path: &Path| {
+            let new_parts = path
+                .ancestors()
+                .filter(|part| base.find(part).is_none() && !pointer_path.starts_with(part));
+            new_parts.filter_map(|part| part.file_name()?.to_str()).any(|name| {
+                text.contains(name) || !text.trim().is_empty() && name.contains(text.trim())
+            })
+        };
+        let (path, data, _) = unfinished
+            .iter()
+            .find(|(path, ino, _)| is_named(path) && last_change(*ino) > last_change(*pointer))?;
+        let [pointer_name, data_name] =
+            [pointer_path, path].map(|path| evidence.masks.quoted(path));
+        let summary =
+            format!("{pointer_name} points to the new checkpoint before {data_name} is complete");
+        found(
+            Cause::PointerBeforeData,
+            &[*pointer, *data],
+            summary,
+            format!("write and sync the data first, and replace {pointer_name} last"),
+        )
+    })
+}
+
+/// The load saw some of the new checkpoint, but not all of it.
+pub fn unfinished(evidence: &Evidence) -> Option<Explanation> {
+    let (base, seen) = (&evidence.trace.base, seen(evidence));
+    let mut changed = evidence.complete.walk(ROOT);
+    changed.retain(|(path, ino, inode)| {
+        !inode.is_folder()
+            && evidence.is_read(*ino)
+            && body_at(base, path) != Some(inode.body_digest())
+    });
+    let (new, not_new): (Vec<_>, Vec<_>) = changed
+        .iter()
+        .partition(|(path, _, inode)| body_at(&seen, path) == Some(inode.body_digest()));
+    let replaced: Vec<_> = changed.iter().filter(|(path, ..)| base.find(path).is_some()).collect();
+    let mixed = match (
+        new.first(),
+        not_new.iter().find(|(path, ..)| {
+            body_at(&seen, path) == body_at(base, path) && base.find(path).is_some()
+        }),
+    ) {
+        (Some(new), Some(old)) => Some((*new, *old)),
+        _ if evidence.fault().race().is_some()
+            && replaced.len() > 1
+            && evidence.load != Outcome::Nothing =>
+        {
+            Some((replaced[0], replaced[1]))
+        }
+        _ => None,
+    };
+    if let Some(((one, first, _), (other, second, _))) = mixed {
+        let summary = format!(
+            "{} and {} are replaced one after the other, so a load can get them from different versions",
+            evidence.masks.quoted(one),
+            evidence.masks.quoted(other)
+        );
+        let fix = "write all the files into a new folder, and commit them with one rename of that folder or of a pointer to it";
+        return found(Cause::NotCommittedTogether, &[*first, *second], summary, fix);
+    }
+    // Its first new part is there under its final name, though the file is not complete.
+    let (part, ino) = not_new.iter().find_map(|(path, ino, _)| {
+        Some((
+            path.ancestors()
+                .filter(|part| base.find(part).is_none() && seen.find(part).is_some())
+                .last()?,
+            *ino,
+        ))
+    })?;
+    let made_there = |(_, change): (usize, &Change)| matches!(change, Change::Create { ino, .. } if Some(*ino) == seen.find(part));
+    let renamed = |(_, change): (usize, &Change)| matches!(change, Change::Rename { ino, .. } if Some(*ino) == seen.find(part));
+    (done(evidence).any(made_there) && !done(evidence).any(renamed)).then_some(())?;
+    let summary = format!(
+        "{} has its final name before it is complete, and the load takes it for a checkpoint",
+        evidence.masks.quoted(part)
+    );
+    unless_moved(
+        evidence,
+        found(
+            Cause::VisibleBeforeComplete,
+            &[ino],
+            summary,
+            "write it under a temp name that the load ignores, sync it, and rename it into place",
+        ),
+    )
+}

@@ -1,0 +1,343 @@
+//! The rules about faults: damage, errors, races and unsynced data. Those about the order of a
+//! save's own steps are in `order`.
+
+use std::collections::HashMap;
+
+use super::{Cause, Evidence, Explanation, litter, order};
+use crate::crash::Moment;
+use crate::disk::{Change, Ino, Op, ROOT};
+use crate::fault::{Derivation, Family, Harm, Injection, Race};
+use crate::judge::{Guarantee, Outcome, SaveOutcome};
+
+type Rule = fn(&Evidence) -> Option<Explanation>;
+
+pub(super) fn found(
+    cause: Cause,
+    files: &[Ino],
+    summary: String,
+    fix: impl Into<String>,
+) -> Option<Explanation> {
+    Some(Explanation { cause, summary, fix: Some(fix.into()), files: files.into() })
+}
+
+pub fn explain(evidence: &Evidence) -> Explanation {
+    let rules: &[Rule] = match evidence.fault().family() {
+        _ if evidence.guarantee == Guarantee::Recoverable => &[blocked_by_litter],
+        _ if evidence.save == SaveOutcome::Hung || evidence.load == Outcome::Hung => &[],
+        Family::Control => &[],
+        Family::Truncate | Family::Corrupt => &[unnoticed_damage],
+        Family::Power | Family::Torn if evidence.guarantee == Guarantee::Durable => {
+            &[skipped_sync, no_file_sync, no_folder_sync]
+        }
+        Family::Power | Family::Torn => &[
+            skipped_sync,
+            order::pointer_before_data,
+            order::in_place,
+            no_file_sync,
+            order::deleted_first,
+            no_folder_sync,
+            order::unfinished,
+        ],
+        Family::Concurrent => &[
+            no_barrier,
+            shared_file,
+            order::pointer_before_data,
+            order::in_place,
+            order::deleted_first,
+            order::unfinished,
+        ],
+        _ => &[
+            ignored_failure,
+            order::pointer_before_data,
+            order::in_place,
+            order::deleted_first,
+            order::unfinished,
+        ],
+    };
+    rules.iter().find_map(|rule| rule(evidence)).unwrap_or_else(|| Explanation {
+        cause: Cause::Unknown,
+        summary: facts(evidence),
+        fix: None,
+        files: Vec::new(),
+    })
+}
+
+fn facts(evidence: &Evidence) -> String {
+    let save =
+        if evidence.guarantee == Guarantee::Recoverable { "the next save" } else { "the save" };
+    let load = match evidence.load {
+        Outcome::New => "gives the new version",
+        Outcome::Old => "gives the previous version",
+        Outcome::Older => "gives a version before the previous one",
+        Outcome::Nothing => "finds no checkpoint",
+        Outcome::Refused => "fails",
+        Outcome::Wrong => "succeeds with content that was never saved",
+        Outcome::Hung => "hangs",
+    };
+    match evidence.save {
+        _ if evidence.by_reader => format!("a load that overlaps the save {load}"),
+        SaveOutcome::Hung => format!("{save} hangs"),
+        SaveOutcome::Ok => format!("{save} reports success, and the load {load}"),
+        SaveOutcome::Failed => format!("{save} fails, and the load {load}"),
+        SaveOutcome::Killed => format!("{save} is cut off, and the load {load}"),
+    }
+}
+
+fn blocked_by_litter(evidence: &Evidence) -> Option<Explanation> {
+    let path = litter(evidence.left, &evidence.trace.base, evidence.complete)
+        .into_iter()
+        .next()
+        .filter(|_| evidence.save != SaveOutcome::Ok)?;
+    let name = evidence.masks.quoted(&path);
+    let summary = format!(
+        "the interrupted save leaves {name} behind, and the next save does not get past what is left"
+    );
+    found(
+        Cause::BlockedByLitter,
+        &[evidence.left.find(&path)?],
+        summary,
+        "give temp files unique names, or clear a dead save's leftovers first; lock with flock, which ends with its process",
+    )
+}
+
+fn unnoticed_damage(evidence: &Evidence) -> Option<Explanation> {
+    let Some(Derivation::Damage(damage)) = &evidence.fault().derived else { return None };
+    let name = evidence.name(damage.file);
+    if evidence.started_afresh {
+        let summary =
+            format!("the load takes a damaged {name} for no checkpoint at all, and starts afresh");
+        return found(
+            Cause::SwallowedDamage,
+            &[damage.file],
+            summary,
+            "start afresh only where there is no checkpoint; let a damaged one fail the load",
+        );
+    }
+    let summary = if damage.harm == Harm::Removed {
+        format!("the load does not notice that {name} is missing")
+    } else {
+        format!("the load does not notice that {name} is damaged")
+    };
+    found(
+        Cause::NoChecksum,
+        &[damage.file],
+        summary,
+        "store the size and a checksum of every file, and verify them on load",
+    )
+}
+
+/// The last operation that failed, by its index, and what it was.
+fn last_failure<'a>(evidence: &Evidence<'a>) -> Option<(usize, &'a Op, String)> {
+    evidence.trace.events.iter().enumerate().rev().find_map(|(index, event)| match &event.op {
+        Op::Failed(op, errno) => Some((index, &**op, format!("{errno:?}"))),
+        _ => None,
+    })
+}
+
+fn ignored_failure(evidence: &Evidence) -> Option<Explanation> {
+    (evidence.save == SaveOutcome::Ok).then_some(())?;
+    let Some((index, op, errno)) = last_failure(evidence) else {
+        let ino = match evidence.fault().injected.as_ref()? {
+            Injection::ShortWrite { site } | Injection::Error { site, .. } => site.file,
+            _ => evidence.trace.events.iter().rev().find_map(|event| event.op.write())?.ino,
+        };
+        let summary = format!(
+            "a write to {} takes only part of its bytes, and the save goes on as if it took all",
+            evidence.name(ino)
+        );
+        return found(
+            Cause::IgnoredShortWrite,
+            &[ino],
+            summary,
+            "check the count that write returns, and write the rest in a loop",
+        );
+    };
+    let (ino, name) = (op.ino(), evidence.name(op.ino()));
+    let synced_again = evidence.trace.events[index..]
+        .iter()
+        .any(|event| matches!(event.op, Op::Sync { ino: synced, .. } if synced == ino));
+    match op {
+        Op::Sync { .. } if synced_again => {
+            let summary = format!(
+                "fsync of {name} fails with {errno}, which drops the unwritten data, and the save trusts a second fsync"
+            );
+            found(
+                Cause::RetriedSync,
+                &[ino],
+                summary,
+                "treat a failed fsync as a failed save, or write the file again from the start",
+            )
+        }
+        Op::Close { .. } => {
+            let summary =
+                format!("closing {name} fails with {errno}, and the save reports success");
+            found(
+                Cause::IgnoredClose,
+                &[ino],
+                summary,
+                "fsync the file, and check the results of fsync and close: a network filesystem reports write errors there",
+            )
+        }
+        _ => {
+            let summary =
+                format!("an operation on {name} fails with {errno}, and the save reports success");
+            found(
+                Cause::SwallowedError,
+                &[ino],
+                summary,
+                "check every write, flush, fsync and rename, and let an error fail the save before the checkpoint is replaced",
+            )
+        }
+    }
+}
+
+/// A power cut after a sync that failed and was not made up for.
+fn skipped_sync(evidence: &Evidence) -> Option<Explanation> {
+    let (index, op @ Op::Sync { .. }, errno) = last_failure(evidence)? else { return None };
+    let later = &evidence.trace.events[index..];
+    (!later.iter().any(|event| matches!(event.op, Op::Sync { ino, .. } if ino == op.ino())))
+        .then_some(())?;
+    let summary = format!(
+        "fsync of {} fails with {errno}, and the save goes on without it",
+        evidence.name(op.ino())
+    );
+    found(Cause::SwallowedError, &[op.ino()], summary, "let a failed fsync fail the save")
+}
+
+/// The changes that the crash lost or tore.
+fn unstored<'a>(evidence: &Evidence<'a>) -> Vec<(usize, &'a Change)> {
+    let Some(crash) = evidence.fault().crash() else { return Vec::new() };
+    let events = crash.lost.iter().copied().chain(crash.torn.iter().map(|tear| tear.unit));
+    events
+        .filter_map(|index| Some((index, evidence.trace.events.get(index)?.op.change()?)))
+        .collect()
+}
+
+fn no_file_sync(evidence: &Evidence) -> Option<Explanation> {
+    let (index, change) = unstored(evidence)
+        .into_iter()
+        .find(|(_, change)| change.alters_content() && evidence.is_read(change.ino()))?;
+    let (ino, name) = (change.ino(), evidence.name(change.ino()));
+    let begun = evidence.moment().begun(evidence.trace);
+    let mut later = evidence
+        .trace
+        .changes()
+        .filter(|(later, _)| (index..begun).contains(later))
+        .map(|(_, change)| change);
+    let holders: Vec<_> =
+        evidence.paths_after(index).ancestry(ino).map(|entry| entry.folder).chain([ino]).collect();
+    let publishes = |change: &Change| matches!(change, Change::Rename { .. } | Change::Link { .. });
+    let (summary, fix) = match later.find(|change| publishes(change)) {
+        Some(change) if holders.contains(&change.ino()) => (
+            format!("{name} is renamed into place before its data is synced"),
+            "fsync the temp file first".into(),
+        ),
+        Some(change) => (
+            format!(
+                "{} is put in place before the data of {name} is synced",
+                evidence.name(change.ino())
+            ),
+            format!("fsync {name} first"),
+        ),
+        None if evidence.guarantee == Guarantee::Durable => (
+            format!("the save returns before the data of {name} is synced"),
+            format!("fsync {name} before returning"),
+        ),
+        None => return None,
+    };
+    found(Cause::NoFileSync, &[ino], summary, fix)
+}
+
+fn no_folder_sync(evidence: &Evidence) -> Option<Explanation> {
+    let (_, change) =
+        unstored(evidence).into_iter().rfind(|(_, change)| change.entries().next().is_some())?;
+    let (name, folder) = (evidence.name(change.ino()), change.entries().last()?.folder);
+    let returned = evidence.moment() == Moment::End && evidence.guarantee == Guarantee::Durable;
+    let what = match change {
+        Change::Rename { .. } => "rename to",
+        Change::Unlink { .. } => "removal of",
+        _ => "new name",
+    };
+    let summary = format!(
+        "the {what} {name} is not synced before the save {}",
+        if returned { "returns" } else { "goes on" }
+    );
+    let holder = if folder == ROOT {
+        "the folder above `$SAVECHECK_DIR`".into()
+    } else {
+        format!("the folder {}", evidence.name(folder))
+    };
+    found(
+        Cause::NoFolderSync,
+        &[change.ino(), folder],
+        summary,
+        format!("fsync {holder} after that step"),
+    )
+}
+
+fn no_barrier(evidence: &Evidence) -> Option<Explanation> {
+    (evidence.by_reader && evidence.fault().race() == Some(Race::EarlyReader)).then_some(())?;
+    let started = evidence.steps.iter().find(|step| step.actor == evidence.options.ranks)?.event;
+    let (_, change) = evidence.trace.changes().find(|(index, _)| {
+        *index >= started && evidence.trace.events[*index].actor < evidence.options.ranks
+    })?;
+    let summary = format!(
+        "a rank returns from the save while another has yet to finish {}",
+        evidence.name(change.ino())
+    );
+    found(
+        Cause::NoBarrier,
+        &[change.ino()],
+        summary,
+        "end the save with a barrier that every rank waits at",
+    )
+}
+
+fn shared_file(evidence: &Evidence) -> Option<Explanation> {
+    let savers = evidence.options.ranks * evidence.writers;
+    // A reader trips over a file that is written in place, however many write it.
+    (!evidence.by_reader).then_some(())?;
+    let mut writers = HashMap::new();
+    let mut altered = evidence.trace.changes().filter(|(index, change)| {
+        change.alters_content() && evidence.trace.events[*index].actor < savers
+    });
+    let (_, change) = altered.find(|(index, change)| {
+        let actor = evidence.trace.events[*index].actor;
+        *writers.entry(change.ino()).or_insert(actor) != actor && evidence.is_read(change.ino())
+    })?;
+    let ino = change.ino();
+    let renamed_from = evidence.trace.changes().find_map(|(index, change)| match change {
+        Change::Rename { from, ino: moved, .. }
+            if *moved == ino
+                || evidence
+                    .paths_after(index)
+                    .ancestry(ino)
+                    .any(|entry| entry.folder == *moved) =>
+        {
+            Some((index, from))
+        }
+        _ => None,
+    });
+    if let Some((index, from)) = renamed_from {
+        let summary = format!(
+            "two processes write to the same temp name, {}",
+            evidence.masks.quoted(&evidence.paths_after(index).of_entry(from))
+        );
+        return found(
+            Cause::SharedTempName,
+            &[ino],
+            summary,
+            "give each save a unique temp name, as mkstemp does, or hold a lock across the save",
+        );
+    }
+    let fix = match evidence.writers {
+        1 => "let only rank 0 save, or give each rank a file of its own",
+        _ => "write to a unique temp name and rename it into place, or hold a lock across the save",
+    };
+    found(
+        Cause::SharedFile,
+        &[ino],
+        format!("two processes write to {} at once", evidence.name(ino)),
+        fix,
+    )
+}

@@ -1,0 +1,216 @@
+//! Lets one process at a time through to the disk, as a schedule says.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+
+use crate::disk::{Digest, Ino};
+use crate::fault::{Access, Resource, Schedule, Step, Turn};
+
+/// A process that asks this many old questions in a row, changing nothing, waits for another.
+const SPIN_LIMIT: usize = 100;
+
+/// How a call takes part in scheduling.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Pace {
+    /// Never held: its order matters to no other process.
+    Free,
+    Step,
+    /// Looking up this name. The kernel may ask twice in a row, which is one step.
+    Lookup(Digest),
+    /// A piece of a read or write. One that follows on from a `full` piece is the same step.
+    Transfer {
+        ino: Ino,
+        offset: u64,
+        len: u64,
+        full: bool,
+    },
+    /// The writeback of a mapping.
+    Writeback,
+}
+
+pub struct Gate {
+    scheduled: bool,
+    plan: VecDeque<Turn>,
+    then: usize,
+    /// Whose turn it is, and for how many more steps if the plan says.
+    current: usize,
+    left: Option<usize>,
+    /// Whether `current` has yet to take the first step of a turn that the schedule named.
+    awaited: bool,
+    /// Goes before all others whenever it can: a load that starts as soon as a rank returns.
+    urgent: Option<usize>,
+    held: Vec<bool>,
+    last: HashMap<usize, Pace>,
+    asked: HashSet<Resource>,
+    repeats: usize,
+    pub steps: Vec<Step>,
+    /// Rises with every call, so that the supervisor can tell whether what it saw still holds.
+    pub activity: u64,
+}
+
+/// What came of offering the turn to another process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Handover {
+    Done,
+    /// No process is ready to do anything but wait.
+    Nobody,
+}
+
+impl Gate {
+    /// Holds nobody.
+    pub fn open() -> Self {
+        Self { scheduled: false, ..Self::new(&Schedule::default(), 0, None) }
+    }
+
+    pub fn new(schedule: &Schedule, actors: usize, urgent: Option<usize>) -> Self {
+        let mut gate = Self {
+            scheduled: true,
+            plan: schedule.turns.iter().copied().filter(|turn| turn.actor < actors).collect(),
+            then: schedule.then.min(actors.saturating_sub(1)),
+            current: 0,
+            left: None,
+            awaited: false,
+            urgent,
+            held: vec![false; actors],
+            last: HashMap::new(),
+            asked: HashSet::new(),
+            repeats: 0,
+            steps: Vec::new(),
+            activity: 0,
+        };
+        gate.next_turn();
+        gate
+    }
+
+    pub fn is_scheduled(&self) -> bool {
+        self.scheduled
+    }
+
+    pub fn current(&self) -> usize {
+        self.current
+    }
+
+    pub fn is_held(&self, actor: usize) -> bool {
+        self.held.get(actor) == Some(&true)
+    }
+
+    /// Whether the schedule counts on more steps from the current process, and how firmly: `true`
+    /// where an earlier run took them.
+    pub fn expects_more(&self) -> Option<bool> {
+        match self.left {
+            Some(1..) => Some(true),
+            None if self.awaited => Some(false),
+            _ => None,
+        }
+    }
+
+    fn next_turn(&mut self) {
+        let turn = self.plan.pop_front();
+        self.current = turn.map_or(self.then, |turn| turn.actor);
+        self.left = turn.map(|turn| turn.steps);
+        self.awaited = true;
+        // Each step waits for every rank that can return to do so.
+        if turn.is_none() && self.urgent.is_some() {
+            self.left = Some(0);
+            self.awaited = false;
+        }
+    }
+
+    /// Passes the turn on. The supervisor calls this once every process has come to rest.
+    pub fn hand_over(&mut self) -> Handover {
+        let spinner = self.is_spinning().then_some(self.current);
+        self.repeats = 0;
+        if self.left.is_some() && self.awaited {
+            self.next_turn();
+        } else {
+            let actors = self.held.len();
+            let preferred =
+                self.urgent.into_iter().flat_map(|urgent| [urgent, self.then, self.current]);
+            let Some(next) = preferred
+                .chain((1..=actors).map(|step| (self.current + step) % actors))
+                .find(|&actor| self.held[actor])
+            else {
+                self.awaited = false;
+                return Handover::Nobody;
+            };
+            self.current = next;
+            self.left = self.urgent.filter(|urgent| *urgent != next).map(|_| 1);
+            self.awaited = false;
+        }
+        if self.left != Some(0) {
+            self.held[self.current] = false;
+        }
+        if spinner == Some(self.current) { Handover::Nobody } else { Handover::Done }
+    }
+
+    fn is_spinning(&self) -> bool {
+        self.left.is_none() && self.repeats > SPIN_LIMIT
+    }
+
+    pub(super) fn continues(&self, actor: usize, pace: &Pace) -> bool {
+        match (self.last.get(&actor), pace) {
+            (
+                Some(Pace::Transfer { ino, offset, len, full: true }),
+                Pace::Transfer { ino: next, offset: at, .. },
+            ) => ino == next && offset + len == *at,
+            (Some(last @ Pace::Lookup(_)), _) => last == pace,
+            _ => false,
+        }
+    }
+
+    pub(super) fn admit(&mut self, actor: usize, pace: &Pace, event: usize) -> bool {
+        self.activity += 1;
+        if self.scheduled && *pace != Pace::Free {
+            let same_step = self.continues(actor, pace)
+                && self.steps.last().is_some_and(|step| step.actor == actor);
+            if actor != self.current || self.is_spinning() || self.left == Some(0) && !same_step {
+                return false;
+            }
+            self.held[actor] = false;
+            if !same_step {
+                self.steps.push(Step { actor, touches: Vec::new(), event });
+                self.left = self.left.map(|left| left - 1);
+                self.awaited &= self.left.is_some();
+            } else if matches!(pace, Pace::Lookup(_)) {
+                // A third time is the program's own doing.
+                self.last.remove(&actor);
+                return true;
+            }
+        }
+        if *pace != Pace::Free {
+            self.last.insert(actor, pace.clone());
+        }
+        true
+    }
+
+    /// True if `actor` was not held already.
+    pub(super) fn hold(&mut self, actor: usize) -> bool {
+        self.held.get_mut(actor).is_some_and(|held| !std::mem::replace(held, true))
+    }
+
+    /// Forgets a process that has ended.
+    pub fn release(&mut self, actor: usize) {
+        if let Some(held) = self.held.get_mut(actor) {
+            *held = false;
+        }
+    }
+
+    /// The write just made was cut short or failed, so the next one is a new call.
+    pub(super) fn end_call(&mut self, actor: usize) {
+        self.last.remove(&actor);
+    }
+
+    pub(super) fn touch(&mut self, actor: usize, resource: Resource, access: Access) {
+        let Some(step) = self.steps.last_mut().filter(|step| step.actor == actor) else { return };
+        let touch = (resource, access);
+        if step.touches.contains(&touch) {
+            return;
+        }
+        let new = self.asked.insert(touch.0.clone());
+        match touch {
+            (Resource::File(_), Access::Read) if !new => {}
+            (_, Access::Read) | (Resource::Lock(_), _) if !new => self.repeats += 1,
+            _ => self.repeats = 0,
+        }
+        step.touches.push(touch);
+    }
+}

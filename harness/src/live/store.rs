@@ -1,0 +1,307 @@
+//! The calls that change a disk or sync it. Faults strike here, and the trace is written here.
+
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use nix::errno::Errno;
+
+use super::observe::Aspect;
+use super::{Call, Fate};
+use crate::disk::{Change, Chunk, Event, Ino, Op, Space, SyncScope, Write, scratch_folder};
+use crate::error::Error;
+use crate::fault::{self, Access, Decision, Request, Resource};
+
+const MOST_EVENTS: usize = 2_000_000;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct WriteMode {
+    pub append: bool,
+    /// `O_SYNC` or `O_DSYNC`.
+    pub sync: bool,
+    pub mapped: bool,
+}
+
+impl WriteMode {
+    pub fn from_flags(flags: i32) -> Self {
+        Self {
+            append: flags & libc::O_APPEND != 0,
+            sync: flags & libc::O_DSYNC != 0,
+            mapped: false,
+        }
+    }
+}
+
+impl Call<'_> {
+    /// Anything but a write.
+    pub fn change(&mut self, change: Change) -> Result<(), Errno> {
+        self.perform(Op::Change(change))
+    }
+
+    pub fn sync(&mut self, ino: Ino, scope: SyncScope) -> Result<(), Errno> {
+        self.perform(Op::Sync { ino, scope })
+    }
+
+    /// `sync` or `syncfs`. Mapped pages that the call writes back arrive just after this.
+    pub fn sync_all(&mut self) {
+        self.state.dirty.clear();
+        self.state.actors[self.actor].syncing = true;
+        self.record(Op::SyncAll, 0);
+    }
+
+    fn request(&self, file: Ino, call: fault::Call, len: u64, cost: u64) -> Request {
+        let on_folder = self.disk().folder(file).is_ok();
+        Request {
+            rank: self.actor,
+            file,
+            call,
+            len,
+            cost,
+            on_folder,
+            mapped: false,
+            continues: self.continues,
+        }
+    }
+
+    pub(super) fn perform(&mut self, op: Op) -> Result<(), Errno> {
+        let Some((call, len)) = fault::Call::of(&op) else { return Ok(()) };
+        let ino = op.ino();
+        let cost = op.change().map_or(0, |change| self.state.cost(change));
+        let mut request = self.request(ino, call, len, cost);
+        request.on_folder |=
+            matches!(&op, Op::Change(Change::Create { seed, .. }) if !seed.is_file());
+        let flushes = call == fault::Call::Sync
+            || call == fault::Call::Close && self.state.model.defers_write_errors();
+        let faultless = call == fault::Call::Close && !flushes
+            || self.state.actors[self.actor].fate != Fate::Alive;
+        let decision =
+            if faultless { Decision::Proceed } else { self.state.injector.decide(&request) };
+        let deferred = if flushes { self.state.deferred.remove(&ino) } else { None };
+        let outcome = match (decision, deferred) {
+            (Decision::Kill { all_ranks, .. }, _) => return Err(self.die(all_ranks)),
+            (Decision::Fail(errno), _) | (_, Some(errno)) => {
+                if flushes && errno != Errno::EINTR && deferred.is_none() {
+                    self.doom_dirty(ino);
+                }
+                return Err(self.fail(op, errno));
+            }
+            _ if self.state.space_left().is_some_and(|left| cost > left) => {
+                return Err(self.fail(op, Errno::ENOSPC));
+            }
+            (Decision::ProceedButFail(errno), _) => Err(errno),
+            (Decision::Proceed | Decision::Shorten(_), _) => Ok(()),
+        };
+        self.state.injector.done(&request, len);
+        if flushes {
+            self.state.dirty.remove(&ino);
+        }
+        self.record(op.clone(), cost);
+        outcome.map_err(|errno| self.fail(op, errno))
+    }
+
+    /// The kernel marks the pages clean after a failed writeback, and never tries them again.
+    fn doom_dirty(&mut self, ino: Ino) {
+        for event in self.state.dirty.remove(&ino).unwrap_or_default() {
+            self.state.trace.events[event].doomed = true;
+        }
+    }
+
+    fn fail(&mut self, op: Op, errno: Errno) -> Errno {
+        self.state.injector.fired = true;
+        self.state.gate.end_call(self.actor);
+        self.record(Op::Failed(Box::new(op), errno), 0);
+        errno
+    }
+
+    /// Writes one piece, and says how much of it was taken.
+    pub fn write(
+        &mut self,
+        ino: Ino,
+        offset: u64,
+        data: &[u8],
+        mode: WriteMode,
+    ) -> Result<usize, Errno> {
+        let whole = data.len() as u64;
+        let end = self.disk().content(ino)?.len();
+        let offset = if mode.append { end } else { offset };
+        let (_, cost) = self.state.fit(ino, offset..offset + whole, u64::MAX);
+        let request =
+            Request { mapped: mode.mapped, ..self.request(ino, fault::Call::Write, whole, cost) };
+        if mode.mapped && self.state.actors[self.actor].faulted {
+            return Ok(data.len());
+        }
+        let decision = self.state.injector.decide(&request);
+        let (mut len, mut error) = match decision {
+            Decision::Shorten(len) => (len, None),
+            Decision::Fail(errno) | Decision::ProceedButFail(errno) => (0, Some(errno)),
+            Decision::Kill { after, .. } if !mode.mapped => (after, None),
+            Decision::Kill { .. } | Decision::Proceed => (whole, None),
+        };
+        if let Some(left) = self
+            .state
+            .space_left()
+            .filter(|left| cost > *left && (!mode.mapped || self.state.injector.hits_mappings()))
+        {
+            self.state.injector.fired = true;
+            (len, error) =
+                (self.state.fit(ino, offset..offset + whole, left).0, Some(Errno::ENOSPC));
+        }
+        let part = |range: std::ops::Range<u64>| {
+            (offset + range.start, &data[range.start as usize..range.end as usize])
+        };
+        self.store(&request, part(0..len), mode, false)?;
+        if let Decision::Kill { all_ranks, .. } = decision {
+            let errno = self.die(all_ranks);
+            return if mode.mapped { Ok(data.len()) } else { Err(errno) };
+        }
+        match error {
+            Some(errno)
+                if errno != Errno::EINTR
+                    && self.state.model.defers_write_errors()
+                    && !mode.sync =>
+            {
+                self.store(&request, part(len..whole), mode, true)?;
+                self.state.deferred.insert(ino, errno);
+                Ok(data.len())
+            }
+            // A store into a mapping cannot fail: the process gets SIGBUS.
+            Some(_) if mode.mapped => {
+                self.state.actors[self.actor].faulted = true;
+                self.die(false);
+                Ok(data.len())
+            }
+            Some(errno) if len == 0 => {
+                let attempt = self.write_op(ino, (offset, &[]), mode)?;
+                Err(self.fail(attempt, errno))
+            }
+            _ => {
+                if len < whole {
+                    self.state.gate.end_call(self.actor);
+                }
+                Ok(len as usize)
+            }
+        }
+    }
+
+    fn write_op(
+        &mut self,
+        ino: Ino,
+        (offset, bytes): (u64, &[u8]),
+        mode: WriteMode,
+    ) -> Result<Op, Errno> {
+        let data = Chunk::new(bytes).map_err(|cause| {
+            let folder = scratch_folder();
+            self.give_up(Error::Host(format!(
+                "the checkpoint does not fit in the scratch folder {}: {cause}. Free some space there, or set SAVECHECK_SCRATCH to a larger folder",
+                folder.display()
+            )))
+        })?;
+        Ok(Op::Change(Change::Write(Write {
+            ino,
+            offset,
+            data,
+            mapped: mode.mapped,
+            continues: self.continues,
+        })))
+    }
+
+    fn store(
+        &mut self,
+        request: &Request,
+        (offset, bytes): (u64, &[u8]),
+        mode: WriteMode,
+        doomed: bool,
+    ) -> Result<(), Errno> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        let (ino, len) = (request.file, bytes.len() as u64);
+        let cost = if len == request.len {
+            request.cost
+        } else {
+            self.state.fit(ino, offset..offset + len, u64::MAX).1
+        };
+        let op = self.write_op(ino, (offset, bytes), mode)?;
+        self.state.injector.done(request, len);
+        let index = self.state.trace.events.len();
+        self.record(op, cost);
+        let state = &mut *self.state;
+        state.actors[self.actor].unclosed.insert(ino);
+        if mode.mapped {
+            state.mapped.insert((self.actor, ino));
+        }
+        let Some(event) = state.trace.events.get_mut(index) else { return Ok(()) };
+        event.doomed = doomed;
+        if mode.sync || mode.mapped && state.actors[self.actor].syncing {
+            self.record(Op::Sync { ino, scope: SyncScope::LastWrite }, 0);
+        } else {
+            state.dirty.entry(ino).or_default().push(index);
+        }
+        Ok(())
+    }
+
+    fn record(&mut self, op: Op, cost: u64) {
+        let time = self.disk().now();
+        let space = Space {
+            taken_before: self.state.space.taken,
+            freed_before: self.state.space.freed,
+            cost,
+        };
+        self.state.space.taken += cost;
+        if let Some(change) = op.change() {
+            self.apply(change, time);
+        }
+        if !self.state.recording {
+            return;
+        }
+        let actor = self.actor;
+        let events = &mut self.state.trace.events;
+        if let (
+            Some(Event { op: Op::Read { ino, len }, actor: reader, .. }),
+            Op::Read { ino: next, len: more },
+        ) = (events.last_mut(), &op)
+            && (*ino, *reader) == (*next, actor)
+        {
+            *len += more;
+        } else if events.len() < MOST_EVENTS {
+            let source = self.source_line();
+            self.state.trace.events.push(Event { op, actor, time, space, doomed: false, source });
+        } else {
+            self.give_up(Error::Workload(format!(
+                "the workload made more than {MOST_EVENTS} filesystem operations in one run, which is the most that savecheck records. Test it with a smaller state, or buffer its writes"
+            )));
+        }
+    }
+
+    fn apply(&mut self, change: &Change, time: i64) {
+        let ino = change.ino();
+        for entry in change.entries() {
+            self.touch(|| Resource::Name(entry.clone()), Access::Write);
+            self.touch(|| Resource::Listing(entry.folder), Access::Add);
+        }
+        if change.entries().next().is_none() {
+            self.touch(|| Resource::File(ino), Access::Write);
+        }
+        if change.alters_content() {
+            self.see(ino, Aspect::Body);
+        }
+        let state = &mut *self.state;
+        let allocated =
+            |state: &super::State| state.disk.get(ino).map_or(0, |inode| inode.allocated());
+        let before = allocated(state);
+        state.disk.apply(change, time);
+        state.space.freed += before.saturating_sub(allocated(state));
+        if matches!(change, Change::Create { .. } | Change::Resize { len: 0, .. }) {
+            state.space.rewritten.insert(ino);
+        }
+        if let Some(removed) = change.removed() {
+            state.reclaim(removed);
+        }
+    }
+
+    fn source_line(&self) -> Option<Arc<str>> {
+        let mut line = [0; 256];
+        let len = self.state.actors[self.actor].source.as_ref()?.read_at(&mut line, 0).ok()?;
+        let line = line[..len].split(|byte| *byte == 0).next().filter(|line| !line.is_empty())?;
+        Some(String::from_utf8_lossy(line).into())
+    }
+}

@@ -1,0 +1,68 @@
+//! A process's output, in bounded memory however much it prints.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+
+use crate::disk::{Digest, Hasher};
+
+const HEAD: usize = 4 << 20;
+const TAIL: usize = 16 << 10;
+/// Read at most this much in one go, so that a flood cannot hold off the timeout.
+const GULP: usize = 1 << 20;
+
+#[derive(Clone, Debug, Default)]
+pub struct Output {
+    pub len: u64,
+    pub digest: Digest,
+    pub head: Vec<u8>,
+    pub tail: Vec<u8>,
+}
+
+pub struct Capture {
+    pipe: Option<File>,
+    hasher: Hasher,
+    output: Output,
+}
+
+impl Capture {
+    /// With the end for the process to write to.
+    pub fn new() -> io::Result<(Self, OwnedFd)> {
+        let (ours, theirs) = nix::unistd::pipe2(OFlag::O_CLOEXEC)?;
+        fcntl(&ours, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        Ok((
+            Self { pipe: Some(ours.into()), hasher: Hasher::default(), output: Output::default() },
+            theirs,
+        ))
+    }
+
+    /// `None` once every writer has closed it.
+    pub fn pipe(&self) -> Option<BorrowedFd<'_>> {
+        self.pipe.as_ref().map(AsFd::as_fd)
+    }
+
+    pub fn drain(&mut self) {
+        let mut buffer = [0; 1 << 15];
+        for _ in 0..GULP / buffer.len() {
+            let Some(Ok(len)) = self.pipe.as_mut().map(|pipe| pipe.read(&mut buffer)) else {
+                return;
+            };
+            if len == 0 {
+                self.pipe = None;
+            }
+            let (bytes, output) = (&buffer[..len], &mut self.output);
+            self.hasher.add_bytes(bytes);
+            output.len += len as u64;
+            output.head.extend(&bytes[..len.min(HEAD - output.head.len())]);
+            output.tail.extend(bytes);
+            output.tail.drain(..output.tail.len().saturating_sub(TAIL));
+        }
+    }
+
+    pub fn finish(mut self) -> Output {
+        self.drain();
+        Output { digest: self.hasher.digest(), ..self.output }
+    }
+}

@@ -1,0 +1,177 @@
+//! The messages between savecheck and the processes that start workloads for it: a cell's init,
+//! and a warm Python worker. Each is one JSON packet, with descriptors attached.
+
+use std::ffi::OsString;
+use std::io::{self, IoSlice, IoSliceMut};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::path::PathBuf;
+
+use nix::errno::Errno;
+use nix::sys::socket::{
+    AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType,
+    UnixCredentials, recvmsg, sendmsg, setsockopt, socketpair, sockopt,
+};
+use nix::unistd::Pid;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::sys;
+
+/// Room for a command line of the greatest length that the socket takes.
+const LARGEST_PACKET: usize = 1 << 18;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Order {
+    /// The first order to an init, answered by `Ready` with `/proc` and perhaps a sync listener.
+    Setup(Setup),
+    /// Answered by `Ready` with a FUSE device, and the mount namespace that it is mounted in.
+    Mount(PathBuf),
+    Spawn(Spawn),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Setup {
+    /// The cell's own folder, and the path at which every cell has its own. `None` for no namespaces.
+    pub bind: Option<(PathBuf, PathBuf)>,
+    pub private_network: bool,
+    pub watch_syncs: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Spawn {
+    pub id: u64,
+    /// A worker ignores this, and forks.
+    #[serde(with = "crate::text::os_strings")]
+    pub argv: Vec<OsString>,
+    pub env: Vec<(String, String)>,
+    #[serde(with = "crate::text::path")]
+    pub folder: PathBuf,
+    /// What each attached descriptor is for.
+    pub slots: Vec<Slot>,
+    /// The process gets the id after this one, where ids can be chosen.
+    pub last_pid: Option<u32>,
+    /// Whether it may enter mount namespaces.
+    pub privileged: bool,
+    /// A seccomp filter to install once `Slot::Go` is readable.
+    pub filter: Vec<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Slot {
+    /// Becomes the descriptor with this number.
+    Fd(RawFd),
+    Namespace,
+    Go,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Notice {
+    /// With the sender's process id as it sees it.
+    Ready(i32),
+    Failed(String),
+    /// Sent by the new process itself, so that the kernel tells savecheck its id outside.
+    Started {
+        id: u64,
+        pid: i32,
+    },
+    /// With a status as `waitpid` gives it.
+    Exited {
+        id: u64,
+        status: i32,
+    },
+}
+
+pub struct Packet<T> {
+    pub message: T,
+    pub fds: Vec<OwnedFd>,
+    pub sender: Option<Pid>,
+}
+
+pub struct Channel {
+    socket: OwnedFd,
+    buffer: Vec<u8>,
+}
+
+impl Channel {
+    /// Savecheck's end, and the end to hand to the other process.
+    pub fn pair() -> io::Result<(Self, OwnedFd)> {
+        let (ours, theirs) =
+            socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)?;
+        setsockopt(&ours, sockopt::PassCred, &true)?;
+        Ok((Self::over(ours), theirs))
+    }
+
+    pub fn over(socket: OwnedFd) -> Self {
+        Self { socket, buffer: vec![0; LARGEST_PACKET] }
+    }
+
+    pub fn send(&self, message: &impl Serialize, fds: &[BorrowedFd]) -> io::Result<()> {
+        let bytes = serde_json::to_vec(message)?;
+        let fds: Vec<_> = fds.iter().map(AsRawFd::as_raw_fd).collect();
+        let rights = [ControlMessage::ScmRights(&fds)];
+        sendmsg::<()>(
+            self.socket.as_raw_fd(),
+            &[IoSlice::new(&bytes)],
+            &rights[..fds.len().min(1)],
+            MsgFlags::MSG_NOSIGNAL,
+            None,
+        )?;
+        Ok(())
+    }
+
+    /// Waits for a packet. Fails once the other side is gone.
+    pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<Packet<T>> {
+        let mut control = nix::cmsg_space!([RawFd; 8], UnixCredentials);
+        let (mut fds, mut sender) = (Vec::new(), None);
+        let mut parts = [IoSliceMut::new(&mut self.buffer)];
+        let len = loop {
+            let received = match recvmsg::<()>(
+                self.socket.as_raw_fd(),
+                &mut parts,
+                Some(&mut control),
+                MsgFlags::MSG_CMSG_CLOEXEC,
+            ) {
+                Err(Errno::EINTR) => continue,
+                received => received?,
+            };
+            for item in received.cmsgs()? {
+                match item {
+                    ControlMessageOwned::ScmRights(raw) => {
+                        fds.extend(raw.into_iter().map(sys::own))
+                    }
+                    ControlMessageOwned::ScmCredentials(credentials) => {
+                        sender = Some(Pid::from_raw(credentials.pid()))
+                    }
+                    _ => {}
+                }
+            }
+            break received.bytes;
+        };
+        if len == 0 {
+            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the process has ended"));
+        }
+        Ok(Packet { message: serde_json::from_slice(&self.buffer[..len])?, fds, sender })
+    }
+
+    /// Waits for `Ready`, and returns its process id and descriptors.
+    pub fn ready(&mut self) -> io::Result<(i32, Vec<OwnedFd>)> {
+        loop {
+            let packet = self.receive()?;
+            match packet.message {
+                Notice::Ready(pid) => return Ok((pid, packet.fds)),
+                Notice::Failed(cause) => return Err(io::Error::other(cause)),
+                // Of a process that an earlier run killed.
+                Notice::Started { .. } | Notice::Exited { .. } => {}
+            }
+        }
+    }
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}

@@ -1,0 +1,224 @@
+//! A cell's init: it makes the namespaces and the mounts, and starts every process in the cell.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::net::UnixDatagram;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::mount::{MsFlags, mount};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sched::{CloneFlags, setns, unshare};
+use nix::sys::prctl;
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::{getegid, geteuid, getpid, setsid};
+
+use super::channel::{Channel, Notice, Order, Setup, Slot, Spawn};
+use super::helper::ROLE;
+use super::processes::Processes;
+use crate::backend::filter;
+use crate::sys;
+
+const NONE: Option<&str> = None;
+
+fn doing<T, E: Into<io::Error>>(what: &str, result: Result<T, E>) -> io::Result<T> {
+    result.map_err(|cause| io::Error::other(format!("{what}: {}", cause.into())))
+}
+
+pub fn run() -> io::Result<()> {
+    let mut channel = Channel::over(io::stdin().as_fd().try_clone_to_owned()?);
+    nix::unistd::dup2_stdin(File::open("/dev/null")?)?;
+    let ended = SigSet::from(Signal::SIGCHLD);
+    ended.thread_block()?;
+    let Order::Setup(setup) = channel.receive()?.message else { return Ok(()) };
+    answer(&channel, set_up(&setup))?;
+    let result = serve(&mut channel, SignalFd::with_flags(&ended, SfdFlags::SFD_CLOEXEC)?);
+    // In a PID namespace, the kernel does this when init exits.
+    if setup.bind.is_none() {
+        let mut processes = Processes::new(File::open("/proc")?.into(), getpid().as_raw(), false);
+        while processes.kill_all() > 0 {
+            while sys::reap().is_some() {}
+        }
+    }
+    result
+}
+
+fn answer(channel: &Channel, result: io::Result<Vec<OwnedFd>>) -> io::Result<()> {
+    match result {
+        Ok(fds) => channel.send(
+            &Notice::Ready(getpid().as_raw()),
+            &fds.iter().map(AsFd::as_fd).collect::<Vec<_>>(),
+        ),
+        Err(cause) => channel.send(&Notice::Failed(cause.to_string()), &[]),
+    }
+}
+
+fn serve(channel: &mut Channel, ended: SignalFd) -> io::Result<()> {
+    let mut children = HashMap::new();
+    let home = File::open("/proc/self/ns/mnt");
+    loop {
+        let mut ready =
+            [channel.as_fd(), ended.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let _ = poll(&mut ready, PollTimeout::NONE);
+        let [ordered, reaps] = ready.map(|fd| fd.any() == Some(true));
+        if reaps {
+            ended.read_signal()?;
+            while let Some((child, status)) = sys::reap() {
+                children
+                    .remove(&child)
+                    .map_or(Ok(()), |id| channel.send(&Notice::Exited { id, status }, &[]))?;
+            }
+        }
+        if !ordered {
+            continue;
+        }
+        let packet = channel.receive()?;
+        match packet.message {
+            Order::Mount(path) => answer(
+                channel,
+                home.as_ref()
+                    .map_err(|cause| cause.kind().into())
+                    .and_then(|home| mount_apart(&path, home)),
+            )?,
+            Order::Spawn(spawn) => {
+                if let Some(pid) = spawn.last_pid {
+                    // Without this, ids are still distinct within a cell.
+                    let _ = fs::write("/proc/sys/kernel/ns_last_pid", pid.to_string());
+                }
+                match sys::fork_single_threaded() {
+                    Ok(Some(child)) => drop(children.insert(child, spawn.id)),
+                    Ok(None) => {
+                        let Err(cause) = become_workload(channel, &spawn, packet.fds);
+                        eprintln!("cannot start {}: {cause}", spawn.argv[0].display());
+                        sys::exit_now(127);
+                    }
+                    Err(cause) => answer(channel, Err(cause))?,
+                }
+            }
+            Order::Setup(_) => {}
+        }
+    }
+}
+
+fn set_up(setup: &Setup) -> io::Result<Vec<OwnedFd>> {
+    match &setup.bind {
+        Some((own, common)) => enter_namespaces(own, common, setup.private_network)?,
+        None => prctl::set_child_subreaper(true)?,
+    }
+    let listener = if setup.watch_syncs {
+        sys::install_filter(&filter::syncs(), true).unwrap_or(None)
+    } else {
+        None
+    };
+    Ok([doing("opening /proc", File::open("/proc"))?.into()].into_iter().chain(listener).collect())
+}
+
+fn enter_namespaces(own: &Path, common: &Path, private_network: bool) -> io::Result<()> {
+    let mut wanted = CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWPID;
+    wanted.set(CloneFlags::CLONE_NEWNET, private_network);
+    if unshare(wanted).is_err() {
+        let (uid, gid) = (geteuid(), getegid());
+        doing("making a user namespace", unshare(wanted | CloneFlags::CLONE_NEWUSER))?;
+        for (file, text) in [
+            ("setgroups", "deny".into()),
+            ("uid_map", format!("{uid} {uid} 1")),
+            ("gid_map", format!("{gid} {gid} 1")),
+        ] {
+            doing(
+                "mapping ids in a user namespace",
+                fs::write(Path::new("/proc/self").join(file), text),
+            )?;
+        }
+    }
+    // Only a child is in the new PID namespace, as its process 1.
+    if let Some(init) = sys::fork_single_threaded()? {
+        let _ = nix::sys::wait::waitpid(init, None);
+        sys::exit_now(0);
+    }
+    prctl::set_pdeathsig(Signal::SIGKILL)?;
+    doing(
+        "making mounts private",
+        mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE),
+    )?;
+    doing(
+        "mounting /proc",
+        mount(
+            Some("proc"),
+            "/proc",
+            Some("proc"),
+            MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC,
+            NONE,
+        ),
+    )?;
+    doing("binding the scratch folder", mount(Some(own), common, NONE, MsFlags::MS_BIND, NONE))?;
+    if private_network {
+        doing("bringing up loopback", sys::bring_loopback_up(UnixDatagram::unbound()?.as_fd()))?;
+    }
+    Ok(())
+}
+
+/// Mounts FUSE at `path` in a new mount namespace, so that several mounts can have the same path.
+fn mount_apart(path: &Path, home: &File) -> io::Result<Vec<OwnedFd>> {
+    let device =
+        doing("opening /dev/fuse", File::options().read(true).write(true).open("/dev/fuse"))?;
+    doing("making a mount namespace", unshare(CloneFlags::CLONE_NEWNS))?;
+    let options = format!(
+        "fd={},rootmode=40000,user_id={},group_id={},allow_other",
+        device.as_raw_fd(),
+        geteuid(),
+        getegid()
+    );
+    let mounted = mount(
+        Some("savecheck"),
+        path,
+        Some("fuse"),
+        MsFlags::MS_NOSUID | MsFlags::MS_NODEV,
+        Some(&*options),
+    );
+    let namespace = File::open("/proc/self/ns/mnt");
+    setns(home, CloneFlags::CLONE_NEWNS)?;
+    doing("mounting FUSE", mounted)?;
+    Ok(vec![device.into(), namespace?.into()])
+}
+
+fn become_workload(
+    channel: &Channel,
+    spawn: &Spawn,
+    fds: Vec<OwnedFd>,
+) -> io::Result<std::convert::Infallible> {
+    setsid()?;
+    SigSet::empty().thread_set_mask()?;
+    channel.send(&Notice::Started { id: spawn.id, pid: getpid().as_raw() }, &[])?;
+    // Out of the way of the numbers that they are about to get.
+    let fds: Vec<_> = fds
+        .into_iter()
+        .map(|fd| fcntl(&fd, FcntlArg::F_DUPFD_CLOEXEC(16)).map(sys::own))
+        .collect::<Result<_, _>>()?;
+    for (slot, fd) in spawn.slots.iter().zip(fds) {
+        match slot {
+            Slot::Fd(number) => sys::pass_on(fd.as_fd(), *number)?,
+            Slot::Namespace => setns(fd, CloneFlags::CLONE_NEWNS)?,
+            Slot::Go => {
+                File::from(fd).read_exact(&mut [0])?;
+                doing("installing a seccomp filter", sys::install_filter(&spawn.filter, false))?;
+            }
+        }
+    }
+    if spawn.privileged {
+        sys::keep_namespace_capabilities()?;
+    }
+    doing(
+        &format!("entering {}", spawn.folder.display()),
+        std::env::set_current_dir(&spawn.folder),
+    )?;
+    Err(Command::new(&spawn.argv[0])
+        .args(&spawn.argv[1..])
+        .env_remove(ROLE)
+        .envs(spawn.env.iter().cloned())
+        .exec())
+}

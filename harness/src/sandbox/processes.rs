@@ -1,0 +1,150 @@
+//! The processes of a cell, as `/proc` shows them: finding, killing, and telling if they sleep.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::{AsFd, OwnedFd};
+
+use nix::dir::Dir;
+use nix::fcntl::{OFlag, openat};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::stat::Mode;
+use nix::unistd::Pid;
+
+use crate::sys;
+
+pub struct Processes {
+    proc: OwnedFd,
+    init: i32,
+    /// Whether `proc` is of the cell's own PID namespace, and so shows nothing else.
+    private: bool,
+    /// Processes that are no part of any run: a warm worker, or the rest of the host.
+    bystanders: HashSet<i32>,
+    /// Those of them whose children are.
+    spawners: HashSet<i32>,
+}
+
+pub struct Process {
+    pub pid: i32,
+    /// Its session, and those of its ancestors. Each process that a run starts leads a session.
+    pub sessions: Vec<i32>,
+}
+
+/// A thread's state letter, and how often it has left a processor.
+pub type Pulse = (u8, u64);
+
+pub fn pulse(status: &str) -> Option<Pulse> {
+    let state =
+        status.lines().find_map(|line| line.strip_prefix("State:")?.trim().bytes().next())?;
+    let switches = status
+        .lines()
+        .filter_map(|line| line.split_once("ctxt_switches:")?.1.trim().parse::<u64>().ok());
+    Some((state, switches.sum()))
+}
+
+impl Processes {
+    pub fn new(proc: OwnedFd, init: i32, private: bool) -> Self {
+        Self {
+            proc,
+            init,
+            private,
+            bystanders: HashSet::from([init]),
+            spawners: HashSet::from([init]),
+        }
+    }
+
+    /// Spares all that runs now from later kills.
+    pub fn settle(&mut self) {
+        for process in self.list() {
+            self.bystanders.insert(process.pid);
+            self.spawners.insert(process.pid);
+        }
+    }
+
+    /// Undoes `settle`.
+    pub fn evict(&mut self) {
+        (self.bystanders, self.spawners) = (HashSet::from([self.init]), HashSet::from([self.init]));
+    }
+
+    fn numbers(&self, folder: &str) -> Vec<i32> {
+        let Ok(mut folder) =
+            Dir::openat(&self.proc, folder, OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty())
+        else {
+            return Vec::new();
+        };
+        folder
+            .iter()
+            .filter_map(|entry| entry.ok()?.file_name().to_str().ok()?.parse().ok())
+            .collect()
+    }
+
+    fn read(&self, path: &str) -> Option<String> {
+        let mut bytes = [0; 4096];
+        let len = File::from(openat(&self.proc, path, OFlag::O_CLOEXEC, Mode::empty()).ok()?)
+            .read(&mut bytes)
+            .ok()?;
+        Some(String::from_utf8_lossy(&bytes[..len]).into())
+    }
+
+    fn parent_and_session(&self, pid: i32) -> Option<(i32, i32)> {
+        let stat = self.read(&format!("{pid}/stat"))?;
+        let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
+        Some((fields.nth(1)?.parse().ok()?, fields.nth(1)?.parse().ok()?))
+    }
+
+    pub fn list(&mut self) -> Vec<Process> {
+        let pids: HashSet<_> = self.numbers(".").into_iter().collect();
+        self.bystanders.retain(|pid| pids.contains(pid));
+        let known: HashMap<_, _> = pids
+            .difference(&self.bystanders)
+            .filter_map(|&pid| Some((pid, self.parent_and_session(pid)?)))
+            .collect();
+        let (mut found, mut strangers) = (Vec::new(), Vec::new());
+        for (&pid, own) in &known {
+            let line: Vec<_> = std::iter::successors(Some(own), |(parent, _)| known.get(parent))
+                .take(known.len())
+                .collect();
+            let origin = line[line.len() - 1].0;
+            if self.private || self.spawners.contains(&origin) {
+                found.push(Process {
+                    pid,
+                    sessions: line.iter().map(|(_, session)| *session).collect(),
+                });
+            } else if origin == 0 || self.bystanders.contains(&origin) {
+                strangers.push(pid);
+            }
+        }
+        self.bystanders.extend(strangers);
+        found.sort_by_key(|process| process.pid);
+        found
+    }
+
+    pub fn kill(&self, pid: i32) {
+        // Either fails only if the process is gone already.
+        if !self.private {
+            let _ = kill(Pid::from_raw(pid), Signal::SIGKILL);
+        } else if let Ok(handle) = openat(
+            &self.proc,
+            &*pid.to_string(),
+            OFlag::O_DIRECTORY | OFlag::O_CLOEXEC,
+            Mode::empty(),
+        ) {
+            let _ = sys::kill_by_handle(handle.as_fd());
+        }
+    }
+
+    /// Says how many there were.
+    pub fn kill_all(&mut self) -> usize {
+        self.list().iter().map(|process| self.kill(process.pid)).count()
+    }
+
+    pub fn pulses(&self, pid: i32) -> impl Iterator<Item = Pulse> {
+        let threads = self.numbers(&format!("{pid}/task")).into_iter();
+        threads.filter_map(move |thread| pulse(&self.read(&format!("{pid}/task/{thread}/status"))?))
+    }
+
+    /// Whether it has asked to sleep for a while, rather than to wait for something.
+    pub fn is_napping(&self, pid: i32) -> bool {
+        self.read(&format!("{pid}/wchan")).is_some_and(|place| place.contains("nanosleep"))
+    }
+}

@@ -1,0 +1,298 @@
+//! Sees one run through: starts its processes, collects their output, and ends them.
+
+use std::fs::File;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nix::fcntl::OFlag;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+use super::capture::{Capture, Output};
+use super::cell::{Cell, Exit, Port, Run, Starter, Status};
+use super::channel::{Notice, Order, Packet, Slot, Spawn};
+use super::steer::Steering;
+use crate::error::{Error, OnHost, Result};
+use crate::live::Fate;
+
+const SOURCE_FD: i32 = 4;
+
+pub(super) struct Supervisor<'a> {
+    pub cell: &'a mut Cell,
+    pub run: &'a Run,
+    /// By actor; `None` until it is started.
+    pub children: Vec<Option<Child>>,
+    pub steering: Steering,
+}
+
+pub(super) struct Child {
+    id: u64,
+    /// Its id in the cell, which is also its session's.
+    pub pid: Option<i32>,
+    pub status: Option<Status>,
+    /// What its status will be, because savecheck has killed it.
+    pub sentence: Option<Status>,
+    /// Time that counts toward its timeout.
+    spent: Duration,
+    answer: Capture,
+    log: Capture,
+    go: Option<OwnedFd>,
+}
+
+impl<'a> Supervisor<'a> {
+    pub fn new(cell: &'a mut Cell, run: &'a Run) -> Self {
+        Self {
+            cell,
+            run,
+            children: run.launches.iter().map(|_| None).collect(),
+            steering: Steering::new(),
+        }
+    }
+
+    /// The exits, and whether other processes were left running.
+    pub fn run(mut self) -> Result<(Vec<Exit>, bool)> {
+        let watched = self.watch();
+        self.cell.live.update(|state| {
+            state
+                .actors
+                .iter_mut()
+                .filter(|actor| actor.fate == Fate::Alive)
+                .for_each(|actor| actor.fate = Fate::Fenced)
+        });
+        let left = self.cell.processes.kill_all();
+        (0..self.children.len()).for_each(|actor| self.bury(actor));
+        if left > 0 {
+            self.cell.sweep()?;
+        }
+        watched?;
+        let exit = |child: Option<Child>| match child {
+            Some(child) => Exit {
+                status: child.status.unwrap_or(Status::Killed),
+                answer: child.answer.finish(),
+                log: child.log.finish(),
+            },
+            None => Exit {
+                status: Status::NeverStarted,
+                answer: Output::default(),
+                log: Output::default(),
+            },
+        };
+        Ok((self.children.into_iter().map(exit).collect(), left > 0))
+    }
+
+    fn watch(&mut self) -> Result<()> {
+        let mut clock = Instant::now();
+        loop {
+            let succeeded =
+                self.children.iter().flatten().any(|child| child.status == Some(Status::Code(0)));
+            for actor in 0..self.children.len() {
+                if self.children[actor].is_none()
+                    && (succeeded || !self.run.launches[actor].after_first_success)
+                {
+                    self.start(actor).on_host("start the workload")?;
+                }
+            }
+            if self.running().is_empty() || self.cell.live.lock().trouble.is_some() {
+                return Ok(());
+            }
+            self.charge(std::mem::replace(&mut clock, Instant::now()).elapsed());
+            self.kill_fenced();
+            let longest = self
+                .children
+                .iter()
+                .flatten()
+                .filter(|child| child.status.is_none())
+                .map(|child| child.spent)
+                .max()
+                .unwrap_or_default();
+            let pause = if self.children.len() > 1 {
+                self.steer()
+            } else {
+                self.run.timeout.saturating_sub(longest) + Duration::from_millis(1)
+            };
+            self.listen(pause)?;
+        }
+    }
+
+    pub fn running(&self) -> Vec<usize> {
+        (0..self.children.len())
+            .filter(|&actor| {
+                self.children[actor].as_ref().is_some_and(|child| child.status.is_none())
+            })
+            .collect()
+    }
+
+    fn start(&mut self, actor: usize) -> std::io::Result<()> {
+        let (launch, cell) = (&self.run.launches[actor], &mut *self.cell);
+        let ((answer, answer_end), (log, log_end)) = (Capture::new()?, Capture::new()?);
+        let mut fds = vec![(Slot::Fd(2), log_end.as_fd()), (Slot::Fd(1), log_end.as_fd())];
+        fds.retain(|(slot, _)| *slot != Slot::Fd(launch.answer_fd));
+        fds.push((Slot::Fd(launch.answer_fd), answer_end.as_fd()));
+        let source = launch
+            .tells_source
+            .then(|| memfd_create("source", MFdFlags::MFD_CLOEXEC))
+            .transpose()?
+            .map(|fd| Arc::new(File::from(fd)));
+        fds.extend(source.as_ref().map(|source| (Slot::Fd(SOURCE_FD), source.as_fd())));
+        cell.live.lock().actors[actor].source = source.clone();
+        let (mut filter, mut go) = (Vec::new(), None);
+        match &cell.port {
+            Port::Mounts(mounts) => fds.push((Slot::Namespace, mounts[actor].1.as_fd())),
+            Port::Traced(tracers) => {
+                (filter, go) = (tracers.filter(), Some(nix::unistd::pipe2(OFlag::O_CLOEXEC)?))
+            }
+            Port::Shared(..) => {}
+        }
+        fds.extend(go.as_ref().map(|(theirs, _)| (Slot::Go, theirs.as_fd())));
+        let (channel, argv) = match (&launch.starter, &cell.worker) {
+            (Starter::Exec(argv), _) => (&cell.init, argv.clone()),
+            (Starter::Fork, worker) => {
+                (worker.as_ref().expect("a cell is warmed before it forks"), Vec::new())
+            }
+        };
+        let (slots, fds): (Vec<_>, Vec<_>) = fds.into_iter().unzip();
+        let (id, last_pid) =
+            (cell.next_id, (actor == 0 && cell.mode.namespaces).then_some(self.run.last_pid));
+        let spawn = Spawn {
+            id,
+            argv,
+            env: launch.env.clone(),
+            folder: self.run.folder.clone(),
+            slots,
+            last_pid,
+            privileged: false,
+            filter,
+        };
+        channel.send(&Order::Spawn(spawn), &fds)?;
+        cell.next_id += 1;
+        self.children[actor] = Some(Child {
+            id,
+            pid: None,
+            status: None,
+            sentence: None,
+            spent: Duration::ZERO,
+            answer,
+            log,
+            go: go.map(|(_, ours)| ours),
+        });
+        Ok(())
+    }
+
+    /// Waits up to `pause` for output or news, and takes it in.
+    fn listen(&mut self, pause: Duration) -> Result<()> {
+        let cell = &*self.cell;
+        let pipes = self
+            .children
+            .iter()
+            .flatten()
+            .flat_map(|child| [child.answer.pipe(), child.log.pipe()])
+            .flatten();
+        let channels = [cell.live.bell(), cell.init.as_fd()]
+            .into_iter()
+            .chain(cell.worker.as_ref().map(AsFd::as_fd));
+        let mut fds: Vec<_> =
+            channels.chain(pipes).map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        let _ = ppoll(&mut fds, Some(pause.into()), None);
+        let mut ready = fds.iter().map(|fd| fd.any() == Some(true)).collect::<Vec<_>>().into_iter();
+        let mut next_is_ready = || ready.next() == Some(true);
+        if next_is_ready() {
+            self.cell.live.silence_bell();
+        }
+        let from_init = next_is_ready().then(|| self.cell.init.receive());
+        let from_worker =
+            self.cell.worker.as_mut().and_then(|worker| next_is_ready().then(|| worker.receive()));
+        for capture in
+            self.children.iter_mut().flatten().flat_map(|child| [&mut child.answer, &mut child.log])
+        {
+            if capture.pipe().is_some() && next_is_ready() {
+                capture.drain();
+            }
+        }
+        let lost = |cause| {
+            Error::Host(format!(
+                "the process that starts the workload has died, perhaps killed by it or for lack of memory: {cause}"
+            ))
+        };
+        from_init
+            .into_iter()
+            .chain(from_worker)
+            .try_for_each(|packet| self.take_in(packet.map_err(lost)?))
+    }
+
+    fn take_in(&mut self, packet: Packet<Notice>) -> Result<()> {
+        let id = match packet.message {
+            Notice::Started { id, .. } | Notice::Exited { id, .. } => id,
+            Notice::Failed(cause) => return Err(cause).on_host("start the workload"),
+            Notice::Ready(_) => return Ok(()),
+        };
+        let found = self.children.iter_mut().enumerate().find_map(|(actor, child)| {
+            Some((actor, child.as_mut().filter(|child| child.id == id)?))
+        });
+        let Some((actor, child)) = found else { return Ok(()) };
+        self.steering.note_progress();
+        if let Notice::Exited { status, .. } = packet.message {
+            let own = if libc::WIFEXITED(status) {
+                Status::Code(libc::WEXITSTATUS(status))
+            } else {
+                Status::Signal(libc::WTERMSIG(status))
+            };
+            child.status = Some(child.sentence.unwrap_or(own));
+        } else if let Notice::Started { pid, .. } = packet.message {
+            child.pid = Some(pid);
+            if let (Port::Traced(tracers), Some(process), Some(go)) =
+                (&mut self.cell.port, packet.sender, child.go.take())
+            {
+                tracers.attach(actor, process, go)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A process is not charged while another has the turn that it may be waiting for.
+    fn charge(&mut self, elapsed: Duration) {
+        let mut state = self.cell.live.lock();
+        let contested = (0..self.children.len()).any(|actor| state.gate.is_held(actor));
+        for (actor, child) in self.children.iter_mut().enumerate() {
+            let Some(child) =
+                child.as_mut().filter(|child| child.status.is_none() && child.sentence.is_none())
+            else {
+                continue;
+            };
+            if !contested || state.gate.current() == actor {
+                child.spent += elapsed;
+            }
+            if child.spent >= self.run.timeout {
+                child.sentence = Some(Status::Hung);
+                state.actors[actor].fate = Fate::Fenced;
+            }
+        }
+    }
+
+    fn kill_fenced(&mut self) {
+        let fates: Vec<_> = self.cell.live.lock().actors.iter().map(|actor| actor.fate).collect();
+        for actor in self.running().into_iter().filter(|&actor| fates[actor] != Fate::Alive) {
+            let Some(child) = &mut self.children[actor] else { continue };
+            child.sentence.get_or_insert(Status::Killed);
+            let Some(leader) = child.pid else { continue };
+            let processes = &mut self.cell.processes;
+            // The leader goes first, or it could see its child die and carry on.
+            processes.kill(leader);
+            for process in
+                processes.list().iter().filter(|process| process.sessions.contains(&leader))
+            {
+                processes.kill(process.pid);
+            }
+            self.bury(actor);
+        }
+    }
+
+    /// Answers the held calls of a process that has been sent SIGKILL, so that it can die.
+    fn bury(&self, actor: usize) {
+        self.cell.live.update(|state| {
+            state.actors[actor].fate = Fate::Killed;
+            state.gate.release(actor);
+            state.locks.interrupt(actor, None);
+        });
+    }
+}

@@ -1,0 +1,288 @@
+//! What to test, and how hard.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::backend::Backend;
+use crate::crash::Model;
+use crate::error::{Error, Result};
+use crate::fault::{Family, Race};
+use crate::judge::Guarantee;
+use crate::live::LockScope;
+use crate::sample::Effort;
+
+pub const MOST_PROCESSES: usize = 64;
+pub const LONGEST_HISTORY: u64 = 1000;
+const LONGEST_TIMEOUT: f64 = 1e7;
+const LONGEST_COMMAND: usize = 100_000;
+
+/// All that decides a verdict.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Scenario {
+    pub name: String,
+    /// The working folder of the workload's processes.
+    #[serde(with = "crate::text::path")]
+    #[schemars(with = "serde_json::Value")]
+    pub folder: PathBuf,
+    pub workload: Workload,
+    pub options: Options,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Workload {
+    /// Shell commands.
+    Commands { save: String, load: String, expect: Option<String> },
+    /// A file with `state`, `save` and `load`, and the interpreter for it.
+    Python { file: String, python: String },
+    /// One program that does what `SAVECHECK_ROLE` says, and answers on descriptor 3.
+    Program {
+        #[serde(with = "crate::text::os_strings")]
+        #[schemars(with = "Vec<serde_json::Value>")]
+        argv: Vec<OsString>,
+        env: Vec<(String, String)>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Options {
+    pub setup: Option<String>,
+    pub cumulative: bool,
+    pub history: u64,
+    pub faults: Vec<Family>,
+    /// `None` requires those of `honest`, `detectable` and `atomic` that get tested.
+    pub require: Option<Vec<Guarantee>>,
+    pub model: Model,
+    pub depth: Depth,
+    pub seed: u64,
+    /// For each family.
+    pub max_trials: Option<usize>,
+    /// In seconds.
+    pub timeout: f64,
+    pub ranks: usize,
+    pub writers: usize,
+    pub races: Vec<Race>,
+    pub locks: LockScope,
+    pub tmpdir: Tmpdir,
+    pub isolation: Isolation,
+}
+
+/// How a scenario is run. None of it changes a verdict that is reached.
+#[derive(Clone, Copy, Debug)]
+pub struct Execution {
+    pub backend: Backend,
+    pub jobs: usize,
+    pub prune: bool,
+    pub time_limit: Option<Duration>,
+    pub shard: Option<Shard>,
+}
+
+/// Part `index` of `count`, from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Shard {
+    pub index: usize,
+    pub count: usize,
+}
+
+/// How many fault points to try.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Depth {
+    Quick,
+    #[default]
+    Standard,
+    Thorough,
+}
+
+/// Where a trial's `TMPDIR` is.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Tmpdir {
+    /// On another filesystem, as on most hosts.
+    #[default]
+    Outside,
+    /// On the filesystem under test.
+    Inside,
+}
+
+/// How each process of a Python workload is started.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Isolation {
+    /// As a fork of a worker that has done the imports.
+    #[default]
+    Fork,
+    /// As a new interpreter.
+    Spawn,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            setup: None,
+            cumulative: false,
+            history: 1,
+            faults: Family::ALL.into(),
+            require: None,
+            model: Model::default(),
+            depth: Depth::default(),
+            seed: 0,
+            max_trials: None,
+            timeout: 60.0,
+            ranks: 1,
+            writers: 2,
+            races: vec![Race::Ranks, Race::Rivals, Race::Reader],
+            locks: LockScope::default(),
+            tmpdir: Tmpdir::default(),
+            isolation: Isolation::default(),
+        }
+    }
+}
+
+impl Default for Execution {
+    fn default() -> Self {
+        let jobs = std::thread::available_parallelism().map_or(1, usize::from);
+        Self { backend: Backend::Auto, jobs, prune: true, time_limit: None, shard: None }
+    }
+}
+
+impl Shard {
+    pub fn owns(shard: Option<Self>, item: usize) -> bool {
+        shard.is_none_or(|shard| item % shard.count + 1 == shard.index)
+    }
+}
+
+impl Options {
+    pub fn required(&self) -> Vec<Guarantee> {
+        self.require.clone().unwrap_or_else(|| Guarantee::DEFAULT.into())
+    }
+
+    pub fn effort(&self) -> Effort {
+        let (samples, trials) = match self.depth {
+            Depth::Quick => (4, 60),
+            Depth::Standard => (24, 400),
+            Depth::Thorough => (64, 3000),
+        };
+        Effort {
+            seed: self.seed,
+            samples,
+            trials: self.max_trials.unwrap_or(usize::MAX).min(trials),
+        }
+    }
+
+    /// For each kind of race. A schedule reruns every writer, so it costs several other trials.
+    pub fn schedule_effort(&self) -> Effort {
+        let (samples, schedules) = match self.depth {
+            Depth::Quick => (1, 16),
+            Depth::Standard => (4, 48),
+            Depth::Thorough => (12, 300),
+        };
+        Effort {
+            seed: self.seed,
+            samples,
+            trials: self.max_trials.unwrap_or(usize::MAX).min(schedules),
+        }
+    }
+
+    pub fn tries_rivals(&self) -> bool {
+        self.faults.contains(&Family::Concurrent)
+            && self.races.contains(&Race::Rivals)
+            && !self.cumulative
+            && self.writers > 1
+    }
+}
+
+impl Scenario {
+    /// Refuses what is past savecheck's limits, before anything is run.
+    pub fn check(&self) -> Result<()> {
+        let options = &self.options;
+        let writers = if options.tries_rivals() { options.writers } else { 1 };
+        let commands = match &self.workload {
+            Workload::Commands { save, load, expect } => {
+                vec![("save", Some(save)), ("load", Some(load)), ("expect", expect.as_ref())]
+            }
+            _ => Vec::new(),
+        };
+        let unusable = |command: &String| {
+            command.trim().is_empty() || command.len() > LONGEST_COMMAND || command.contains('\0')
+        };
+        let bad_command = commands
+            .into_iter()
+            .chain([("setup", options.setup.as_ref())])
+            .find(|(_, command)| command.is_some_and(unusable));
+        let complaint = if let Some((name, _)) = bad_command {
+            format!(
+                "`{name}` must be a shell command: not empty, without NUL, and at most {LONGEST_COMMAND} bytes"
+            )
+        } else if self.name.is_empty() {
+            "`name` must not be empty".into()
+        } else if options.ranks == 0 || options.writers == 0 {
+            "`ranks` and `writers` must be at least 1".into()
+        } else if options.ranks.saturating_mul(writers) > MOST_PROCESSES {
+            format!(
+                "{} ranks for each of {writers} writers is more than the {MOST_PROCESSES} processes that a trial can have",
+                options.ranks
+            )
+        } else if options.history > LONGEST_HISTORY {
+            format!("`history` must be at most {LONGEST_HISTORY}")
+        } else if !(options.timeout > 0.0 && options.timeout <= LONGEST_TIMEOUT) {
+            format!("`timeout` must be more than 0 and at most {LONGEST_TIMEOUT} seconds")
+        } else if options.max_trials == Some(0) {
+            "`max-trials` must be at least 1".into()
+        } else if options.faults.is_empty() || options.faults.contains(&Family::Control) {
+            "`faults` must name at least one family, and `control` is not one".into()
+        } else if options.require.as_ref().is_some_and(Vec::is_empty) {
+            "`require` must name at least one guarantee".into()
+        } else {
+            return Ok(());
+        };
+        Err(Error::Workload(complaint))
+    }
+}

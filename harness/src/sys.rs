@@ -1,0 +1,170 @@
+//! Every use of `unsafe` in savecheck: the system calls that `nix` does not wrap safely.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+
+use nix::errno::Errno;
+use nix::unistd::{ForkResult, Pid};
+
+/// Helper processes are copies of whatever program links the engine, a test binary included, so
+/// they are diverted before that program's `main` and before it starts any thread.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static DIVERT_HELPERS: extern "C" fn() = {
+    extern "C" fn divert() {
+        crate::sandbox::run_if_helper();
+    }
+    divert
+};
+
+/// The child's id in the parent, and `None` in the child. Only for helper processes.
+pub fn fork_single_threaded() -> io::Result<Option<Pid>> {
+    // SAFETY: helpers never start a thread, so the child may do all that its parent may.
+    Ok(match unsafe { nix::unistd::fork() }? {
+        ForkResult::Parent { child } => Some(child),
+        ForkResult::Child => None,
+    })
+}
+
+/// Ends a helper without running the exit handlers of a program that never started.
+pub fn exit_now(status: i32) -> ! {
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(status) }
+}
+
+/// For a descriptor that a system call has just returned, and that nothing else owns.
+pub fn own(fresh: RawFd) -> OwnedFd {
+    // SAFETY: the kernel has just made this descriptor for the caller.
+    unsafe { OwnedFd::from_raw_fd(fresh) }
+}
+
+/// Makes `source` descriptor number `target` in the program about to be executed.
+pub fn pass_on(source: BorrowedFd, target: RawFd) -> io::Result<()> {
+    // SAFETY: whatever had the number `target` is not used again before the exec.
+    Errno::result(unsafe { libc::dup2(source.as_raw_fd(), target) })?;
+    Ok(())
+}
+
+/// Kills the process whose `/proc` folder is open as `process`, also in another PID namespace.
+pub fn kill_by_handle(process: BorrowedFd) -> io::Result<()> {
+    // SAFETY: a null `siginfo` is allowed, and nothing else is a pointer.
+    Errno::result(unsafe {
+        libc::syscall(libc::SYS_pidfd_send_signal, process.as_raw_fd(), libc::SIGKILL, 0usize, 0)
+    })?;
+    Ok(())
+}
+
+/// Lets the program about to be executed keep the capabilities to enter a mount namespace.
+pub fn keep_namespace_capabilities() -> io::Result<()> {
+    const CAPABILITY_VERSION_3: u32 = 0x2008_0522;
+    const CAP_SYS_CHROOT: u32 = 18;
+    const CAP_SYS_ADMIN: u32 = 21;
+    let mut header = [CAPABILITY_VERSION_3, 0];
+    // Effective, permitted and inheritable, for the low and the high 32 capabilities.
+    let mut sets = [0u32; 6];
+    // SAFETY: both arrays have the layout and size that version 3 of these calls reads and writes.
+    unsafe {
+        Errno::result(libc::syscall(libc::SYS_capget, header.as_mut_ptr(), sets.as_mut_ptr()))?;
+        sets[2] |= 1 << CAP_SYS_CHROOT | 1 << CAP_SYS_ADMIN;
+        Errno::result(libc::syscall(libc::SYS_capset, header.as_mut_ptr(), sets.as_ptr()))?;
+        for capability in [CAP_SYS_CHROOT, CAP_SYS_ADMIN] {
+            Errno::result(libc::prctl(
+                libc::PR_CAP_AMBIENT,
+                libc::PR_CAP_AMBIENT_RAISE,
+                libc::c_ulong::from(capability),
+                0usize,
+                0usize,
+            ))?;
+        }
+    }
+    Ok(())
+}
+
+pub fn bring_loopback_up(socket: BorrowedFd) -> io::Result<()> {
+    // SAFETY: an all-zero `ifreq` is valid, and it outlives the call that reads it.
+    Errno::result(unsafe {
+        let mut request: libc::ifreq = std::mem::zeroed();
+        request.ifr_name[..2].copy_from_slice(&[b'l' as libc::c_char, b'o' as libc::c_char]);
+        request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_LOOPBACK) as libc::c_short;
+        libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request)
+    })?;
+    Ok(())
+}
+
+/// Installs a seccomp filter, each of whose instructions is a `sock_filter` read as one number.
+/// Returns the descriptor on which its notifications arrive, if `listen`.
+pub fn install_filter(program: &[u64], listen: bool) -> io::Result<Option<OwnedFd>> {
+    nix::sys::prctl::set_no_new_privs()?;
+    let program =
+        libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut().cast() };
+    let flags = if listen { libc::SECCOMP_FILTER_FLAG_NEW_LISTENER } else { 0 };
+    // SAFETY: a `sock_filter` is eight bytes, and the kernel only reads the program, during the call.
+    let listener = Errno::result(unsafe {
+        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program)
+    })?;
+    Ok(listen.then(|| own(listener as RawFd)))
+}
+
+pub fn receive_notification(listener: BorrowedFd) -> io::Result<libc::seccomp_notif> {
+    // SAFETY: the kernel wants the structure zeroed, which is a valid value, and fills it in.
+    unsafe {
+        let mut call: libc::seccomp_notif = std::mem::zeroed();
+        Errno::result(libc::ioctl(
+            listener.as_raw_fd(),
+            libc::SECCOMP_IOCTL_NOTIF_RECV as _,
+            &mut call,
+        ))?;
+        Ok(call)
+    }
+}
+
+/// Lets the call go on to the kernel if `proceed`, else returns 0 from it.
+pub fn answer_notification(listener: BorrowedFd, id: u64, proceed: bool) -> io::Result<()> {
+    let flags = if proceed { libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32 } else { 0 };
+    let answer = libc::seccomp_notif_resp { id, val: 0, error: 0, flags };
+    // SAFETY: the kernel only reads the structure, during the call.
+    Errno::result(unsafe {
+        libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND as _, &answer)
+    })?;
+    Ok(())
+}
+
+/// The next event of any of this thread's tracees, with its raw status: `nix` cannot represent
+/// the real-time signals that threads send each other. `None` once no tracee is left.
+#[cfg(target_arch = "x86_64")]
+pub fn wait_for_tracee() -> Option<(Pid, i32)> {
+    let mut status = 0;
+    loop {
+        // SAFETY: `status` outlives the call that writes it.
+        match Errno::result(unsafe {
+            libc::waitpid(-1, &mut status, libc::__WALL | libc::__WNOTHREAD)
+        }) {
+            Err(Errno::EINTR) => {}
+            thread => return Some((Pid::from_raw(thread.ok()?), status)),
+        }
+    }
+}
+
+/// `PTRACE_CONT` or `PTRACE_LISTEN`, with any signal. It fails only if the thread has been killed.
+#[cfg(target_arch = "x86_64")]
+pub fn resume_tracee(request: impl Into<i64>, thread: Pid, signal: i32) {
+    // SAFETY: neither request takes a pointer.
+    unsafe {
+        libc::syscall(
+            libc::SYS_ptrace,
+            request.into(),
+            i64::from(thread.as_raw()),
+            0usize,
+            i64::from(signal),
+        )
+    };
+}
+
+/// A child that has ended, with its raw status, without waiting for one.
+pub fn reap() -> Option<(Pid, i32)> {
+    let mut status = 0;
+    // SAFETY: `status` outlives the call that writes it.
+    let child = unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) };
+    (child > 0).then(|| (Pid::from_raw(child), status))
+}

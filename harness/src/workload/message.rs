@@ -1,0 +1,110 @@
+//! What a process said, cut to size and the same from run to run.
+
+use nix::sys::signal::Signal;
+
+use crate::sandbox::{Exit, Layout, Status};
+use crate::text::visible;
+
+const LONGEST: usize = 4000;
+const LONGEST_HEADLINE: usize = 300;
+
+/// The end of its error output, or else of its other output, and how it ended if that is not plain.
+pub fn complaint(exit: &Exit, layout: &Layout) -> String {
+    let output = if exit.log.tail.trim_ascii().is_empty() { &exit.answer } else { &exit.log };
+    let text = tidy(output.tail.trim_ascii(), layout);
+    // Cut after tidying, where lengths no longer depend on the scratch folder's name.
+    let start =
+        (text.len().saturating_sub(LONGEST)..).find(|&at| text.is_char_boundary(at)).unwrap_or(0);
+    let text = if start > 0 { format!("...{}", &text[start..]) } else { text };
+    let ending = match exit.status {
+        Status::Signal(number) => format!(
+            "(ended by {})",
+            Signal::try_from(number)
+                .map_or(format!("signal {number}"), |signal| signal.to_string())
+        ),
+        Status::Hung => "(stopped at the timeout)".into(),
+        Status::Code(code @ 1..) if text.is_empty() => {
+            format!("(exit status {code}, and no message)")
+        }
+        _ => return text,
+    };
+    format!("{text}\n{ending}").trim_start().into()
+}
+
+/// The start of what it printed as its answer.
+pub fn printed(exit: &Exit, layout: &Layout) -> String {
+    let head = &exit.answer.head;
+    match shortened(
+        &tidy(head[..head.len().min(LONGEST)].trim_ascii_end(), layout).replace('\n', "\\n"),
+        80,
+    ) {
+        text if text.is_empty() => "printed nothing".into(),
+        text => format!("printed {text}"),
+    }
+}
+
+/// The one line of a message that most likely names the trouble.
+pub fn headline(message: &str) -> String {
+    let names_error = |line: &&str| {
+        let label = line.trim_start_matches("[rank").split(": ").take(2).collect::<String>();
+        line.trim_start().starts_with("what():")
+            || !line.starts_with([' ', '\\'])
+                && !line.starts_with("frame #")
+                && ["Error", "Exception:", "error"].iter().any(|word| label.contains(word))
+    };
+    let mut lines = message.lines().filter(|line| !line.trim().is_empty());
+    shortened(
+        lines.clone().rfind(names_error).or(lines.next_back()).unwrap_or_default().trim(),
+        LONGEST_HEADLINE,
+    )
+}
+
+fn shortened(text: &str, most: usize) -> String {
+    text.char_indices()
+        .nth(most)
+        .map_or_else(|| text.into(), |(end, _)| format!("{}...", &text[..end]))
+}
+
+fn tidy(bytes: &[u8], layout: &Layout) -> String {
+    let mut text = visible(bytes, true).replace("\\r\n", "\n");
+    let places = [
+        (layout.disk().join(super::FOLDER), "$SAVECHECK_DIR"),
+        (layout.disk().join(super::TMP), "$TMPDIR"),
+        (layout.tmp(), "$TMPDIR"),
+        (layout.0.clone(), "$SAVECHECK_DIR/../.."),
+    ];
+    for (path, name) in places {
+        text = text.replace(&*path.to_string_lossy(), name);
+    }
+    let text = blank_after(&text, "$TMPDIR/", 1, |character| {
+        character.is_alphanumeric() || "._-".contains(character)
+    });
+    blank_after(&text, "0x", 9, |character| character.is_ascii_hexdigit())
+}
+
+/// Replaces each run of at least `shortest` `varying` characters after `marker`.
+fn blank_after(text: &str, marker: &str, shortest: usize, varying: fn(char) -> bool) -> String {
+    let mut parts = text.split(marker);
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.fold(first, |done, part| match part.trim_start_matches(varying) {
+        rest if part.len() - rest.len() >= shortest => format!("{done}{marker}...{rest}"),
+        _ => format!("{done}{marker}{part}"),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_headline_is_the_error_and_not_the_advice_or_the_stack_after_it() {
+        let traceback =
+            "Traceback:\n  File \"a.py\"\n    raise Error\nOSError: full\n\nSee the manual.";
+        assert_eq!(headline(traceback), "OSError: full");
+        assert_eq!(
+            headline("terminate called\n  what():  unexpected pos\nframe #0: c10::Error::Error"),
+            "what():  unexpected pos"
+        );
+        assert_eq!(headline("one\ntwo\n"), "two");
+    }
+}
