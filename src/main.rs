@@ -1,1 +1,57 @@
-fn main() {}
+//! The `savecheck` command.
+
+mod built_in;
+mod commands;
+mod exit;
+mod out;
+mod progress;
+mod render;
+mod scenario_file;
+mod settings;
+mod stored;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+/// Runs real save code under injected filesystem faults, and checks that it succeeds or fails
+/// detectably.
+#[derive(Parser)]
+#[command(version, after_help = exit::HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Judge a save and a load: commands, a Python file, or scenario files
+    #[command(after_help = exit::HELP)]
+    Run(Box<commands::run::Args>),
+    /// Judge the built-in strategies, from careless to careful
+    Demo(commands::demo::Args),
+    /// Run a finding again; exits 1 while its failure is there
+    Replay(commands::replay::Args),
+    /// Mount the filesystem alone, without faults, until SIGTERM
+    Mount(commands::mount::Args),
+    /// Say what this host can run, and how to get what it lacks
+    Doctor,
+    #[command(hide = true)]
+    BuiltIn(built_in::Args),
+}
+
+fn main() -> ExitCode {
+    let matches = Cli::command().get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let result = match cli.command {
+        Command::Run(args) => {
+            commands::run::run(&args, matches.subcommand_matches("run").unwrap_or(&matches))
+        }
+        Command::Demo(args) => commands::demo::run(&args),
+        Command::Replay(args) => commands::replay::run(&args),
+        Command::Mount(args) => commands::mount::run(&args),
+        Command::Doctor => Ok(commands::doctor::run()),
+        Command::BuiltIn(args) => built_in::play(&args),
+    };
+    result.unwrap_or_else(|error| exit::complain(&error))
+}

@@ -1,0 +1,103 @@
+//! `savecheck replay`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, bail};
+use savecheck_harness::backend::Backend;
+use savecheck_harness::disk::Disk;
+use savecheck_harness::explore::{self, Replayed};
+use savecheck_harness::scenario::Execution;
+use savecheck_harness::text::visible;
+use savecheck_harness::workload::FOLDER;
+use strum::VariantArray;
+
+use crate::exit::Exit;
+use crate::progress::Meter;
+use crate::render::{print, terminal};
+use crate::settings::one_of;
+use crate::stored::FindingFile;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A file from the `findings` folder of a run
+    finding: PathBuf,
+    /// Write the damaged checkpoint folder to DIR, which must be new or empty
+    #[arg(long, value_name = "DIR")]
+    extract: Option<PathBuf>,
+    /// How to get between the workload and its files
+    #[arg(long, default_value = "auto", value_parser = one_of(Backend::VARIANTS))]
+    backend: Backend,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let FindingFile { mut scenario, finding, .. } = FindingFile::read(&args.finding)?;
+    if let Some(target) = args.extract.as_ref().filter(|target| {
+        target.symlink_metadata().is_ok()
+            && !fs::read_dir(target).is_ok_and(|mut items| items.next().is_none())
+    }) {
+        bail!("--extract needs a new or empty folder, and {} is not one", target.display());
+    }
+    // A finding from a CI job is replayed in a checkout somewhere else.
+    if !scenario.folder.is_dir() {
+        scenario.folder = std::env::current_dir()?;
+    }
+    let meter = Meter::new(&scenario.name);
+    let replayed = explore::replay(
+        &scenario,
+        &finding,
+        &Execution { backend: args.backend, ..Execution::default() },
+        &|progress| meter.show(progress),
+    )?;
+    drop(meter);
+    let pair = format!("{} under {}", finding.guarantee, finding.fault);
+    let exit = match replayed {
+        Replayed::Failing { finding: mut again, disk, moved } => {
+            again.replay = finding.replay;
+            print(&format!(
+                "\n{}\n{}\n",
+                terminal::cause(&again),
+                terminal::symptom(&[&again], &[again.guarantee])
+            ));
+            print(if moved {
+                "The save has changed, and another trial shows the same failure.\n"
+            } else {
+                "The failure is still there.\n"
+            });
+            args.extract.iter().try_for_each(|target| extract(&disk, target))?;
+            Exit::Broken
+        }
+        Replayed::Gone { others } => {
+            print(&format!("The failure is gone: no trial breaks {pair} in that way.\n"));
+            others.iter().for_each(|other| {
+                print(&format!(
+                    "It still breaks in another, which `savecheck run` shows: {}\n",
+                    other.summary
+                ))
+            });
+            print(if args.extract.is_some() {
+                "There is no damaged folder to extract.\n"
+            } else {
+                ""
+            });
+            Exit::Held
+        }
+        Replayed::Untested(reason) => {
+            print(&format!("No verdict on {pair}: {reason}\n"));
+            Exit::NoVerdict
+        }
+    };
+    Ok(exit.into())
+}
+
+fn extract(disk: &Disk, target: &Path) -> anyhow::Result<()> {
+    let written = fs::create_dir_all(target)
+        .and_then(|()| disk.find(FOLDER).map_or(Ok(()), |folder| disk.export(folder, target)));
+    written.with_context(|| format!("cannot extract to {}", target.display()))?;
+    print(&format!(
+        "The damaged folder is in {}\n",
+        visible(target.as_os_str().as_encoded_bytes(), false)
+    ));
+    Ok(())
+}

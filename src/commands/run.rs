@@ -1,0 +1,120 @@
+//! `savecheck run`.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, bail};
+use clap::{ArgMatches, FromArgMatches};
+use savecheck_harness::explore;
+use savecheck_harness::scenario::Scenario;
+use savecheck_harness::text::visible;
+
+use crate::exit::{self, Exit};
+use crate::out::Out;
+use crate::progress::Meter;
+use crate::render::{self, terminal};
+use crate::scenario_file;
+use crate::settings::Settings;
+use crate::stored::{Report, ScenarioError};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Python files (*.py) and scenario files (*.toml); flags override what a file says
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+pub fn run(args: &Args, flags: &ArgMatches) -> anyhow::Result<ExitCode> {
+    let scenarios = scenarios(args, flags)?;
+    let out = Out::open(
+        &shared(&scenarios, "out", |settings| settings.out.clone())?
+            .unwrap_or("savecheck-out".into()),
+    )?;
+    let (mut report, mut exit) = (Report::new(Vec::new(), Vec::new()), Exit::Held);
+    for (scenario, settings) in &scenarios {
+        let meter = Meter::new(&scenario.name);
+        let result =
+            explore::run(scenario, &settings.execution(), &|progress| meter.show(progress));
+        drop(meter);
+        match result {
+            Ok(mut judged) => {
+                out.address(&mut judged);
+                render::print(&terminal::scenario(&judged));
+                exit = exit.max(judged.verdict.into());
+                report.scenarios.push(judged);
+            }
+            Err(error) => {
+                report.errors.push(ScenarioError {
+                    name: scenario.name.clone(),
+                    message: error.to_string(),
+                });
+                let error = anyhow::Error::new(error);
+                exit = exit.max(exit::report(&if args.files.is_empty() {
+                    error
+                } else {
+                    error.context(scenario.name.clone())
+                }));
+            }
+        }
+    }
+    // Also after an error, so that an earlier run's report is never taken for this one's.
+    out.write(&report)?;
+    if !report.scenarios.is_empty() {
+        render::print(&format!(
+            "Reports are in {}\n",
+            visible(out.folder().as_os_str().as_encoded_bytes(), false)
+        ));
+    }
+    Ok(exit.into())
+}
+
+/// All are read and checked before any is run.
+fn scenarios(args: &Args, flags: &ArgMatches) -> anyhow::Result<Vec<(Scenario, Settings)>> {
+    if args.files.is_empty() {
+        let name = args.settings.workload.as_deref().map_or("run".into(), stem);
+        return Ok(vec![(args.settings.scenario(&name)?, args.settings.clone())]);
+    }
+    let mut names = HashSet::new();
+    let read = |file: &PathBuf| {
+        let mut settings = match file.extension().and_then(|extension| extension.to_str()) {
+            Some("toml") => scenario_file::read(file)?,
+            Some("py") => Settings { workload: Some(file.clone()), ..Settings::default() },
+            _ => bail!(
+                "{} is neither a Python file (*.py) nor a scenario file (*.toml). A command goes in quotes after --save or --load",
+                file.display()
+            ),
+        };
+        settings.update_from_arg_matches(flags)?;
+        let scenario =
+            settings.scenario(&stem(file)).with_context(|| file.display().to_string())?;
+        if !names.insert(scenario.name.clone()) {
+            bail!(
+                "two scenarios are named `{}`; give {} a `name` of its own",
+                scenario.name,
+                file.display()
+            );
+        }
+        Ok((scenario, settings))
+    };
+    args.files.iter().map(read).collect()
+}
+
+fn stem(file: &Path) -> String {
+    visible(file.file_stem().unwrap_or_default().as_encoded_bytes(), false)
+}
+
+/// A setting that holds for the whole call, on which the scenario files must agree.
+fn shared<T: PartialEq>(
+    scenarios: &[(Scenario, Settings)],
+    key: &str,
+    get: impl Fn(&Settings) -> Option<T>,
+) -> anyhow::Result<Option<T>> {
+    let mut values: Vec<_> = scenarios.iter().filter_map(|(_, settings)| get(settings)).collect();
+    values.dedup();
+    if values.len() > 1 {
+        bail!("the scenario files differ in `{key}`; choose one with --{key}");
+    }
+    Ok(values.pop())
+}

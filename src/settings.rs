@@ -1,0 +1,235 @@
+//! The options of `savecheck run`. A scenario file's keys are these flags, read by the same code.
+
+use std::fmt::Display;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use savecheck_harness::backend::Backend;
+use savecheck_harness::crash::Model;
+use savecheck_harness::fault::{Family, Race};
+use savecheck_harness::judge::Guarantee;
+use savecheck_harness::live::LockScope;
+use savecheck_harness::scenario::{
+    Depth, Execution, Isolation, Options, Scenario, Shard, Tmpdir, Workload,
+};
+use strum::VariantArray;
+
+const MOST_JOBS: u64 = 1024;
+const MOST_SHARDS: usize = 10_000;
+
+/// Accepts the names of `values`.
+pub fn one_of<T: Display + Copy + Send + Sync + 'static>(
+    values: &'static [T],
+) -> impl TypedValueParser<Value = T> {
+    let named = |name: String| {
+        *values
+            .iter()
+            .find(|value| value.to_string() == name)
+            .expect("only these names are accepted")
+    };
+    PossibleValuesParser::new(values.iter().map(T::to_string)).map(named)
+}
+
+#[derive(Clone, Default, clap::Args)]
+pub struct Settings {
+    /// Shell command that saves version $SAVECHECK_VERSION under $SAVECHECK_DIR
+    #[arg(long, value_name = "CMD", help_heading = "Workload")]
+    pub save: Option<String>,
+    /// Shell command that loads from $SAVECHECK_DIR and prints what it loaded, or a digest
+    #[arg(long, value_name = "CMD", help_heading = "Workload")]
+    pub load: Option<String>,
+    /// Shell command that prepares the empty folder once, without faults
+    #[arg(long, value_name = "CMD", help_heading = "Workload")]
+    pub setup: Option<String>,
+    /// Shell command that prints what the load must for $SAVECHECK_VERSION
+    #[arg(long, value_name = "CMD", help_heading = "Workload")]
+    pub expect: Option<String>,
+    /// Python file that defines state(version), save(state, dir) and load(dir)
+    #[arg(long, value_name = "FILE", help_heading = "Workload")]
+    pub workload: Option<PathBuf>,
+    /// Interpreter for a Python file [default: python3]
+    #[arg(long, value_name = "PATH", help_heading = "Workload")]
+    pub python: Option<PathBuf>,
+    /// Fork Python processes from a warm worker, or start each afresh [default: fork]
+    #[arg(long, value_parser = one_of(Isolation::VARIANTS), help_heading = "Workload")]
+    pub isolation: Option<Isolation>,
+    /// Each save adds to the last, as in a log
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, value_name = "BOOL", help_heading = "Workload")]
+    pub cumulative: Option<bool>,
+    /// Cooperating processes in one save [default: 1]
+    #[arg(long, value_name = "N", help_heading = "Workload")]
+    pub ranks: Option<usize>,
+    /// Whether TMPDIR is on the filesystem under test [default: outside]
+    #[arg(long, value_parser = one_of(Tmpdir::VARIANTS), help_heading = "Workload")]
+    pub tmpdir: Option<Tmpdir>,
+    /// Seconds after which a save or a load counts as hung [default: 60]
+    #[arg(long, value_name = "SECONDS", help_heading = "Workload")]
+    pub timeout: Option<f64>,
+
+    /// Families of faults to try [default: all]
+    #[arg(long, value_delimiter = ',', value_parser = one_of(&Family::ALL), help_heading = "Faults")]
+    pub faults: Option<Vec<Family>>,
+    /// What the filesystem is assumed to promise [default: posix]
+    #[arg(long, value_parser = one_of(Model::VARIANTS), help_heading = "Faults")]
+    pub model: Option<Model>,
+    /// How many fault points to try [default: standard]
+    #[arg(long, value_parser = one_of(Depth::VARIANTS), help_heading = "Faults")]
+    pub depth: Option<Depth>,
+    /// Plan at most this many faults in each family
+    #[arg(long, value_name = "N", help_heading = "Faults")]
+    pub max_trials: Option<usize>,
+    /// Chooses the sampled fault points [default: 0]
+    #[arg(long, value_name = "N", help_heading = "Faults")]
+    pub seed: Option<u64>,
+    /// Versions saved without faults before the one under test [default: 1]
+    #[arg(long, value_name = "N", help_heading = "Faults")]
+    pub history: Option<u64>,
+    /// Races to try under `concurrent` [default: ranks,rivals,reader]
+    #[arg(long, value_delimiter = ',', value_parser = one_of(Race::VARIANTS), help_heading = "Faults")]
+    pub races: Option<Vec<Race>>,
+    /// Rival saves in the `rivals` race [default: 2]
+    #[arg(long, value_name = "N", help_heading = "Faults")]
+    pub writers: Option<usize>,
+    /// Whether file locks keep other processes out [default: effective]
+    #[arg(long, value_parser = one_of(LockScope::VARIANTS), help_heading = "Faults")]
+    pub locks: Option<LockScope>,
+
+    /// Guarantees that decide the exit status [default: honest,detectable,atomic]
+    #[arg(long, value_delimiter = ',', value_parser = one_of(&Guarantee::ALL), value_name = "GUARANTEES", help_heading = "Results")]
+    pub require: Option<Vec<Guarantee>>,
+    /// The scenario's name [default: its file's, or `run`]
+    #[arg(long, help_heading = "Results")]
+    pub name: Option<String>,
+    /// Folder for the reports and the findings [default: savecheck-out]
+    #[arg(long, value_name = "DIR", help_heading = "Results")]
+    pub out: Option<PathBuf>,
+
+    /// How to get between the workload and its files [default: auto]
+    #[arg(long, value_parser = one_of(Backend::VARIANTS), help_heading = "Execution")]
+    pub backend: Option<Backend>,
+    /// Trials at a time [default: all cores]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=MOST_JOBS), help_heading = "Execution")]
+    pub jobs: Option<u64>,
+    /// Start no trial after this many seconds; a plan cut short gives no pass
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, help_heading = "Execution")]
+    pub time_limit: Option<Duration>,
+    /// Load every distinct state, even one that an earlier load could not tell apart
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, value_name = "BOOL", help_heading = "Execution")]
+    pub no_prune: Option<bool>,
+    /// Run part K of N of the plan, for `savecheck merge`
+    #[arg(long, value_name = "K/N", value_parser = shard, help_heading = "Execution")]
+    pub shard: Option<Shard>,
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.0..=1e9).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds")
+}
+
+fn shard(text: &str) -> Result<Shard, String> {
+    let parts =
+        text.split_once('/').and_then(|(index, count)| index.parse().ok().zip(count.parse().ok()));
+    let valid =
+        parts.filter(|(index, count)| (1..=*count).contains(index) && *count <= MOST_SHARDS);
+    valid
+        .map(|(index, count)| Shard { index, count })
+        .ok_or(format!("expected K/N with K from 1 to N, and N at most {MOST_SHARDS}"))
+}
+
+fn sorted<T: Ord>(mut items: Vec<T>) -> Vec<T> {
+    items.sort();
+    items.dedup();
+    items
+}
+
+impl Settings {
+    pub fn scenario(&self, default_name: &str) -> anyhow::Result<Scenario> {
+        let (given, default) = (self.clone(), Options::default());
+        let options = Options {
+            setup: given.setup,
+            cumulative: given.cumulative.unwrap_or(default.cumulative),
+            history: given.history.unwrap_or(default.history),
+            faults: given.faults.map_or(default.faults, sorted),
+            require: given.require.map(sorted),
+            model: given.model.unwrap_or(default.model),
+            depth: given.depth.unwrap_or(default.depth),
+            seed: given.seed.unwrap_or(default.seed),
+            max_trials: given.max_trials,
+            timeout: given.timeout.unwrap_or(default.timeout),
+            ranks: given.ranks.unwrap_or(default.ranks),
+            writers: given.writers.unwrap_or(default.writers),
+            races: given.races.map_or(default.races, sorted),
+            locks: given.locks.unwrap_or(default.locks),
+            tmpdir: given.tmpdir.unwrap_or(default.tmpdir),
+            isolation: given.isolation.unwrap_or(default.isolation),
+        };
+        let folder = std::env::current_dir().context("cannot tell the current folder")?;
+        let scenario = Scenario {
+            name: given.name.unwrap_or(default_name.into()),
+            folder,
+            workload: self.to_workload()?,
+            options,
+        };
+        scenario.check()?;
+        Ok(scenario)
+    }
+
+    fn to_workload(&self) -> anyhow::Result<Workload> {
+        match (&self.workload, self.save.clone(), self.load.clone()) {
+            (Some(file), None, None) if self.expect.is_none() => {
+                std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+                let python = self.python.clone().unwrap_or("python3".into());
+                if find_program(&python).is_none() {
+                    bail!("cannot find the interpreter {}; --python names one", python.display());
+                }
+                let text = |path: &Path| {
+                    path.to_str()
+                        .map(String::from)
+                        .with_context(|| format!("the path {} is not UTF-8", path.display()))
+                };
+                Ok(Workload::Python { file: text(file)?, python: text(&python)? })
+            }
+            (Some(_), ..) => bail!(
+                "a Python file has its own save, load and state, so `save`, `load` and `expect` cannot be given with it"
+            ),
+            (None, Some(save), Some(load)) => {
+                Ok(Workload::Commands { save, load, expect: self.expect.clone() })
+            }
+            (None, Some(_), None) => {
+                bail!("`save` needs a `load` (--load CMD) that prints what was saved")
+            }
+            (None, None, Some(_)) => bail!("`load` needs a `save` (--save CMD)"),
+            (None, None, None) => bail!(
+                "there is no workload: give --save and --load, a Python file, or a scenario file that has one of these"
+            ),
+        }
+    }
+
+    pub fn execution(&self) -> Execution {
+        let default = Execution::default();
+        Execution {
+            backend: self.backend.unwrap_or(default.backend),
+            jobs: self.jobs.map_or(default.jobs, |jobs| jobs as usize),
+            prune: self.no_prune != Some(true),
+            time_limit: self.time_limit,
+            shard: self.shard,
+        }
+    }
+}
+
+/// The file that a shell would run for `program`.
+pub fn find_program(program: &Path) -> Option<PathBuf> {
+    let is_executable = |path: &PathBuf| {
+        path.metadata()
+            .is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)
+    };
+    if program.components().count() > 1 {
+        return Some(program.into()).filter(is_executable);
+    }
+    std::env::split_paths(&std::env::var_os("PATH")?)
+        .map(|folder| folder.join(program))
+        .find(is_executable)
+}

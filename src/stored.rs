@@ -1,0 +1,84 @@
+//! The files that savecheck writes and reads back: reports and findings. Each has a format version.
+
+use std::path::Path;
+
+use anyhow::{Context, bail};
+use savecheck_harness::report::{Finding, ScenarioReport};
+use savecheck_harness::scenario::Scenario;
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub const FORMAT: u64 = 1;
+const LARGEST: u64 = 1 << 30;
+
+/// The results of one call of `savecheck run`.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Report {
+    /// The version of this format.
+    pub format: u64,
+    /// The release that wrote it.
+    pub savecheck: String,
+    pub scenarios: Vec<ScenarioReport>,
+    /// The scenarios that could not be run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub errors: Vec<ScenarioError>,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct ScenarioError {
+    pub name: String,
+    pub message: String,
+}
+
+/// All that `savecheck replay` needs.
+#[derive(Serialize, Deserialize)]
+pub struct FindingFile {
+    pub format: u64,
+    pub savecheck: String,
+    /// The name that it was written under. A copy under another name is the user's to keep.
+    pub file: String,
+    pub scenario: Scenario,
+    pub finding: Finding,
+}
+
+pub fn release() -> String {
+    env!("CARGO_PKG_VERSION").into()
+}
+
+impl Report {
+    pub fn new(scenarios: Vec<ScenarioReport>, errors: Vec<ScenarioError>) -> Self {
+        Self { format: FORMAT, savecheck: release(), scenarios, errors }
+    }
+}
+
+impl FindingFile {
+    pub fn read(path: &Path) -> anyhow::Result<Self> {
+        read(path, "finding", "finding")
+    }
+}
+
+/// `key` is one that only this kind of file has.
+fn read<T: DeserializeOwned>(path: &Path, kind: &str, key: &str) -> anyhow::Result<T> {
+    let shown = path.display();
+    if path.metadata().is_ok_and(|found| found.len() > LARGEST) {
+        bail!("{shown} is too large to be a savecheck {kind}");
+    }
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read the {kind} {shown}"))?;
+    let json: serde_json::Value =
+        match serde_json::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes)) {
+            Ok(json) => json,
+            Err(error) if error.is_eof() => {
+                bail!("{shown} is truncated: the {kind} ends after {} bytes", bytes.len())
+            }
+            Err(error) => bail!("{shown} is not a savecheck {kind}: it is not JSON ({error})"),
+        };
+    match json.get("format").and_then(serde_json::Value::as_u64) {
+        Some(newer) if newer > FORMAT => bail!(
+            "{shown} has format {newer}, which is newer than the {FORMAT} that this savecheck reads: upgrade savecheck"
+        ),
+        Some(FORMAT) if json.get(key).is_some() => serde_json::from_value(json)
+            .with_context(|| format!("{shown} is not a whole savecheck {kind}")),
+        _ => bail!("{shown} is not a savecheck {kind}: it lacks `format` or `{key}`"),
+    }
+}
