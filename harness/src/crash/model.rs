@@ -44,6 +44,8 @@
 //! - When any page lands, the file takes the length that it has in memory (`no-holes`).
 //! - A truncation zeroes the rest of its last page only in memory. If the file grows again, the new
 //!   length can commit before the zeros.
+//! - Left out, though the kernel does it: syncing a folder can log the new length of a file that
+//!   was emptied, rewritten and renamed in it, over the file's old bytes.
 //!
 //! # nfs
 //! From nfs(5) and close(2), and not measured. It is the client that loses power.
