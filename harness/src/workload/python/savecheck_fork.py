@@ -20,15 +20,18 @@ import threading
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from savecheck_warmth import LateImports, libc, make_forks_cheap
+
 CLONE_NEWNS = 0x20000
 PR_SET_SECCOMP, SECCOMP_MODE_FILTER, PR_SET_NO_NEW_PRIVS = 22, 2, 38
 CAPABILITY_VERSION_3 = 0x20080522
 
-libc = ctypes.CDLL(None, use_errno=True)
 
-
-def serve(channel: socket.socket, work: Callable[[], int]) -> NoReturn:
+def serve(
+    channel: socket.socket, work: Callable[[], int], is_users: Callable[[str | None], bool]
+) -> NoReturn:
     """Runs `work` in a fork for each order, until the channel closes."""
+    late_imports = LateImports(is_users)
     woken, waker = os.pipe()
     os.set_blocking(waker, False)
     signal.set_wakeup_fd(waker)
@@ -38,8 +41,7 @@ def serve(channel: socket.socket, work: Callable[[], int]) -> NoReturn:
     with open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), 1)
         os.dup2(nowhere.fileno(), 2)
-    # Each fork would otherwise copy every page that the collector walks.
-    gc.freeze()
+    make_forks_cheap(is_users)
     children: dict[int, int] = {}
     _send(channel, {"ready": os.getpid()})
     while True:
@@ -49,6 +51,8 @@ def serve(channel: socket.socket, work: Callable[[], int]) -> NoReturn:
             _report_exits(channel, children)
         if channel.fileno() in ready:
             order, fds = _receive(channel)
+            if late_imports.adopt():
+                make_forks_cheap(is_users)
             if order["last_pid"] is not None:
                 _choose_next_pid(order["last_pid"])
             child = os.fork()
@@ -58,7 +62,10 @@ def serve(channel: socket.socket, work: Callable[[], int]) -> NoReturn:
                 os.close(woken)
                 os.close(waker)
                 _enter_trial(channel, order, fds)
-                _exit_as_a_program(work())
+                status = work()
+                if status == 0:
+                    late_imports.tell()
+                _exit_as_a_program(status)
             children[child] = order["id"]
             for fd in fds:
                 os.close(fd)

@@ -23,6 +23,7 @@ PER_PROCESS = frozenset(
     | {"RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"}
 )
 HERE = os.path.dirname(__file__)
+STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
 
 class Workload:
@@ -30,11 +31,14 @@ class Workload:
 
     def __init__(self, file: str) -> None:
         self.file = os.path.abspath(file)
-        self.folder = os.path.dirname(self.file) + os.sep
+        self.folder = os.path.join(os.path.dirname(self.file), "")
         self.module: ModuleType | None = None
 
     def owns(self, file: str | None) -> bool:
-        return file is not None and file.startswith(self.folder) and "-packages" not in file
+        if not isinstance(file, str) or not file.startswith(self.folder):
+            return False
+        # The folder may hold a virtual environment, or be above the interpreter's own.
+        return "-packages" not in file and not file.startswith((HERE, STANDARD_LIBRARY))
 
     def imported(self) -> ModuleType:
         if self.module is not None:
@@ -77,7 +81,7 @@ class Workload:
         if personal:
             self.module = None
             for name, module in list(sys.modules.items()):
-                if name != "__main__" and self.owns(vars(module).get("__file__")):
+                if self.owns(getattr(module, "__dict__", {}).get("__file__")):
                     del sys.modules[name]
 
     def tell_source_lines(self) -> None:
@@ -152,7 +156,7 @@ def main() -> int:
     channel = savecheck_fork.take_channel(ANSWER_FD)
     sys.argv, sys.path[0] = [workload.file], workload.folder
     return exit_status(workload.warm) or savecheck_fork.serve(
-        channel, lambda: exit_status(workload.play)
+        channel, lambda: exit_status(workload.play), workload.owns
     )
 
 
