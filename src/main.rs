@@ -1,5 +1,6 @@
 //! The `savecheck` command.
 
+mod bench;
 mod built_in;
 mod commands;
 mod exit;
@@ -32,6 +33,8 @@ enum Command {
     Demo(commands::demo::Args),
     /// Run a finding again; exits 1 while its failure is there
     Replay(commands::replay::Args),
+    /// Time savers on a real disk, beside their guarantees
+    Bench(bench::Args),
     /// Mount the filesystem alone, without faults, until SIGTERM
     Mount(commands::mount::Args),
     /// Say what this host can run, and how to get what it lacks
@@ -49,6 +52,7 @@ fn main() -> ExitCode {
         }
         Command::Demo(args) => commands::demo::run(&args),
         Command::Replay(args) => commands::replay::run(&args),
+        Command::Bench(args) => bench::run(args),
         Command::Mount(args) => commands::mount::run(&args),
         Command::Doctor => Ok(commands::doctor::run()),
         Command::BuiltIn(args) => built_in::play(&args),

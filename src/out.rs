@@ -135,7 +135,7 @@ fn check_is_ours(path: &Path) -> anyhow::Result<()> {
 }
 
 /// Atomically and durably, as savecheck tells everyone else to.
-fn replace(path: &Path, text: &str) -> anyhow::Result<()> {
+pub fn replace(path: &Path, text: &str) -> anyhow::Result<()> {
     check_is_ours(path)?;
     let folder = path.parent().unwrap_or(Path::new("."));
     let write = || -> std::io::Result<()> {

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::Path;
 
+pub mod safe;
 pub mod single_file;
 
 /// A way to store one payload in a folder, and to get the latest one back.
@@ -22,6 +23,7 @@ pub const BUILT_IN: &[Strategy] = &[
     single_file::FSYNC_RENAME,
     single_file::FSYNC_RENAME_FSYNC,
     single_file::CHECKSUMMED,
+    safe::SAFE,
 ];
 
 /// The built-in strategy of this name.

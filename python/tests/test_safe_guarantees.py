@@ -1,0 +1,69 @@
+"""The safe saver under savecheck. scenarios/safe_matrix/run.py does this at full depth."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+REPOSITORY = Path(__file__).parents[2]
+SAVECHECK = Path(os.environ.get("SAVECHECK_BIN", "target/debug/savecheck")).absolute()
+WORKLOADS = REPOSITORY / "scenarios/python"
+
+
+def verdicts(workload: Path, flags: str, out: Path) -> dict[str, str]:
+    command = [str(SAVECHECK), "run", str(workload), "--python", sys.executable, "--out", str(out)]
+    ended = subprocess.run(
+        [*command, "--depth", "quick", *flags.split()],
+        env={**os.environ, "PYTHONPATH": str(REPOSITORY / "python")},
+        capture_output=True,
+        text=True,
+    )
+    assert ended.returncode == 0, ended.stdout + ended.stderr
+    return dict(json.loads((out / "report.json").read_text())["scenarios"][0]["guarantees"])
+
+
+@pytest.mark.parametrize(
+    ("workload", "flags"),
+    [
+        ("safe_background.py", "--history 0"),
+        ("safe_shards.py", "--model nfs --ranks 2 --races ranks,rivals,reader,early-reader"),
+        pytest.param("safe_safetensors.py", "--history 3", marks=pytest.mark.slow),
+        pytest.param("safe_torch.py", "", marks=pytest.mark.slow),
+        pytest.param("safe_pretrained.py", "", marks=pytest.mark.slow),
+    ],
+)
+def test_all_six_guarantees_hold(tmp_path: Path, workload: str, flags: str) -> None:
+    assert list(verdicts(WORKLOADS / workload, flags, tmp_path).values()) == ["held"] * 6
+
+
+def test_a_full_disk_is_reported_as_one_whatever_the_writer_said(tmp_path: Path) -> None:
+    """Any other error is swallowed here, which would break `honest`."""
+    workload = tmp_path / "vague.py"
+    workload.write_text(f"""
+import sys
+sys.path.append({str(WORKLOADS)!r})
+from safe_shards import load, safe, state, store_in, write
+
+def writes(state, folder):
+    try:
+        write(state, folder)
+    except OSError:
+        return False
+    return True
+
+def save(state, dir):
+    try:
+        with store_in(dir).save(int(state["step"])) as folder:
+            if not writes(state, folder):
+                raise RuntimeError("unexpected pos")
+    except safe.DiskFullError:
+        raise
+    except Exception:
+        pass
+""")
+    assert verdicts(workload, "--faults enospc", tmp_path / "out")["honest"] == "held"

@@ -1,0 +1,20 @@
+//! A file's checksum: SHA-256 over its first block and the CRC-32 of each later one.
+
+use sha2::{Digest, Sha256};
+
+pub const BLOCK: usize = 1 << 20;
+
+/// The CRC-32 of each block of a piece that starts at a block's boundary.
+pub fn crcs(piece: &[u8]) -> Vec<u32> {
+    piece.chunks(BLOCK).map(crc32fast::hash).collect()
+}
+
+/// Takes the whole file, and the [`crcs`] of its pieces in order.
+pub fn finish(data: &[u8], pieces: &[Vec<u32>]) -> String {
+    let mut digest = Sha256::new_with_prefix(&data[..data.len().min(BLOCK)]);
+    for crc in pieces.iter().flatten().skip(1) {
+        digest.update(crc.to_le_bytes());
+    }
+    let bytes = digest.finalize();
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}

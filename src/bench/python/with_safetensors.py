@@ -1,0 +1,20 @@
+"""safetensors, a file for each rank."""
+
+from pathlib import Path
+
+from model_state import Tensors, own_file, read_shares, share, state
+from safetensors.torch import load_file, save_file
+
+__all__ = ["load", "save", "state"]
+
+
+def save(state: Tensors, folder: Path) -> None:
+    write_share(share(state), folder)
+
+
+def write_share(tensors: Tensors, folder: Path) -> None:
+    save_file(tensors, own_file(folder, "safetensors"))
+
+
+def load(folder: Path) -> Tensors:
+    return read_shares(folder, "safetensors", load_file)
