@@ -1,1 +1,9 @@
-//! Checks that a save succeeds or fails detectably.
+#![doc = include_str!("../docs/rust.md")]
+#![warn(missing_docs)]
+
+mod check;
+
+pub use check::{Check, Failure, Report, check};
+pub use savecheck_harness::crash::Model;
+pub use savecheck_harness::fault::{Family, Race};
+pub use savecheck_harness::judge::{Guarantee, Outcome, SaveOutcome};

@@ -3,7 +3,11 @@
 use std::io;
 use std::path::Path;
 
+pub mod backup;
+pub mod pointer;
+pub mod rotation;
 pub mod safe;
+pub mod shards;
 pub mod single_file;
 
 /// A way to store one payload in a folder, and to get the latest one back.

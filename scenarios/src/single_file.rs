@@ -50,6 +50,21 @@ pub const CHECKSUMMED: Strategy = Strategy {
     load: |dir| verified(read(dir)?),
 };
 
+pub const FIXED_TEMP_NAME: Strategy = Strategy {
+    name: "fixed-temp-name",
+    summary: "as checksummed, but every save uses the same temp file",
+    save: |dir, _, payload| {
+        let temp = dir.join("model.tmp");
+        let mut file = File::create(&temp)?;
+        file.write_all(&checksum(payload))?;
+        file.write_all(payload)?;
+        file.sync_all()?;
+        fs::rename(temp, dir.join(FILE))?;
+        File::open(dir)?.sync_all()
+    },
+    load: CHECKSUMMED.load,
+};
+
 pub fn read(dir: &Path) -> io::Result<Vec<u8>> {
     fs::read(dir.join(FILE))
 }
@@ -60,6 +75,14 @@ pub fn replace(dir: &Path, name: &str, parts: &[&[u8]]) -> io::Result<()> {
     temp.as_file().sync_all()?;
     commit(temp, &dir.join(name))?;
     File::open(dir)?.sync_all()
+}
+
+pub fn replace_checksummed(dir: &Path, name: &str, payload: &[u8]) -> io::Result<()> {
+    replace(dir, name, &[&checksum(payload), payload])
+}
+
+pub fn read_checksummed(dir: &Path, name: &str) -> io::Result<Vec<u8>> {
+    verified(fs::read(dir.join(name))?)
 }
 
 pub fn stage(dir: &Path, parts: &[&[u8]]) -> io::Result<NamedTempFile> {

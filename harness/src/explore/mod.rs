@@ -123,7 +123,8 @@ impl<'a> Session<'a> {
         &self.runner.scenario.options
     }
 
-    fn explore(
+    /// Tries the control, and the whole plan of each of `families`.
+    pub fn explore(
         &self,
         families: &[Family],
         deadline: Option<Instant>,

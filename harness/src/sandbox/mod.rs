@@ -110,6 +110,11 @@ impl Sandbox {
         Cell::start(self.mode, Layout(own), self.layout(), self.private_network)
     }
 
+    /// A real folder that every cell sees at this path, and that goes with the sandbox.
+    pub fn common(&self) -> PathBuf {
+        self.scratch.join("common")
+    }
+
     /// The paths as workloads see them.
     pub fn layout(&self) -> Layout {
         Layout(self.scratch.join("cell"))

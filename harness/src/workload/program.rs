@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::sample::Rng;
+use crate::text::counted;
 
 /// Whether savecheck started this process as a save or a load.
 pub fn has_role() -> bool {
@@ -21,11 +22,11 @@ pub fn payload(version: u64, len: usize) -> Vec<u8> {
     bytes
 }
 
-/// Returns the exit status.
-pub fn play<E: Display, F: Display>(
+/// Returns the exit status. A load that gives `None` found no checkpoint.
+pub fn play<E: Display, F: Display, L: Into<Option<Vec<u8>>>>(
     payload: impl FnOnce(u64) -> Vec<u8>,
     save: impl FnOnce(&Path, u64, &[u8]) -> Result<(), E>,
-    load: impl FnOnce(&Path) -> Result<Vec<u8>, F>,
+    load: impl FnOnce(&Path) -> Result<L, F>,
 ) -> i32 {
     let variable = |name| std::env::var(name).unwrap_or_default();
     let (folder, version) = (
@@ -34,15 +35,19 @@ pub fn play<E: Display, F: Display>(
     );
     let result = match &*variable("SAVECHECK_ROLE") {
         "save" => save(&folder, version, &payload(version)).map_err(|error| error.to_string()),
-        "expect" => answer(&payload(version)),
-        _ => load(&folder).map_err(|error| error.to_string()).and_then(|loaded| answer(&loaded)),
+        "expect" => answer(Some(payload(version))),
+        _ => load(&folder)
+            .map_err(|error| error.to_string())
+            .and_then(|loaded| answer(loaded.into())),
     };
     // Not `eprintln!`, which a test harness would capture.
     i32::from(result.map_err(|error| writeln!(std::io::stderr(), "{error}")).is_err())
 }
 
-fn answer(bytes: &[u8]) -> Result<(), String> {
-    let description = format!("{} bytes with digest {:032x}", bytes.len(), xxh3_128(bytes));
+fn answer(bytes: Option<Vec<u8>>) -> Result<(), String> {
+    let description = bytes.map_or("no checkpoint".into(), |bytes| {
+        format!("{} with digest {:032x}", counted(bytes.len(), "byte"), xxh3_128(&bytes))
+    });
     std::fs::write("/proc/self/fd/3", description)
         .map_err(|error| format!("cannot answer savecheck: {error}"))
 }

@@ -1,0 +1,45 @@
+//! The catalogue of strategies under the test API, and the test API under the catalogue.
+
+mod api;
+mod catalogue;
+mod crates;
+mod matrix;
+mod planted;
+mod properties;
+mod regressions;
+mod unruly;
+
+use std::io::Write;
+
+use savecheck::Check;
+use savecheck_harness::backend::Backend;
+use savecheck_harness::sandbox::Mode;
+use savecheck_harness::scenario::Execution;
+use savecheck_harness::workload::Pool;
+use savecheck_scenarios::Strategy;
+
+fn check(strategy: Strategy) -> Check<'static> {
+    savecheck::check(strategy.save, strategy.load).without_regressions()
+}
+
+/// Says that a test is left out, past the harness's capture. Fails where nothing may be.
+fn skip(lacking: &str) {
+    assert!(std::env::var_os("SAVECHECK_NO_SKIP").is_none(), "this host lacks {lacking}");
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    writeln!(std::io::stderr(), "SKIPPED {test}: this host lacks {lacking}").unwrap();
+}
+
+/// How this host runs `backend`, if it can.
+fn mode_of(backend: Backend) -> Option<Mode> {
+    Some(Pool::open(&Execution { backend, ..Execution::default() }, 1).ok()?.sandbox.mode)
+}
+
+/// Whether checks can run races here, which FUSE without namespaces cannot do.
+fn can_race() -> bool {
+    let backend = std::env::var("SAVECHECK_BACKEND").ok().and_then(|name| name.parse().ok());
+    let can = mode_of(backend.unwrap_or_default()).is_some_and(Mode::can_schedule);
+    if !can {
+        skip("the namespaces that races need under FUSE");
+    }
+    can
+}

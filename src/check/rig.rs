@@ -1,0 +1,147 @@
+//! The sandbox of one check, and the sessions that its cases open in it.
+
+use std::path::PathBuf;
+use std::{env, fs};
+
+use savecheck_harness::error::{Error, OnHost, Result};
+use savecheck_harness::explore::Session;
+use savecheck_harness::report::{Finding, TrialId};
+use savecheck_harness::scenario::{Execution, Options, Scenario};
+use savecheck_harness::workload::{Epoch, Pool, Role, Runner, empty_disk};
+use serde::{Deserialize, Serialize};
+
+use super::child::{Call, own_words, payload_file};
+use super::faults::{self, MOST_IN_A_ROW, Pick};
+use super::payloads::Payloads;
+use crate::{Family, Guarantee};
+
+/// Tests run side by side already.
+const MOST_JOBS: usize = 4;
+
+/// All that makes a failure happen again.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Case {
+    pub seed: u64,
+    pub payloads: Payloads,
+    /// Empty if the plan for the family holds the fault.
+    pub faults: Vec<Pick>,
+}
+
+/// A case, and how it fails.
+pub struct Found {
+    pub case: Case,
+    pub finding: Finding,
+}
+
+pub struct Rig {
+    scenario: Scenario,
+    execution: Execution,
+    folder: PathBuf,
+    pool: Pool,
+}
+
+/// The value of an environment variable, if it is set.
+pub fn variable<T: std::str::FromStr>(name: &str, wanted: &str) -> Result<Option<T>> {
+    let Some(value) = env::var_os(name).filter(|value| !value.is_empty()) else { return Ok(None) };
+    match value.to_str().and_then(|value| value.parse().ok()) {
+        None => Err(Error::Workload(format!("{name} must be {wanted}, not {value:?}"))),
+        parsed => Ok(parsed),
+    }
+}
+
+impl Rig {
+    pub fn open(options: Options, call: &Call) -> Result<Self> {
+        let mut execution = Execution::default();
+        execution.jobs = execution.jobs.min(MOST_JOBS);
+        execution.backend =
+            variable("SAVECHECK_BACKEND", "auto, fuse or ptrace")?.unwrap_or_default();
+        let pool = Pool::open(&execution, options.ranks)?;
+        let folder = pool.sandbox.common();
+        let scenario = Scenario {
+            name: call.site.to_string(),
+            folder: env::current_dir().on_host("find the working folder")?,
+            workload: call.workload(&folder)?,
+            options,
+        };
+        scenario.check()?;
+        let rig = Self { scenario, execution, folder, pool };
+        rig.prove_reached(call)?;
+        Ok(rig)
+    }
+
+    pub fn options(&self) -> &Options {
+        &self.scenario.options
+    }
+
+    /// How many versions a session may ask for.
+    pub fn versions(&self) -> u64 {
+        let options = self.options();
+        let writers = if options.tries_rivals() { options.writers } else { 1 };
+        options.history + 1 + (MOST_IN_A_ROW * writers) as u64
+    }
+
+    /// A copy that runs no test exits with 0, and must not be taken for a save that worked.
+    fn prove_reached(&self, call: &Call) -> Result<()> {
+        fs::write(payload_file(&self.folder, 1), []).on_host("write to the scratch folder")?;
+        let runner = Runner::new(&self.scenario, &self.pool);
+        let ran = runner.run(&empty_disk(), &[Role::Expect(1)], None, Epoch::Load)?;
+        if ran.exits[0].answer.len > 0 {
+            return Ok(());
+        }
+        Err(Error::Workload(format!(
+            "the test `{}` was started again to run the closures, and did not come to the check at {}. A check must run on the test's own thread, and the test must take the same path to it every time. The copy said:\n{}",
+            call.thread.as_deref().unwrap_or_default(),
+            call.site,
+            own_words(&runner.complaint(&ran.exits[0]))
+        )))
+    }
+
+    /// Saves the history and the control with `payloads`, and does `work` on them.
+    pub fn with_session<T>(
+        &self,
+        seed: u64,
+        payloads: &Payloads,
+        work: impl FnOnce(&Session) -> Result<T>,
+    ) -> Result<T> {
+        let history = self.options().history;
+        for version in 1..=self.versions() {
+            let bytes = payloads.bytes(version, history + 1).ok_or_else(|| {
+                Error::Workload(format!("there is no usable payload for version {version}"))
+            })?;
+            fs::write(payload_file(&self.folder, version), bytes)
+                .on_host("write a payload to the scratch folder")?;
+        }
+        let mut scenario = self.scenario.clone();
+        scenario.options.seed = seed;
+        let session = Session::open(&scenario, &self.pool, &self.execution, MOST_IN_A_ROW as u64);
+        work(&session.map_err(|error| match error {
+            Error::Workload(complaint) => Error::Workload(super::render::in_api_terms(
+                &complaint,
+                &payloads.describe(history),
+            )),
+            host => host,
+        })?)
+    }
+}
+
+/// Runs `picks`, and explains the first trial that breaks `pair`.
+pub fn picks_break(
+    session: &Session,
+    picks: &[Pick],
+    pair: (Guarantee, Family),
+) -> Result<Option<Finding>> {
+    let trials = faults::run(session, picks)?;
+    let broken = trials.iter().find(|trial| {
+        trial.left.fault().family() == pair.1
+            && faults::verdicts(trial).any(|verdict| verdict == (pair.0, true))
+    });
+    broken.map(|trial| session.finding(TrialId::CONTROL, trial, pair.0)).transpose()
+}
+
+/// The findings for `pair` in the whole plan for its family, those with the fewest faults first.
+pub fn plan_breaks(session: &Session, pair: (Guarantee, Family)) -> Result<Vec<Finding>> {
+    let mut findings = session.explore(&[pair.1], None, &|_| ())?.findings;
+    findings.retain(|finding| (finding.guarantee, finding.fault) == pair);
+    findings.sort_by_key(|finding| (finding.faults.len(), finding.order));
+    Ok(findings)
+}
