@@ -136,8 +136,9 @@ impl Explorer {
         let branches = self.branches(steps, fixed);
         for (index, rival) in thin(branches, self.effort.trials * 2, &mut self.rng) {
             let preempts = index > 0 && steps[index - 1].actor == steps[index].actor;
-            let level = spent + usize::from(preempts);
             let branch = Schedule::repeating(&steps[..index], rival);
+            let before = if index < fixed { spent.min(branch.turns.len() - 1) } else { spent };
+            let level = before + usize::from(preempts);
             if !self.preemptions.contains_key(&branch) {
                 self.preemptions.insert(branch.clone(), level);
                 self.frontier.resize(self.frontier.len().max(level + 1), Vec::new());
@@ -147,11 +148,13 @@ impl Explorer {
         true
     }
 
-    /// Each step from `fixed` on, with each other process that later conflicts with it.
+    /// Each step, with each other process that later conflicts with it. Even the `fixed` steps that
+    /// the schedule repeated can have new conflicts: a rival that comes in before a temp file is
+    /// renamed writes to that file, where it would have made its own.
     fn branches(&mut self, steps: &[Step], fixed: usize) -> Vec<(usize, usize)> {
         let mut later: HashMap<(&Resource, Access), Vec<usize>> = HashMap::new();
         let mut contested = Vec::new();
-        for (index, step) in steps.iter().enumerate().skip(fixed).rev() {
+        for (index, step) in steps.iter().enumerate().rev() {
             let conflicts = step.touches.iter().flat_map(|(resource, access)| {
                 access.conflicting().iter().map(move |other| (resource, *other))
             });
@@ -163,7 +166,9 @@ impl Explorer {
                 .collect();
             rivals.sort_unstable();
             rivals.dedup();
-            if !rivals.is_empty() {
+            // Who starts each of the fixed turns was varied by the runs before.
+            let is_open = index >= fixed || index > 0 && steps[index - 1].actor == step.actor;
+            if is_open && !rivals.is_empty() {
                 contested.push((index, rivals));
             }
             for (resource, access) in &step.touches {
