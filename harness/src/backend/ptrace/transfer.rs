@@ -71,6 +71,7 @@ impl Visit<'_> {
             offset.unwrap_or_else(|| self.tracee.position(fd)),
             total(&parts),
             mode,
+            false,
             gather,
         )?;
         let mut patch = Patch::default();
@@ -120,11 +121,13 @@ impl Visit<'_> {
             file.read_exact_at(&mut bytes, start + at).map(|()| bytes).map_err(|_| Errno::EINVAL)
         };
         let len = len.min(size.saturating_sub(start)).min(MOST_BYTES);
+        // One step with its read: the real call reads the source again, so no rival may come between.
         let taken = self.store(
             ino,
             offset(to)?,
             len,
             WriteMode::from_flags(self.tracee.flags(to.0)),
+            source.is_some(),
             gather,
         )?;
         Ok(Action::Make(Sequel::Moves(
@@ -140,6 +143,7 @@ impl Visit<'_> {
         start: u64,
         len: u64,
         mode: WriteMode,
+        has_turn: bool,
         gather: impl Fn(u64, u64) -> Result<Vec<u8>, Errno>,
     ) -> Result<u64, Errno> {
         if (start.saturating_add(len) as i64) < 0 {
@@ -148,7 +152,8 @@ impl Visit<'_> {
         let mut taken = 0;
         while taken < len {
             let (offset, size) = (start + taken, (len - taken).min(PIECE as u64));
-            let pace = Pace::Transfer { ino, offset, len: size, full: size == PIECE as u64 };
+            let piece = Pace::Transfer { ino, offset, len: size, full: size == PIECE as u64 };
+            let pace = if has_turn { Pace::Free } else { piece };
             let written = gather(taken, size)
                 .and_then(|bytes| self.enter(pace)?.write(ino, offset, &bytes, mode));
             match written {
