@@ -119,10 +119,15 @@ pub fn receive_notification(listener: BorrowedFd) -> io::Result<libc::seccomp_no
     }
 }
 
-/// Lets the call go on to the kernel if `proceed`, else returns 0 from it.
-pub fn answer_notification(listener: BorrowedFd, id: u64, proceed: bool) -> io::Result<()> {
-    let flags = if proceed { libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32 } else { 0 };
-    let answer = libc::seccomp_notif_resp { id, val: 0, error: 0, flags };
+/// Lets the call go on to the kernel if `proceed`, else returns 0 or the error from it.
+pub fn answer_notification(
+    listener: BorrowedFd,
+    id: u64,
+    proceed: Result<bool, Errno>,
+) -> io::Result<()> {
+    let flags = if proceed == Ok(true) { libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32 } else { 0 };
+    let error = proceed.map_or_else(|errno| -(errno as i32), |_| 0);
+    let answer = libc::seccomp_notif_resp { id, val: 0, error, flags };
     // SAFETY: the kernel only reads the structure, during the call.
     Errno::result(unsafe {
         libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND as _, &answer)

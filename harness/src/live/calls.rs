@@ -81,6 +81,12 @@ impl Call<'_> {
         handle
     }
 
+    pub fn open_folder(&mut self, ino: Ino) -> u64 {
+        let handle = self.new_handle(ino);
+        self.state.actors[self.actor].open_folders.push(handle);
+        handle
+    }
+
     pub fn open(&mut self, ino: Ino, flags: i32) -> Result<u64, Errno> {
         let (reads, writes) =
             (flags & libc::O_ACCMODE != libc::O_WRONLY, flags & libc::O_ACCMODE != libc::O_RDONLY);
@@ -188,6 +194,7 @@ impl Call<'_> {
     /// The last descriptor of an open file is gone.
     pub fn release(&mut self, handle: u64) {
         self.state.locks.drop_where(|lock| lock.handle == handle);
+        self.state.actors[self.actor].open_folders.retain(|open| *open != handle);
         if let Some(ino) = self.state.handles.remove(&handle) {
             self.state.reclaim(ino);
         }
@@ -196,6 +203,25 @@ impl Call<'_> {
     pub fn blocker(&mut self, wanted: &Lock) -> Option<Lock> {
         self.touch(|| Resource::Lock(wanted.ino), Access::Read);
         self.state.locks.blocker(wanted).cloned()
+    }
+
+    /// Takes or drops `lock`. If it `waits`, `answer` may be called later, by whoever unlocks.
+    pub fn set_lock(
+        &mut self,
+        lock: Lock,
+        waits: bool,
+        request: u64,
+        answer: impl FnOnce(Result<(), Errno>) + Send + 'static,
+    ) {
+        self.contend(lock.ino);
+        if self.state.locks.try_set(&lock) {
+            answer(Ok(()));
+        } else if waits {
+            self.state.locks.wait(lock, request, answer);
+        } else {
+            self.deny_lock();
+            answer(Err(Errno::EAGAIN));
+        }
     }
 
     /// Notes an attempt on a lock, wherever the lock itself is kept.

@@ -73,6 +73,9 @@ pub struct Actor {
     pub denied_a_lock: bool,
     /// Holds the source line that the process is on, if it keeps that up.
     pub source: Option<Arc<File>>,
+    /// The inode of its mount namespace, if it has a mount of its own.
+    pub namespace: Option<u64>,
+    open_folders: Vec<u64>,
     /// Its mapped pages are being written back by a `sync`.
     syncing: bool,
     /// It ran out of space in a mapping, so what it stored from there on never happened.
@@ -124,6 +127,12 @@ impl State {
             dirty: HashMap::new(),
             deferred: HashMap::new(),
         }
+    }
+
+    /// The newest of the handles that `actor` has on this folder.
+    pub fn latest_open_folder(&self, actor: usize, ino: Ino) -> Option<u64> {
+        let mut open = self.actors[actor].open_folders.iter().copied();
+        open.rfind(|handle| self.handles.get(handle) == Some(&ino))
     }
 
     pub fn mark(&self) -> Mark {

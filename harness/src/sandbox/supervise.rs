@@ -138,7 +138,12 @@ impl<'a> Supervisor<'a> {
         cell.live.lock().actors[actor].source = source.clone();
         let (mut filter, mut go) = (Vec::new(), None);
         match &cell.port {
-            Port::Mounts(mounts) => fds.push((Slot::Namespace, mounts[actor].1.as_fd())),
+            Port::Mounts(mounts) => {
+                let namespace = mounts[actor].1.as_fd();
+                let inode = nix::sys::stat::fstat(namespace)?.st_ino;
+                cell.live.lock().actors[actor].namespace = Some(inode);
+                fds.push((Slot::Namespace, namespace));
+            }
             Port::Traced(tracers) => {
                 (filter, go) = (tracers.filter(), Some(nix::unistd::pipe2(OFlag::O_CLOEXEC)?))
             }

@@ -1,6 +1,7 @@
 //! The FUSE backend: a mount for each process of a run, all over one live disk.
 
 mod attributes;
+mod folder_locks;
 mod server;
 mod syncs;
 

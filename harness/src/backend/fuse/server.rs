@@ -162,18 +162,9 @@ impl Server {
 
     fn set_lock(&self, request: &Request, lock: Lock, wait: bool, reply: ReplyEmpty) {
         let finish = |result: Result<(), Errno>| answer!(reply, result, () => reply.ok());
-        let mut call = match self.live.enter(self.actor, Pace::Step) {
-            Ok(call) => call,
-            Err(errno) => return finish(Err(errno)),
-        };
-        call.contend(lock.ino);
-        if call.state().locks.try_set(&lock) {
-            finish(Ok(()));
-        } else if wait {
-            call.state().locks.wait(lock, request.request_id().0, finish);
-        } else {
-            call.deny_lock();
-            finish(Err(Errno::EAGAIN));
+        match self.live.enter(self.actor, Pace::Step) {
+            Ok(mut call) => call.set_lock(lock, wait, request.request_id().0, finish),
+            Err(errno) => finish(Err(errno)),
         }
     }
 }
@@ -494,7 +485,7 @@ impl Filesystem for Server {
 
     fn opendir(&self, _: &Request, ino: INodeNo, _: OpenFlags, reply: ReplyOpen) {
         let handle = self.serve(Pace::Free, |call| {
-            call.disk().permits(ino.0, libc::R_OK).map(|()| call.new_handle(ino.0))
+            call.disk().permits(ino.0, libc::R_OK).map(|()| call.open_folder(ino.0))
         });
         answer!(reply, handle, handle => reply.opened(FileHandle(handle), FopenFlags::empty()));
     }

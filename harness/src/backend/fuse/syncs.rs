@@ -8,11 +8,13 @@ use std::sync::Arc;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
+use super::folder_locks::lock_folder;
 use crate::live::{Live, Pace};
 use crate::sys;
 
 /// Answers `listener` until the last process under its filter is gone.
 pub fn watch_syncs(listener: OwnedFd, live: Arc<Live>, mount: PathBuf) -> io::Result<()> {
+    let listener = Arc::new(listener);
     let watch = move || {
         loop {
             let mut ready = [PollFd::new(listener.as_fd(), PollFlags::POLLIN)];
@@ -24,8 +26,15 @@ pub fn watch_syncs(listener: OwnedFd, live: Arc<Live>, mount: PathBuf) -> io::Re
             }
             // Either fails if the caller has been killed meanwhile.
             if let Ok(call) = sys::receive_notification(listener.as_fd()) {
-                let _ =
-                    sys::answer_notification(listener.as_fd(), call.id, note(&call, &live, &mount));
+                let listener = listener.clone();
+                let answer = move |proceed| {
+                    let _ = sys::answer_notification(listener.as_fd(), call.id, proceed);
+                };
+                if i64::from(call.data.nr) == libc::SYS_flock {
+                    lock_folder(&call, &live, &mount, move |taken| answer(taken.map(|()| true)));
+                } else {
+                    answer(Ok(note(&call, &live, &mount)));
+                }
             }
         }
     };
