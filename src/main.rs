@@ -35,6 +35,16 @@ enum Command {
     Replay(commands::replay::Args),
     /// Time savers on a real disk, beside their guarantees
     Bench(bench::Args),
+    /// Write a starter workload
+    Init(commands::init::Args),
+    /// Say what changed between two reports
+    #[command(after_help = commands::diff::EXIT_HELP)]
+    Diff(commands::diff::Args),
+    /// Join the reports of `run --shard` into that of one whole run
+    #[command(after_help = exit::HELP)]
+    Merge(commands::merge::Args),
+    /// Print the JSON Schema of a report or of a scenario file
+    Schema(commands::schema::Args),
     /// Mount the filesystem alone, without faults, until SIGTERM
     Mount(commands::mount::Args),
     /// Say what this host can run, and how to get what it lacks
@@ -44,6 +54,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    render::obey_no_color();
     let matches = Cli::command().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let result = match cli.command {
@@ -53,6 +64,10 @@ fn main() -> ExitCode {
         Command::Demo(args) => commands::demo::run(&args),
         Command::Replay(args) => commands::replay::run(&args),
         Command::Bench(args) => bench::run(args),
+        Command::Init(args) => commands::init::run(&args),
+        Command::Diff(args) => commands::diff::run(&args),
+        Command::Merge(args) => commands::merge::run(&args),
+        Command::Schema(args) => commands::schema::run(&args),
         Command::Mount(args) => commands::mount::run(&args),
         Command::Doctor => Ok(commands::doctor::run()),
         Command::BuiltIn(args) => built_in::play(&args),

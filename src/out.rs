@@ -2,36 +2,42 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File, Permissions};
-use std::io::{Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use savecheck_harness::disk::Hasher;
 use savecheck_harness::report::{Finding, ScenarioReport};
+use savecheck_harness::text::visible;
 
 use crate::render::shell::quoted;
+use crate::render::{self, SIGNATURE, html, junit, markdown};
 use crate::settings::find_program;
-use crate::stored::{FORMAT, FindingFile, Report, release};
+use crate::stored::{FORMAT, FindingFile, REPORT_FILE, Report, release};
 
-const REPORT: &str = "report.json";
+const HTML: &str = "report.html";
+const JUNIT: &str = "junit.xml";
+const SUMMARY: &str = "summary.md";
 const FINDINGS: &str = "findings";
 /// Each file that savecheck writes has one of these near its start.
-const SIGNATURES: [&str; 2] = ["\"savecheck\":", "written by savecheck"];
+const SIGNATURES: [&str; 2] = ["\"savecheck\":", SIGNATURE];
 
 pub struct Out(PathBuf);
 
 impl Out {
     /// Fails now, not after the run, if the results could not be written.
     pub fn open(folder: &Path) -> anyhow::Result<Self> {
-        let usable = fs::create_dir_all(folder)
+        let usable = make_folder(folder)
             .and_then(|()| tempfile::tempfile_in(folder))
             .and_then(|_| std::path::absolute(folder));
         let out =
             Self(usable.with_context(|| {
                 format!("cannot write to the --out folder {}", folder.display())
             })?);
-        check_is_ours(&out.0.join(REPORT))?;
+        for file in [REPORT_FILE, HTML, JUNIT, SUMMARY] {
+            check_is_ours(&out.0.join(file))?;
+        }
         if out.0.join(FINDINGS).metadata().is_ok_and(|found| !found.is_dir()) {
             bail!(
                 "{} is not a folder; move it, or choose another --out",
@@ -41,8 +47,19 @@ impl Out {
         Ok(out)
     }
 
-    pub fn folder(&self) -> &Path {
-        &self.0
+    pub fn announce(&self) {
+        let page = visible(self.0.join(HTML).as_os_str().as_encoded_bytes(), false);
+        render::print(&format!("The full report is {page}\n"));
+    }
+
+    /// A baseline that a failed run replaces lets the same failure pass next time.
+    pub fn warn_if_replaced(&self, baseline: &Path) {
+        let ours = [self.0.clone(), self.0.join(REPORT_FILE)].map(|path| path.canonicalize().ok());
+        if baseline.canonicalize().is_ok_and(|found| ours.contains(&Some(found))) {
+            render::eprint(
+                "warning: this run replaces its own baseline, so the next will accept what this one breaks; keep a copy outside --out\n",
+            );
+        }
     }
 
     /// Gives each finding the command that replays the file that `write` makes for it.
@@ -69,7 +86,7 @@ impl Out {
             .flat_map(|scenario| scenario.findings.iter().map(move |finding| (scenario, finding)))
         {
             let file = file_name(&scenario.name, finding);
-            fs::create_dir_all(&findings)
+            make_folder(&findings)
                 .with_context(|| format!("cannot make {}", findings.display()))?;
             let stored = FindingFile {
                 format: FORMAT,
@@ -81,23 +98,40 @@ impl Out {
             replace(&findings.join(&file), &json(&stored)?)?;
             current.insert(file);
         }
-        replace(&self.0.join(REPORT), &json(report)?)?;
-        for item in fs::read_dir(&findings)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter(|item| item.file_type().is_ok_and(|kind| kind.is_file()))
-        {
-            if FindingFile::read(&item.path())
-                .is_ok_and(|old| item.file_name() == *old.file && !current.contains(&old.file))
-            {
-                fs::remove_file(item.path()).with_context(|| {
-                    format!("cannot remove the outdated {}", item.path().display())
-                })?;
+        replace(&self.0.join(HTML), &html::report(report)?)?;
+        replace(&self.0.join(JUNIT), &junit::report(report)?)?;
+        replace(&self.0.join(SUMMARY), &markdown::report(report))?;
+        // Last, so that it never names a finding whose file is missing.
+        replace(&self.0.join(REPORT_FILE), &json(report)?)?;
+        remove_outdated(&findings, &current)
+    }
+}
+
+/// Durably: each new folder's name is synced in the one above.
+fn make_folder(folder: &Path) -> io::Result<()> {
+    let folder = std::path::absolute(folder)?;
+    let new = folder.ancestors().take_while(|above| !above.exists()).count();
+    fs::create_dir_all(&folder)?;
+    folder.ancestors().skip(1).take(new).try_for_each(|above| File::open(above)?.sync_all())
+}
+
+/// Of earlier runs. Another run into the same folder may be removing them too.
+fn remove_outdated(findings: &Path, current: &HashSet<String>) -> anyhow::Result<()> {
+    let items = fs::read_dir(findings).into_iter().flatten().flatten();
+    for item in items.filter(|item| item.file_type().is_ok_and(|kind| kind.is_file())) {
+        let path = item.path();
+        let is_current = item.file_name().to_str().is_some_and(|name| current.contains(name));
+        if is_current || !FindingFile::read(&path).is_ok_and(|old| item.file_name() == *old.file) {
+            continue;
+        }
+        match fs::remove_file(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            removed => {
+                removed.with_context(|| format!("cannot remove the outdated {}", path.display()))?
             }
         }
-        Ok(())
     }
+    Ok(())
 }
 
 fn json(value: &impl serde::Serialize) -> anyhow::Result<String> {
@@ -121,11 +155,14 @@ fn file_name(scenario: &str, finding: &Finding) -> String {
 fn check_is_ours(path: &Path) -> anyhow::Result<()> {
     let Ok(found) = path.symlink_metadata() else { return Ok(()) };
     let mut start = Vec::new();
-    let read = found.is_file()
-        && File::open(path).and_then(|file| file.take(256).read_to_end(&mut start)).is_ok();
-    if !read
-        || !SIGNATURES.iter().any(|signature| String::from_utf8_lossy(&start).contains(signature))
-    {
+    if found.is_file() {
+        File::open(path)
+            .and_then(|file| file.take(256).read_to_end(&mut start))
+            .with_context(|| format!("cannot read {}", path.display()))?;
+    }
+    let start = String::from_utf8_lossy(&start);
+    let is_empty = found.is_file() && start.is_empty();
+    if !is_empty && !SIGNATURES.iter().any(|signature| start.contains(signature)) {
         bail!(
             "{} was not written by savecheck, which will not replace it; move it, or choose another --out",
             path.display()
@@ -138,7 +175,7 @@ fn check_is_ours(path: &Path) -> anyhow::Result<()> {
 pub fn replace(path: &Path, text: &str) -> anyhow::Result<()> {
     check_is_ours(path)?;
     let folder = path.parent().unwrap_or(Path::new("."));
-    let write = || -> std::io::Result<()> {
+    let write = || -> io::Result<()> {
         let mut temp = tempfile::Builder::new()
             .permissions(Permissions::from_mode(0o666))
             .tempfile_in(folder)?;

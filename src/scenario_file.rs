@@ -41,6 +41,7 @@ pub fn read(path: &Path) -> anyhow::Result<Settings> {
     // A file is found beside the scenario, wherever savecheck is run from.
     let folder = path.parent().unwrap_or(Path::new(""));
     settings.workload = settings.workload.map(|file| folder.join(file));
+    settings.baseline = settings.baseline.map(|file| folder.join(file));
     settings.python = settings
         .python
         .map(|python| if python.components().count() > 1 { folder.join(python) } else { python });

@@ -100,6 +100,9 @@ pub struct Settings {
     /// Guarantees that decide the exit status [default: honest,detectable,atomic]
     #[arg(long, value_delimiter = ',', value_parser = one_of(&Guarantee::ALL), value_name = "GUARANTEES", help_heading = "Results")]
     pub require: Option<Vec<Guarantee>>,
+    /// An earlier report.json: fail only on the pairs of guarantee and family that it has not broken
+    #[arg(long, value_name = "REPORT", help_heading = "Results")]
+    pub baseline: Option<PathBuf>,
     /// The scenario's name [default: its file's, or `run`]
     #[arg(long, help_heading = "Results")]
     pub name: Option<String>,

@@ -1,15 +1,18 @@
 //! The files that savecheck writes and reads back: reports and findings. Each has a format version.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, bail};
-use savecheck_harness::report::{Finding, ScenarioReport};
+use savecheck_harness::report::{Finding, Pair, ScenarioReport};
 use savecheck_harness::scenario::Scenario;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub const FORMAT: u64 = 1;
+pub const REPORT_FILE: &str = "report.json";
 const LARGEST: u64 = 1 << 30;
 
 /// The results of one call of `savecheck run`.
@@ -50,6 +53,32 @@ impl Report {
     pub fn new(scenarios: Vec<ScenarioReport>, errors: Vec<ScenarioError>) -> Self {
         Self { format: FORMAT, savecheck: release(), scenarios, errors }
     }
+
+    /// From the file, or from the folder that holds it. Errors call it by its `role`.
+    pub fn read(path: &Path, role: &str) -> anyhow::Result<Self> {
+        read(&if path.is_dir() { path.join(REPORT_FILE) } else { path.into() }, role, "scenarios")
+    }
+
+    /// Refuses a shard, which may lack what the whole run has broken.
+    pub fn read_whole(path: &Path, role: &str) -> anyhow::Result<Self> {
+        let report = Self::read(path, role)?;
+        if report.scenarios.iter().any(|scenario| scenario.shard.is_some()) {
+            bail!("{} is one shard of a run: join them with `savecheck merge`", path.display());
+        }
+        Ok(report)
+    }
+
+    /// `None` if it has no results for that scenario.
+    pub fn broken_in(&self, name: &str) -> Option<Vec<Pair>> {
+        let scenario = self.scenarios.iter().find(|scenario| scenario.name == name);
+        scenario.map(ScenarioReport::broken_pairs)
+    }
+
+    /// Also of the scenarios that could not be run.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        let failed = self.errors.iter().map(|error| &*error.name);
+        self.scenarios.iter().map(|scenario| &*scenario.name).chain(failed)
+    }
 }
 
 impl FindingFile {
@@ -61,10 +90,18 @@ impl FindingFile {
 /// `key` is one that only this kind of file has.
 fn read<T: DeserializeOwned>(path: &Path, kind: &str, key: &str) -> anyhow::Result<T> {
     let shown = path.display();
+    let too_large = || anyhow::anyhow!("{shown} is too large to be a savecheck {kind}");
     if path.metadata().is_ok_and(|found| found.len() > LARGEST) {
-        bail!("{shown} is too large to be a savecheck {kind}");
+        return Err(too_large());
     }
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read the {kind} {shown}"))?;
+    // A pipe has no size to check.
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(LARGEST + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read the {kind} {shown}"))?;
+    if bytes.len() as u64 > LARGEST {
+        return Err(too_large());
+    }
     let json: serde_json::Value =
         match serde_json::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes)) {
             Ok(json) => json,
@@ -79,6 +116,7 @@ fn read<T: DeserializeOwned>(path: &Path, kind: &str, key: &str) -> anyhow::Resu
         ),
         Some(FORMAT) if json.get(key).is_some() => serde_json::from_value(json)
             .with_context(|| format!("{shown} is not a whole savecheck {kind}")),
+        Some(0) => bail!("{shown} is not a savecheck {kind}: there is no format 0"),
         _ => bail!("{shown} is not a savecheck {kind}: it lacks `format` or `{key}`"),
     }
 }

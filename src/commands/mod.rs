@@ -1,7 +1,11 @@
 //! One file for each subcommand.
 
 pub mod demo;
+pub mod diff;
 pub mod doctor;
+pub mod init;
+pub mod merge;
 pub mod mount;
 pub mod replay;
 pub mod run;
+pub mod schema;

@@ -28,18 +28,26 @@ pub struct Args {
 
 pub fn run(args: &Args, flags: &ArgMatches) -> anyhow::Result<ExitCode> {
     let scenarios = scenarios(args, flags)?;
+    let read_baseline = |(_, settings): &(Scenario, Settings)| {
+        settings.baseline.as_deref().map(|path| Report::read_whole(path, "baseline")).transpose()
+    };
+    let baselines = scenarios.iter().map(read_baseline).collect::<anyhow::Result<Vec<_>>>()?;
     let out = Out::open(
         &shared(&scenarios, "out", |settings| settings.out.clone())?
             .unwrap_or("savecheck-out".into()),
     )?;
     let (mut report, mut exit) = (Report::new(Vec::new(), Vec::new()), Exit::Held);
-    for (scenario, settings) in &scenarios {
+    for ((scenario, settings), baseline) in scenarios.iter().zip(&baselines) {
+        settings.baseline.iter().for_each(|path| out.warn_if_replaced(path));
         let meter = Meter::new(&scenario.name);
         let result =
             explore::run(scenario, &settings.execution(), &|progress| meter.show(progress));
         drop(meter);
         match result {
             Ok(mut judged) => {
+                if let Some(baseline) = baseline {
+                    judged.gate(baseline.broken_in(&scenario.name));
+                }
                 out.address(&mut judged);
                 render::print(&terminal::scenario(&judged));
                 exit = exit.max(judged.verdict.into());
@@ -62,10 +70,7 @@ pub fn run(args: &Args, flags: &ArgMatches) -> anyhow::Result<ExitCode> {
     // Also after an error, so that an earlier run's report is never taken for this one's.
     out.write(&report)?;
     if !report.scenarios.is_empty() {
-        render::print(&format!(
-            "Reports are in {}\n",
-            visible(out.folder().as_os_str().as_encoded_bytes(), false)
-        ));
+        out.announce();
     }
     Ok(exit.into())
 }

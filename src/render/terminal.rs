@@ -2,16 +2,17 @@
 
 use console::{Alignment, measure_text_width, pad_str, style};
 use savecheck_harness::explain::{Mark, Operation};
-use savecheck_harness::judge::{Guarantee, Outcome};
-use savecheck_harness::report::{FamilyReport, Finding, ScenarioReport, Status, Verdict};
-use savecheck_harness::text::{counted, grouped, visible};
+use savecheck_harness::judge::Guarantee;
+use savecheck_harness::report::{Finding, Pair, ScenarioReport, Standing, Status, Verdict};
+use savecheck_harness::text::grouped;
 use savecheck_harness::workload::headline;
 
-use super::listed;
+use super::causes::{self, Group};
+use super::{clean, listed, words};
 
-/// Reports can come from files, so even what was clean when it was written is cleaned here.
-fn clean(text: &str) -> String {
-    visible(text.as_bytes(), false)
+/// The same text without its colours, for the formats that quote it.
+pub fn plain(text: &str) -> String {
+    console::strip_ansi_codes(text).into_owned()
 }
 
 pub fn status(status: Status) -> String {
@@ -50,46 +51,45 @@ pub fn scenario(report: &ScenarioReport) -> String {
         grid(report),
         coverage(report)
     );
-    let mut findings: Vec<_> = report.findings.iter().collect();
-    let is_optional = |finding: &Finding| !report.required.contains(&finding.guarantee);
-    let first_of_cause = |finding: &Finding| {
-        report
-            .findings
-            .iter()
-            .filter(|other| other.cause == finding.cause)
-            .map(|other| (is_optional(other), other.fault))
-            .min()
-    };
-    findings.sort_by_key(|finding| {
-        (
-            first_of_cause(finding),
-            finding.cause,
-            finding.fault,
-            is_optional(finding),
-            finding.guarantee,
-        )
-    });
-    for alike in findings.chunk_by(|a, b| a.cause == b.cause && a.fix.is_some()) {
-        text += &format!("\n{}", cause(alike[0]));
+    let groups = causes::groups(report);
+    let fails = groups.iter().any(|group| group.standing == Standing::Fails);
+    for group in &groups {
         text += "\n";
-        for one_trial in alike.chunk_by(|a, b| {
-            a.fault == b.fault && a.trial == b.trial && a.load_message == b.load_message
-        }) {
-            text += &symptom(one_trial, &report.required);
-        }
+        // What fails the run is not to be scrolled away by what does not.
+        text += &if fails && group.standing != Standing::Fails {
+            explanation(group.findings[0], group.standing) + &format!("Breaks {}\n", group.breaks())
+        } else {
+            in_full(report, group)
+        };
     }
     text + "\n" + &verdict(report)
 }
 
+/// One trial stands for all with its cause. The report files have the rest.
+fn in_full(report: &ScenarioReport, group: &Group) -> String {
+    let (first, shown) = (group.findings[0], &group.trials()[0]);
+    let others = causes::pairs(group.findings[shown.len()..].iter().map(|other| other.pair()));
+    format!(
+        "{}\n{}\n{}{}",
+        explanation(first, group.standing),
+        operations(first),
+        symptom(shown, &report.required),
+        if others.is_empty() { others } else { format!("  also {others}\n") }
+    )
+}
+
 fn grid(report: &ScenarioReport) -> String {
-    let heading = |guarantee: Guarantee| {
-        format!("{guarantee}{}", if report.required.contains(&guarantee) { "*" } else { "" })
-    };
-    let mut rows = vec![
-        ["fault".into(), "trials".into()].into_iter().chain(Guarantee::ALL.map(heading)).collect(),
-    ];
+    let headings = Guarantee::ALL.map(|guarantee| words::heading(report, guarantee));
+    let mut rows = vec![["fault".into(), "trials".into()].into_iter().chain(headings).collect()];
     for family in &report.families {
-        let cells = family.guarantees.values().map(|cell| status(*cell));
+        let cells = family.guarantees.iter().map(|(&guarantee, &cell)| {
+            let pair = Pair { guarantee, fault: family.fault };
+            if cell == Status::Broken && report.standing(pair) != Standing::Fails {
+                style(words::cell(report, pair, cell)).yellow().to_string()
+            } else {
+                status(cell)
+            }
+        });
         rows.push(
             [family.fault.to_string(), format!("{:>6}", grouped(family.trials as u64))]
                 .into_iter()
@@ -100,54 +100,27 @@ fn grid(report: &ScenarioReport) -> String {
     table("  ", &rows) + &format!("  {}\n", style("* required   - not judged or not tested").dim())
 }
 
-fn coverage(report: &ScenarioReport) -> String {
-    let (coverage, options) = (report.coverage, &report.scenario.options);
-    let mut text = format!(
-        "  {}, {}, {} in {:.1} s (model {}, depth {}, seed {}, backend {})\n",
-        counted(coverage.trials, "trial"),
-        counted(coverage.states, "state"),
-        counted(coverage.loads, "load"),
-        report.seconds,
-        options.model,
-        options.depth,
-        options.seed,
-        report.backend
-    );
-    for family in &report.families {
-        let noun = if family.fault == savecheck_harness::fault::Family::Concurrent {
-            "schedule"
-        } else {
-            "crash state"
-        };
-        let enumeration =
-            family.enumeration.map(|how| format!("{}, {how}", counted(family.trials, noun)));
-        let remarks = enumeration
-            .into_iter()
-            .chain(family.untested.as_ref().map(|reason| format!("untested: {reason}")))
-            .chain(refusal(report, family));
-        text.extend(remarks.map(|remark| format!("  {}: {}\n", family.fault, clean(&remark))));
-    }
-    text + &report.notes.iter().map(|note| format!("  note: {}\n", clean(note))).collect::<String>()
+pub fn coverage(report: &ScenarioReport) -> String {
+    let lines = [words::coverage(report)].into_iter().chain(words::remarks(report));
+    lines.map(|line| format!("  {}\n", clean(&line))).collect()
 }
 
-/// How a load detects damage, where that is the whole story.
-fn refusal(report: &ScenarioReport, family: &FamilyReport) -> Option<String> {
-    let commonest = family.outcomes.iter().find(|outcome| outcome.load == Outcome::Refused)?;
-    let has_finding = report.findings.iter().any(|finding| finding.fault == family.fault);
-    (!has_finding).then(|| format!("the load refuses with: {}", commonest.load_message))
+fn explanation(finding: &Finding, standing: Standing) -> String {
+    let summary = style(clean(&finding.summary)).bold();
+    let cause = match standing {
+        Standing::Fails => format!("{} {summary}\n", style("Cause:").red().bold()),
+        excused => format!("{} {summary} ({excused})\n", style("Cause:").yellow().bold()),
+    };
+    let fix = |fix| format!("{}   {}\n", style("Fix:").green().bold(), clean(fix));
+    cause + &finding.fix.as_deref().map(fix).unwrap_or_default()
 }
 
 /// What goes wrong, the operations behind it, and the fix.
 pub fn cause(finding: &Finding) -> String {
-    let mut text =
-        format!("{} {}\n", style("Cause:").red().bold(), style(clean(&finding.summary)).bold());
-    if let Some(fix) = &finding.fix {
-        text += &format!("{}   {}\n", style("Fix:").green().bold(), clean(fix));
-    }
-    text + "\n" + &operations(finding)
+    explanation(finding, Standing::Fails) + "\n" + &operations(finding)
 }
 
-fn operations(finding: &Finding) -> String {
+pub fn operations(finding: &Finding) -> String {
     let cell = |operation: &Operation| match operation.mark {
         Some(Mark::Fault) => style(format!(">> {}", clean(&operation.text))).red().to_string(),
         Some(mark) => style(format!("   {} [{mark}]", clean(&operation.text))).yellow().to_string(),
@@ -194,25 +167,13 @@ pub fn symptom(findings: &[&Finding], required: &[Guarantee]) -> String {
         finding.fault
     ))
     .bold();
-    let (save, load) = if finding.guarantee == Guarantee::Recoverable {
-        ("next save", "its load")
-    } else {
-        ("save", "load")
-    };
+    let [save, load] = words::roles(finding);
     let mut rows = vec![
         vec![save.into(), said(finding.save.to_string(), &finding.save_message)],
         vec![load.into(), said(finding.load.to_string(), &finding.load_message)],
     ];
-    rows.extend(finding.reachable_on.as_ref().map(|models| {
-        vec![
-            "real on".into(),
-            if models.is_empty() {
-                "none of ext4, xfs and btrfs: POSIX allows it, so this is about portability".into()
-            } else {
-                listed(models)
-            },
-        ]
-    }));
+    rows.extend(words::differences(finding).map(|keys| vec!["differs in".into(), clean(&keys)]));
+    rows.extend(words::real_on(finding).map(|models| vec!["real on".into(), models]));
     rows.push(vec!["replay".into(), clean(&finding.replay)]);
     format!(
         "  {pair}{}: {}\n{}",
@@ -223,31 +184,18 @@ pub fn symptom(findings: &[&Finding], required: &[Guarantee]) -> String {
 }
 
 fn verdict(report: &ScenarioReport) -> String {
-    let with = |status| {
-        listed(
-            report
-                .required
-                .iter()
-                .filter(|guarantee| report.guarantees.get(guarantee) == Some(&status)),
-        )
+    let word = style(words::verdict(report.verdict)).bold();
+    let word = match report.verdict {
+        Verdict::Pass => word.green(),
+        Verdict::Fail => word.red(),
+        Verdict::Inconclusive => word.yellow(),
     };
-    let (word, detail) = match report.verdict {
-        Verdict::Pass => (style("PASS").green(), format!("held: {}", with(Status::Held))),
-        Verdict::Fail => (style("FAIL").red(), format!("broken: {}", with(Status::Broken))),
-        Verdict::Inconclusive => (style("NO VERDICT").yellow(), String::new()),
-    };
-    let untested = Some(with(Status::Untested))
-        .filter(|names| !names.is_empty())
-        .map(|names| format!("untested: {names}"));
-    let parts: Vec<_> =
-        [detail].into_iter().chain(untested).filter(|part| !part.is_empty()).collect();
-    let reasons: String =
-        report.reasons.iter().map(|reason| format!("  {}\n", clean(reason))).collect();
+    let grounds = words::grounds(report);
+    let lines = [report.reasons.clone(), words::against_baseline(report)].concat();
     format!(
-        "{} {}{}{}\n{reasons}",
-        word.bold(),
+        "{word} {}{}{grounds}\n{}",
         clean(&report.name),
-        if parts.is_empty() { "" } else { ": " },
-        parts.join("; ")
+        if grounds.is_empty() { "" } else { ": " },
+        lines.iter().map(|line| format!("  {}\n", clean(line))).collect::<String>()
     )
 }

@@ -1,5 +1,6 @@
 //! The results of a run as data: what `report.json` holds, and what every rendering is made from.
 
+mod baseline;
 mod gathered;
 mod summary;
 
@@ -8,6 +9,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use baseline::{Comparison, Pair, Standing};
 pub use gathered::{FamilyRun, Gathered, Record, TrialId};
 
 use crate::backend::Backend;
@@ -38,6 +40,9 @@ pub struct ScenarioReport {
     /// The workload and its options.
     pub scenario: Scenario,
     pub seconds: f64,
+    /// With `--baseline`. The verdict then counts only the `new` pairs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<Comparison>,
     /// For a shard: what `savecheck merge` needs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<serde_json::Value>")]
@@ -160,6 +165,12 @@ pub struct Finding {
     /// The trial as `savecheck replay` reads it: one fault for each attempt to save.
     #[schemars(with = "Vec<serde_json::Value>")]
     pub faults: Vec<Fault>,
+}
+
+impl Finding {
+    pub fn pair(&self) -> Pair {
+        Pair { guarantee: self.guarantee, fault: self.fault }
+    }
 }
 
 impl ScenarioReport {

@@ -56,6 +56,7 @@ impl Gathered {
             backend: self.backend,
             scenario: self.scenario.clone(),
             seconds: self.seconds,
+            baseline: None,
             shard: self.shard.is_some().then(|| Box::new(self)),
         };
         report.verdict = report.verdict_counting(|_, _| true);

@@ -1,0 +1,139 @@
+//! `report.html`: one file, with no script and nothing to fetch.
+
+use minijinja::value::Serde;
+use minijinja::{Environment, UndefinedBehavior};
+use savecheck_harness::judge::{Guarantee, Outcome};
+use savecheck_harness::report::{Finding, Pair, ScenarioReport, Standing, TimelineEntry};
+use savecheck_harness::text::{grouped, visible};
+use serde_json::{Value, json};
+
+use super::causes::{Group, groups};
+use super::{SIGNATURE, clean, listed, words};
+use crate::stored::Report;
+
+pub fn report(report: &Report) -> anyhow::Result<String> {
+    let mut templates = Environment::new();
+    templates.set_undefined_behavior(UndefinedBehavior::Strict);
+    // The name's ending turns escaping on.
+    templates.add_template("report.html", include_str!("report.html"))?;
+    templates.add_template("report.css", include_str!("report.css"))?;
+    let errors = report
+        .errors
+        .iter()
+        .map(|error| json!({"name": clean(&error.name), "message": error.message}));
+    let mut page = json!({
+        "signature": SIGNATURE,
+        "release": report.savecheck,
+        "scenarios": Vec::from_iter(report.scenarios.iter().map(scenario)),
+        "errors": Vec::from_iter(errors),
+    });
+    make_visible(&mut page);
+    Ok(templates.get_template("report.html")?.render(Serde(&page))? + "\n")
+}
+
+/// Escaping deals with markup, and this with control characters.
+fn make_visible(value: &mut Value) {
+    match value {
+        Value::String(text) => *text = visible(text.as_bytes(), true),
+        Value::Array(items) => items.iter_mut().for_each(make_visible),
+        Value::Object(fields) => fields.values_mut().for_each(make_visible),
+        _ => {}
+    }
+}
+
+fn scenario(report: &ScenarioReport) -> Value {
+    let groups = groups(report);
+    let headings = Guarantee::ALL.map(|guarantee| {
+        json!({"name": words::heading(report, guarantee), "promise": words::promise(guarantee)})
+    });
+    let rows = report.families.iter().map(|family| {
+        let cells = family.guarantees.iter().map(|(&guarantee, &status)| {
+            let pair = Pair { guarantee, fault: family.fault };
+            let explains = |group: &Group| group.findings.iter().any(|found| found.pair() == pair);
+            json!({
+                "word": words::cell(report, pair, status),
+                "fails": report.standing(pair) == Standing::Fails,
+                "cause": groups.iter().position(explains).map(|index| index + 1),
+            })
+        });
+        let trials = grouped(family.trials as u64);
+        json!({"fault": family.fault, "trials": trials, "cells": Vec::from_iter(cells)})
+    });
+    let alerts = [report.reasons.clone(), words::against_baseline(report)].concat();
+    json!({
+        "name": clean(&report.name),
+        "verdict": report.verdict,
+        "word": words::verdict(report.verdict),
+        "grounds": words::grounds(report),
+        "alerts": Vec::from_iter(alerts.iter().map(|alert| words::split_names(alert))),
+        "headings": headings,
+        "rows": Vec::from_iter(rows),
+        "coverage": words::coverage(report),
+        "remarks": words::remarks(report),
+        "timeline": Vec::from_iter(report.timeline.iter().map(step)),
+        "causes": Vec::from_iter(groups.iter().map(cause)),
+    })
+}
+
+/// An operation, with the worst that a fault there leads to.
+fn step(entry: &TimelineEntry) -> Value {
+    let leads_to =
+        |outcomes: &[Outcome]| outcomes.iter().any(|one| entry.outcomes.contains_key(one));
+    let worst = if leads_to(&[Outcome::Wrong, Outcome::Hung]) {
+        "wrong"
+    } else if leads_to(&[Outcome::Older, Outcome::Nothing, Outcome::Refused]) {
+        "lost"
+    } else if !entry.broken.is_empty() {
+        "weak"
+    } else if entry.outcomes.is_empty() {
+        "untried"
+    } else {
+        "safe"
+    };
+    json!({
+        "operation": entry.operation,
+        "source": entry.source,
+        "worst": worst,
+        "loads": listed(entry.outcomes.iter().map(|(outcome, count)| format!("{count} {outcome}"))),
+        "broken": listed(&entry.broken),
+    })
+}
+
+fn cause(group: &Group) -> Value {
+    let first = group.findings[0];
+    json!({
+        "name": first.cause,
+        "summary": words::split_names(&first.summary),
+        "fix": first.fix.as_deref().map(words::split_names),
+        "excuse": (group.standing != Standing::Fails).then(|| group.standing.to_string()),
+        "breaks": group.breaks(),
+        "trials": Vec::from_iter(group.trials().iter().map(|findings| trial(findings))),
+    })
+}
+
+fn trial(findings: &[&Finding]) -> Value {
+    let finding = findings[0];
+    let [save, load] = words::roles(finding);
+    let operations = finding.operations.iter().map(|operation| {
+        let process = operation.process.and_then(|index| finding.processes.get(index));
+        json!({
+            "text": operation.text,
+            "process": process,
+            "lane": operation.process.unwrap_or(0) % 4,
+            "mark": operation.mark,
+            "source": operation.source,
+        })
+    });
+    json!({
+        "pairs": super::causes::pairs(findings.iter().map(|finding| finding.pair())),
+        "fault": words::split_names(&finding.trial),
+        "operations": Vec::from_iter(operations),
+        "outcomes": [
+            {"role": save, "outcome": finding.save, "message": finding.save_message},
+            {"role": load, "outcome": finding.load, "message": finding.load_message},
+        ],
+        "differences": words::differences(finding),
+        "real_on": words::real_on(finding),
+        "replay": finding.replay,
+    })
+}
