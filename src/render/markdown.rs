@@ -96,9 +96,10 @@ fn prose(sentence: &str) -> String {
 }
 
 fn escaped(text: &str) -> String {
-    let mut escaped = String::new();
-    for character in clean(text).chars() {
-        if character.is_ascii_punctuation() && !",;'-".contains(character) {
+    let (text, mut escaped) = (clean(text), String::new());
+    for (at, character) in text.char_indices() {
+        let ends_clause = ".:".contains(character) && text[at + 1..].starts_with(' ');
+        if character.is_ascii_punctuation() && !",;'-".contains(character) && !ends_clause {
             escaped.push('\\');
         }
         escaped.push(character);

@@ -10,6 +10,9 @@ use savecheck_harness::workload::headline;
 use super::causes::{self, Group};
 use super::{clean, listed, words};
 
+/// Causes past these are shown without their trial.
+const MOST_IN_FULL: usize = 3;
+
 /// The same text without its colours, for the formats that quote it.
 pub fn plain(text: &str) -> String {
     console::strip_ansi_codes(text).into_owned()
@@ -53,16 +56,19 @@ pub fn scenario(report: &ScenarioReport) -> String {
     );
     let groups = causes::groups(report);
     let fails = groups.iter().any(|group| group.standing == Standing::Fails);
-    for group in &groups {
-        text += "\n";
+    for (index, group) in groups.iter().enumerate() {
         // What fails the run is not to be scrolled away by what does not.
-        text += &if fails && group.standing != Standing::Fails {
-            explanation(group.findings[0], group.standing) + &format!("Breaks {}\n", group.breaks())
-        } else {
-            in_full(report, group)
-        };
+        let brief = index >= MOST_IN_FULL || fails && group.standing != Standing::Fails;
+        text += "\n";
+        text += &if brief { in_brief(group) } else { in_full(report, group) };
     }
     text + "\n" + &verdict(report)
+}
+
+fn in_brief(group: &Group) -> String {
+    let first = group.findings[0];
+    let rows = [vec!["breaks".into(), group.breaks()], vec!["replay".into(), clean(&first.replay)]];
+    explanation(first, group.standing) + &table("    ", &rows)
 }
 
 /// One trial stands for all with its cause. The report files have the rest.

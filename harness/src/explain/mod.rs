@@ -7,6 +7,7 @@ mod describe;
 mod names;
 mod operations;
 mod order;
+mod races;
 mod rules;
 
 use std::collections::HashSet;

@@ -159,7 +159,12 @@ fn lines(
 }
 
 pub(super) fn event_phrase(evidence: &Evidence, event: usize) -> String {
-    phrase(&evidence.trace.events[event].op, &evidence.paths_after(event), &evidence.masks)
+    phrase_at(evidence, event, &evidence.trace.events[event].op)
+}
+
+/// With the names as they are at `event`.
+pub(super) fn phrase_at(evidence: &Evidence, event: usize, op: &Op) -> String {
+    phrase(op, &evidence.paths_after(event), &evidence.masks)
 }
 
 fn source(trace: &Trace, event: usize) -> Option<String> {

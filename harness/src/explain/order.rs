@@ -1,7 +1,7 @@
 //! The rules about the order of a save's own steps, which any interruption can expose.
 
 use std::collections::HashSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::rules::found;
 use super::{Cause, Evidence, Explanation};
@@ -29,6 +29,27 @@ fn seen(evidence: &Evidence) -> Disk {
 
 fn body_at(disk: &Disk, path: &Path) -> Option<u128> {
     disk.get(disk.find(path)?).ok().map(Inode::body_digest)
+}
+
+/// Whether something that was there before the save is part of the old checkpoint. A temp file that
+/// an earlier attempt left is not, and shows itself by being written again and then renamed.
+fn is_old_checkpoint<'a>(evidence: &Evidence<'a>) -> impl Fn(Ino) -> bool + 'a {
+    let control = evidence.control;
+    let (mut paths, mut written) = (Paths::new(&control.base), HashSet::new());
+    let mut temps = HashSet::new();
+    for (_, change) in control.changes().take_while(|_| evidence.faults.len() > 1) {
+        let ino = change.ino();
+        if change.alters_content() && written.insert(ino) {
+            written.extend(paths.ancestry(ino).map(|entry| entry.folder));
+        } else if matches!(change, Change::Rename { .. }) && written.contains(&ino) {
+            temps.insert(ino);
+        }
+        paths.follow(change);
+    }
+    move |ino| {
+        let mut holders = paths.ancestry(ino).map(|entry| entry.folder).chain([ino]);
+        control.base.get(ino).is_ok() && !holders.any(|holder| temps.contains(&holder))
+    }
 }
 
 /// If the file came from `TMPDIR` by a move, that is the cause, whatever the copy looked like.
@@ -61,9 +82,9 @@ pub fn in_place(evidence: &Evidence) -> Option<Explanation> {
     let mut altered = done(evidence)
         .filter(|(_, change)| change.alters_content())
         .map(|(_, change)| change.ino());
-    let mut checked = HashSet::new();
+    let (mut checked, is_old) = (HashSet::new(), is_old_checkpoint(evidence));
     let ino = altered.find(|&ino| {
-        checked.insert(ino) && base.content(ino).is_ok() && evidence.is_read(ino) && is_partial(ino)
+        checked.insert(ino) && is_old(ino) && evidence.is_read(ino) && is_partial(ino)
     })?;
     let (name, old_len) = (evidence.name(ino), base.content(ino).ok()?.len());
     let appends =
@@ -91,10 +112,10 @@ pub fn in_place(evidence: &Evidence) -> Option<Explanation> {
 
 pub fn deleted_first(evidence: &Evidence) -> Option<Explanation> {
     let (trace, seen) = (evidence.trace, seen(evidence));
-    let old = Paths::new(&trace.base);
+    let (old, is_old) = (Paths::new(&trace.base), is_old_checkpoint(evidence));
     let takes_away = |change: &Change| {
         matches!(change, Change::Unlink { .. } | Change::Rename { exchange: false, .. })
-            && trace.base.get(change.ino()).is_ok()
+            && is_old(change.ino())
     };
     let holds_read_file = |ino| {
         evidence.is_read(ino)
@@ -186,43 +207,48 @@ pub fn pointer_before_data(evidence: &Evidence) -> Option<Explanation> {
     })
 }
 
+/// The files that a good save changes and the load reads: path, inode and digest.
+fn changed(evidence: &Evidence) -> Vec<(PathBuf, Ino, u128)> {
+    let files = evidence.complete.walk(ROOT).into_iter().filter(|(.., inode)| !inode.is_folder());
+    files
+        .map(|(path, ino, inode)| (path, ino, inode.body_digest()))
+        .filter(|(path, ino, new)| {
+            evidence.is_read(*ino) && body_at(&evidence.trace.base, path) != Some(*new)
+        })
+        .collect()
+}
+
+/// The load got one file from the new checkpoint, and one from another.
+pub fn mixed_versions(evidence: &Evidence) -> Option<Explanation> {
+    let (base, seen) = (&evidence.trace.base, seen(evidence));
+    let mut replaced = changed(evidence);
+    // Files whose folder is swapped as a whole do change together.
+    replaced.retain(|(path, ..)| {
+        let folder = path.parent().unwrap_or(path);
+        base.find(path).is_some() && base.find(folder) == evidence.complete.find(folder)
+    });
+    let new = replaced.iter().find(|(path, _, new)| body_at(&seen, path) == Some(*new));
+    let old = replaced.iter().find(|(path, ..)| body_at(&seen, path) == body_at(base, path));
+    // A reader's files are from different moments, and a rival's are neither old nor new.
+    let raced = evidence.fault().race().is_some()
+        && matches!(evidence.load, Outcome::Wrong | Outcome::Refused)
+        && replaced.iter().all(|(path, ..)| seen.find(path).is_some());
+    let (one, other) = new.zip(old).or(replaced.first().zip(replaced.get(1)).filter(|_| raced))?;
+    let mut names = [one, other].map(|(path, ..)| evidence.masks.quoted(path));
+    names.sort();
+    let summary = format!(
+        "{} are replaced one after the other, so a load can get them from different versions",
+        names.join(" and ")
+    );
+    let fix = "write all the files into a new folder, and commit them with one rename of that folder or of a pointer to it";
+    found(Cause::NotCommittedTogether, &[one.1, other.1], summary, fix)
+}
+
 /// The load saw some of the new checkpoint, but not all of it.
 pub fn unfinished(evidence: &Evidence) -> Option<Explanation> {
     let (base, seen) = (&evidence.trace.base, seen(evidence));
-    let mut changed = evidence.complete.walk(ROOT);
-    changed.retain(|(path, ino, inode)| {
-        !inode.is_folder()
-            && evidence.is_read(*ino)
-            && body_at(base, path) != Some(inode.body_digest())
-    });
-    let (new, not_new): (Vec<_>, Vec<_>) = changed
-        .iter()
-        .partition(|(path, _, inode)| body_at(&seen, path) == Some(inode.body_digest()));
-    let replaced: Vec<_> = changed.iter().filter(|(path, ..)| base.find(path).is_some()).collect();
-    let mixed = match (
-        new.first(),
-        not_new.iter().find(|(path, ..)| {
-            body_at(&seen, path) == body_at(base, path) && base.find(path).is_some()
-        }),
-    ) {
-        (Some(new), Some(old)) => Some((*new, *old)),
-        _ if evidence.fault().race().is_some()
-            && replaced.len() > 1
-            && evidence.load != Outcome::Nothing =>
-        {
-            Some((replaced[0], replaced[1]))
-        }
-        _ => None,
-    };
-    if let Some(((one, first, _), (other, second, _))) = mixed {
-        let summary = format!(
-            "{} and {} are replaced one after the other, so a load can get them from different versions",
-            evidence.masks.quoted(one),
-            evidence.masks.quoted(other)
-        );
-        let fix = "write all the files into a new folder, and commit them with one rename of that folder or of a pointer to it";
-        return found(Cause::NotCommittedTogether, &[*first, *second], summary, fix);
-    }
+    let mut not_new = changed(evidence);
+    not_new.retain(|(path, _, new)| body_at(&seen, path) != Some(*new));
     // Its first new part is there under its final name, though the file is not complete.
     let (part, ino) = not_new.iter().find_map(|(path, ino, _)| {
         Some((

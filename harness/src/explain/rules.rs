@@ -1,13 +1,15 @@
-//! The rules about faults: damage, errors, races and unsynced data. Those about the order of a
-//! save's own steps are in `order`.
+//! The rules about faults: damage, errors and unsynced data. Those about the order of a save's own
+//! steps are in `order`, and those about other processes in `races`.
 
-use std::collections::HashMap;
-
-use super::{Cause, Evidence, Explanation, litter, order};
+use super::operations::phrase_at;
+use super::{Cause, Evidence, Explanation, litter, order, races};
 use crate::crash::Moment;
-use crate::disk::{Change, Ino, Op, ROOT};
-use crate::fault::{Derivation, Family, Harm, Injection, Race};
+use crate::disk::{Change, Disk, Ino, Inode, Op, ROOT};
+use crate::fault::{Derivation, Family, Harm, Injection};
 use crate::judge::{Guarantee, Outcome, SaveOutcome};
+
+const MOST_NAMED: usize = 3;
+const STOP_AT_ERRORS: &str = "check every write, flush, fsync and rename, and let an error fail the save before the checkpoint is replaced";
 
 type Rule = fn(&Evidence) -> Option<Explanation>;
 
@@ -35,22 +37,27 @@ pub fn explain(evidence: &Evidence) -> Explanation {
             order::in_place,
             no_file_sync,
             order::deleted_first,
+            order::mixed_versions,
             no_folder_sync,
             order::unfinished,
         ],
         Family::Concurrent => &[
-            no_barrier,
-            shared_file,
+            races::no_barrier,
+            races::shared_file,
+            races::taken_temp,
             order::pointer_before_data,
             order::in_place,
             order::deleted_first,
+            order::mixed_versions,
             order::unfinished,
         ],
         _ => &[
             ignored_failure,
+            published_despite_failure,
             order::pointer_before_data,
             order::in_place,
             order::deleted_first,
+            order::mixed_versions,
             order::unfinished,
         ],
     };
@@ -84,17 +91,19 @@ fn facts(evidence: &Evidence) -> String {
 }
 
 fn blocked_by_litter(evidence: &Evidence) -> Option<Explanation> {
-    let path = litter(evidence.left, &evidence.trace.base, evidence.complete)
-        .into_iter()
-        .next()
-        .filter(|_| evidence.save != SaveOutcome::Ok)?;
-    let name = evidence.masks.quoted(&path);
+    // If the checkpoint itself is damaged, that may be what stops the next save.
+    (evidence.save != SaveOutcome::Ok && matches!(evidence.load, Outcome::Old | Outcome::New))
+        .then_some(())?;
+    let paths = litter(evidence.left, &evidence.trace.base, evidence.complete);
+    let names: Vec<_> =
+        paths.iter().take(MOST_NAMED).map(|path| evidence.masks.quoted(path)).collect();
+    let name = names.join(", ") + if paths.len() > MOST_NAMED { " and more" } else { "" };
     let summary = format!(
         "the interrupted save leaves {name} behind, and the next save does not get past what is left"
     );
     found(
         Cause::BlockedByLitter,
-        &[evidence.left.find(&path)?],
+        &[evidence.left.find(paths.first()?)?],
         summary,
         "give temp files unique names, or clear a dead save's leftovers first; lock with flock, which ends with its process",
     )
@@ -126,9 +135,11 @@ fn unnoticed_damage(evidence: &Evidence) -> Option<Explanation> {
     )
 }
 
-/// The last operation that failed, by its index, and what it was.
-fn last_failure<'a>(evidence: &Evidence<'a>) -> Option<(usize, &'a Op, String)> {
-    evidence.trace.events.iter().enumerate().rev().find_map(|(index, event)| match &event.op {
+/// Each operation that failed: its index, what it was, and the error.
+fn failures<'a>(
+    evidence: &Evidence<'a>,
+) -> impl DoubleEndedIterator<Item = (usize, &'a Op, String)> {
+    evidence.trace.events.iter().enumerate().filter_map(|(index, event)| match &event.op {
         Op::Failed(op, errno) => Some((index, &**op, format!("{errno:?}"))),
         _ => None,
     })
@@ -136,7 +147,7 @@ fn last_failure<'a>(evidence: &Evidence<'a>) -> Option<(usize, &'a Op, String)> 
 
 fn ignored_failure(evidence: &Evidence) -> Option<Explanation> {
     (evidence.save == SaveOutcome::Ok).then_some(())?;
-    let Some((index, op, errno)) = last_failure(evidence) else {
+    let Some((index, op, errno)) = failures(evidence).next() else {
         let ino = match evidence.fault().injected.as_ref()? {
             Injection::ShortWrite { site } | Injection::Error { site, .. } => site.file,
             _ => evidence.trace.events.iter().rev().find_map(|event| event.op.write())?.ino,
@@ -179,21 +190,35 @@ fn ignored_failure(evidence: &Evidence) -> Option<Explanation> {
             )
         }
         _ => {
-            let summary =
-                format!("an operation on {name} fails with {errno}, and the save reports success");
-            found(
-                Cause::SwallowedError,
-                &[ino],
-                summary,
-                "check every write, flush, fsync and rename, and let an error fail the save before the checkpoint is replaced",
-            )
+            let what = phrase_at(evidence, index, op);
+            let summary = format!("`{what}` fails with {errno}, and the save reports success");
+            found(Cause::SwallowedError, &[ino], summary, STOP_AT_ERRORS)
         }
     }
 }
 
+/// The save does report an error in the end, but the damage is done by then.
+fn published_despite_failure(evidence: &Evidence) -> Option<Explanation> {
+    let (index, op, errno) = failures(evidence).next()?;
+    let ino = op.write()?.ino;
+    let digest = |disk: &Disk, ino| disk.get(ino).ok().map(Inode::body_digest);
+    let path = evidence.paths_after(usize::MAX).of(ino);
+    let is_damaged =
+        digest(evidence.left, ino) != digest(evidence.complete, evidence.complete.find(&path)?);
+    let renamed = evidence.trace.changes().any(|(later, change)| {
+        later > index && matches!(change, Change::Rename { .. }) && change.ino() == ino
+    });
+    (renamed && is_damaged && evidence.is_read(ino)).then_some(())?;
+    let summary = format!(
+        "`{}` fails with {errno}, and the save puts that file in place all the same",
+        phrase_at(evidence, index, op)
+    );
+    found(Cause::SwallowedError, &[ino], summary, STOP_AT_ERRORS)
+}
+
 /// A power cut after a sync that failed and was not made up for.
 fn skipped_sync(evidence: &Evidence) -> Option<Explanation> {
-    let (index, op @ Op::Sync { .. }, errno) = last_failure(evidence)? else { return None };
+    let (index, op @ Op::Sync { .. }, errno) = failures(evidence).next_back()? else { return None };
     let later = &evidence.trace.events[index..];
     (!later.iter().any(|event| matches!(event.op, Op::Sync { ino, .. } if ino == op.ino())))
         .then_some(())?;
@@ -219,16 +244,34 @@ fn no_file_sync(evidence: &Evidence) -> Option<Explanation> {
         .find(|(_, change)| change.alters_content() && evidence.is_read(change.ino()))?;
     let (ino, name) = (change.ino(), evidence.name(change.ino()));
     let begun = evidence.moment().begun(evidence.trace);
-    let mut later = evidence
+    let later: Vec<_> = evidence
         .trace
         .changes()
         .filter(|(later, _)| (index..begun).contains(later))
-        .map(|(_, change)| change);
+        .map(|(_, change)| change)
+        .collect();
     let holders: Vec<_> =
         evidence.paths_after(index).ancestry(ino).map(|entry| entry.folder).chain([ino]).collect();
     let publishes = |change: &Change| matches!(change, Change::Rename { .. } | Change::Link { .. });
-    let (summary, fix) = match later.find(|change| publishes(change)) {
-        Some(change) if holders.contains(&change.ino()) => (
+    let removes_old = |change: &Change| {
+        matches!(change, Change::Unlink { .. }) && evidence.trace.base.get(change.ino()).is_ok()
+    };
+    let relies_on_it = later
+        .iter()
+        .find(|change| publishes(change) && holders.contains(&change.ino()))
+        .or_else(|| later.iter().rfind(|change| publishes(change)))
+        .or_else(|| {
+            later.iter().find(|change| removes_old(change) && evidence.is_read(change.ino()))
+        });
+    let (summary, fix) = match relies_on_it {
+        Some(change) if removes_old(change) => (
+            format!(
+                "{} is deleted before the data of {name} is synced",
+                evidence.name(change.ino())
+            ),
+            format!("fsync {name} first"),
+        ),
+        Some(change) if change.ino() == ino => (
             format!("{name} is renamed into place before its data is synced"),
             "fsync the temp file first".into(),
         ),
@@ -272,72 +315,5 @@ fn no_folder_sync(evidence: &Evidence) -> Option<Explanation> {
         &[change.ino(), folder],
         summary,
         format!("fsync {holder} after that step"),
-    )
-}
-
-fn no_barrier(evidence: &Evidence) -> Option<Explanation> {
-    (evidence.by_reader && evidence.fault().race() == Some(Race::EarlyReader)).then_some(())?;
-    let started = evidence.steps.iter().find(|step| step.actor == evidence.options.ranks)?.event;
-    let (_, change) = evidence.trace.changes().find(|(index, _)| {
-        *index >= started && evidence.trace.events[*index].actor < evidence.options.ranks
-    })?;
-    let summary = format!(
-        "a rank returns from the save while another has yet to finish {}",
-        evidence.name(change.ino())
-    );
-    found(
-        Cause::NoBarrier,
-        &[change.ino()],
-        summary,
-        "end the save with a barrier that every rank waits at",
-    )
-}
-
-fn shared_file(evidence: &Evidence) -> Option<Explanation> {
-    let savers = evidence.options.ranks * evidence.writers;
-    // A reader trips over a file that is written in place, however many write it.
-    (!evidence.by_reader).then_some(())?;
-    let mut writers = HashMap::new();
-    let mut altered = evidence.trace.changes().filter(|(index, change)| {
-        change.alters_content() && evidence.trace.events[*index].actor < savers
-    });
-    let (_, change) = altered.find(|(index, change)| {
-        let actor = evidence.trace.events[*index].actor;
-        *writers.entry(change.ino()).or_insert(actor) != actor && evidence.is_read(change.ino())
-    })?;
-    let ino = change.ino();
-    let renamed_from = evidence.trace.changes().find_map(|(index, change)| match change {
-        Change::Rename { from, ino: moved, .. }
-            if *moved == ino
-                || evidence
-                    .paths_after(index)
-                    .ancestry(ino)
-                    .any(|entry| entry.folder == *moved) =>
-        {
-            Some((index, from))
-        }
-        _ => None,
-    });
-    if let Some((index, from)) = renamed_from {
-        let summary = format!(
-            "two processes write to the same temp name, {}",
-            evidence.masks.quoted(&evidence.paths_after(index).of_entry(from))
-        );
-        return found(
-            Cause::SharedTempName,
-            &[ino],
-            summary,
-            "give each save a unique temp name, as mkstemp does, or hold a lock across the save",
-        );
-    }
-    let fix = match evidence.writers {
-        1 => "let only rank 0 save, or give each rank a file of its own",
-        _ => "write to a unique temp name and rename it into place, or hold a lock across the save",
-    };
-    found(
-        Cause::SharedFile,
-        &[ino],
-        format!("two processes write to {} at once", evidence.name(ino)),
-        fix,
     )
 }

@@ -1,0 +1,104 @@
+//! The rules about processes that get in each other's way.
+
+use std::collections::HashMap;
+
+use super::rules::found;
+use super::{Cause, Evidence, Explanation};
+use crate::disk::{Change, Entry, Ino};
+use crate::fault::Race;
+
+pub fn no_barrier(evidence: &Evidence) -> Option<Explanation> {
+    (evidence.by_reader && evidence.fault().race() == Some(Race::EarlyReader)).then_some(())?;
+    let started = evidence.steps.iter().find(|step| step.actor == evidence.options.ranks)?.event;
+    let (_, change) = evidence.trace.changes().find(|(index, _)| {
+        *index >= started && evidence.trace.events[*index].actor < evidence.options.ranks
+    })?;
+    let summary = format!(
+        "a rank returns from the save while another has yet to finish {}",
+        evidence.name(change.ino())
+    );
+    found(
+        Cause::NoBarrier,
+        &[change.ino()],
+        summary,
+        "end the save with a barrier that every rank waits at",
+    )
+}
+
+pub fn shared_file(evidence: &Evidence) -> Option<Explanation> {
+    let savers = evidence.options.ranks * evidence.writers;
+    // A reader trips over a file that is written in place, however many write it.
+    (!evidence.by_reader).then_some(())?;
+    let mut writers = HashMap::new();
+    let mut altered = evidence.trace.changes().filter(|(index, change)| {
+        change.alters_content() && evidence.trace.events[*index].actor < savers
+    });
+    let (_, change) = altered.find(|(index, change)| {
+        let actor = evidence.trace.events[*index].actor;
+        *writers.entry(change.ino()).or_insert(actor) != actor && evidence.is_read(change.ino())
+    })?;
+    let ino = change.ino();
+    let renamed_from = evidence.trace.changes().find_map(|(index, change)| match change {
+        Change::Rename { from, ino: moved, .. }
+            if *moved == ino
+                || evidence
+                    .paths_after(index)
+                    .ancestry(ino)
+                    .any(|entry| entry.folder == *moved) =>
+        {
+            Some((index, from))
+        }
+        _ => None,
+    });
+    if let Some((index, from)) = renamed_from {
+        return shared_temp_name(evidence, index, from, ino);
+    }
+    let fix = match evidence.writers {
+        1 => "let only rank 0 save, or give each rank a file of its own",
+        _ => "write to a unique temp name and rename it into place, or hold a lock across the save",
+    };
+    found(
+        Cause::SharedFile,
+        &[ino],
+        format!("two processes write to {} at once", evidence.name(ino)),
+        fix,
+    )
+}
+
+/// One save renames a file that its rival made, having removed or lost its own of that name.
+pub fn taken_temp(evidence: &Evidence) -> Option<Explanation> {
+    let writer = |index: usize| evidence.trace.events[index].actor / evidence.options.ranks;
+    let mut makers = HashMap::new();
+    evidence.trace.changes().find_map(|(index, change)| match change {
+        Change::Create { ino, entry: Some(entry), .. } => {
+            makers.insert((*ino, entry), writer(index));
+            None
+        }
+        Change::Rename { ino, from, .. } => {
+            let maker = *makers.get(&(*ino, from))?;
+            let is_temp =
+                evidence.complete.find(evidence.paths_after(index).of_entry(from)).is_none();
+            (maker != writer(index) && is_temp).then_some(())?;
+            shared_temp_name(evidence, index, from, *ino)
+        }
+        _ => None,
+    })
+}
+
+fn shared_temp_name(
+    evidence: &Evidence,
+    event: usize,
+    temp: &Entry,
+    ino: Ino,
+) -> Option<Explanation> {
+    let summary = format!(
+        "two processes write to the same temp name, {}",
+        evidence.masks.quoted(&evidence.paths_after(event).of_entry(temp))
+    );
+    found(
+        Cause::SharedTempName,
+        &[ino],
+        summary,
+        "give each save a unique temp name, as mkstemp does, or hold a lock across the save",
+    )
+}

@@ -1,0 +1,390 @@
+//! Each explanation, on a saver that earns it and on the same saver with the named fix.
+
+use serde_json::Value;
+
+use crate::support::*;
+
+/// A saver with one flaw.
+struct Flaw<'a> {
+    cause: &'a str,
+    /// Where it shows, as `guarantee/family`.
+    pairs: &'a str,
+    flags: &'a str,
+    summary: &'a str,
+    fix: &'a str,
+    /// The save and the load.
+    flawed: [&'a str; 2],
+    fixed: [&'a str; 2],
+}
+
+impl Flaw<'_> {
+    /// Gives the first pair's finding.
+    #[track_caller]
+    fn check(&self) -> Value {
+        let lab = Lab::new();
+        let (guarantees, families): (Vec<_>, Vec<_>) =
+            self.pairs.split(' ').map(|pair| pair.split_once('/').unwrap()).unzip();
+        let flags = format!(
+            "--depth quick --require {} --faults {} {}",
+            guarantees.join(","),
+            families.join(","),
+            self.flags
+        );
+        // In files, so that a replay sees the fix.
+        let run = |[save, load]: [&str; 2]| {
+            lab.write("save.sh", save);
+            lab.write("load.sh", load);
+            lab.run(r#". "$OLDPWD/save.sh""#, r#". "$OLDPWD/load.sh""#, &flags)
+        };
+        let flawed = run(self.flawed).exits(1).says(self.summary).says(self.fix);
+        for finding in flawed.scenario()["findings"].as_array().unwrap() {
+            let pair = [&finding["guarantee"], &finding["fault"]].map(|one| one.as_str().unwrap());
+            if self.pairs.split(' ').any(|listed| listed == pair.join("/")) {
+                assert_eq!(finding["cause"], self.cause, "\n{}", flawed.stdout);
+            }
+        }
+        let findings: Vec<_> = self.pairs.split(' ').map(|pair| flawed.finding(pair)).collect();
+        let replay = findings[0]["replay"].as_str().unwrap();
+        lab.shell(replay).exits(1);
+        lab.shell("cp -r savecheck-out/findings kept").exits(0);
+
+        run(self.fixed).holds(self.pairs);
+        lab.shell(&replay.replace("savecheck-out/findings", "kept")).exits(0).says("is gone");
+        findings[0].clone()
+    }
+}
+
+/// Each operation, followed by its mark.
+fn operations(finding: &Value) -> Vec<String> {
+    let line = |operation: &Value| {
+        let mark = operation["mark"].as_str().map(|mark| format!(" [{mark}]"));
+        format!("{}{}", operation["text"].as_str().unwrap(), mark.unwrap_or_default())
+    };
+    finding["operations"].as_array().unwrap().iter().map(line).collect()
+}
+
+/// Both files in a new folder, and one rename of a link to it.
+const COMMIT_FOLDER: &str = "set -e; new=$(mktemp -d -p .); data > $new/a; data > $new/b
+    sync $new/a $new/b $new .; ln -s $new $new.link; mv -T $new.link latest; sync .";
+const LOAD_FOLDER: &str = "cd -P latest && cat a b";
+
+#[test]
+fn overwriting_in_place() {
+    let finding = Flaw {
+        cause: "overwritten-in-place",
+        pairs: "atomic/kill atomic/enospc atomic/power atomic/concurrent",
+        flags: "--races reader",
+        summary: "`model` is overwritten in place",
+        fix: "temp file in the same folder, fsync it, and rename it",
+        flawed: [IN_PLACE, CAT],
+        fixed: [FSYNC_RENAME, CAT],
+    }
+    .check();
+    let operations = operations(&finding);
+    assert_eq!(operations[0], "truncate model to 0 bytes");
+    assert_eq!(operations.last().unwrap(), "SIGKILL [fault]");
+}
+
+#[test]
+fn no_file_sync() {
+    let finding = Flaw {
+        cause: "no-file-sync",
+        pairs: "atomic/power atomic/torn",
+        flags: "",
+        summary: "`model` is renamed into place before its data is synced",
+        fix: "fsync the temp file first",
+        flawed: [RENAME, CAT],
+        fixed: [FSYNC_RENAME, CAT],
+    }
+    .check();
+    let operations = operations(&finding);
+    assert!(operations.iter().any(|line| line.starts_with("write") && line.ends_with("[lost]")));
+    assert!(operations.contains(&"rename <temp> -> model".into()), "{operations:?}");
+}
+
+#[test]
+fn no_file_sync_under_a_pointer() {
+    Flaw {
+        cause: "no-file-sync",
+        pairs: "atomic/power",
+        flags: "",
+        summary: "`latest` is put in place before the data of `step-2` is synced",
+        fix: "fsync `step-2` first",
+        flawed: [
+            "v=step-$SAVECHECK_VERSION; data > $v; sync .; ln -sf $v new; mv new latest",
+            "cat latest",
+        ],
+        fixed: [
+            "v=step-$SAVECHECK_VERSION; data > $v; sync $v .; ln -sf $v new; mv new latest",
+            "cat latest",
+        ],
+    }
+    .check();
+}
+
+#[test]
+fn no_folder_sync() {
+    Flaw {
+        cause: "no-folder-sync",
+        pairs: "durable/power",
+        flags: "",
+        summary: "the rename to `model` is not synced before the save returns",
+        fix: "fsync the folder `$SAVECHECK_DIR`",
+        flawed: [FSYNC_RENAME, CAT],
+        fixed: [FSYNC_RENAME_FSYNC, CAT],
+    }
+    .check();
+}
+
+#[test]
+fn deleting_before_saving() {
+    Flaw {
+        cause: "deleted-before-saving",
+        pairs: "atomic/kill atomic/enospc atomic/power",
+        flags: "",
+        summary: "`model` is deleted before the new checkpoint is complete",
+        fix: "leave it where it is, and rename the finished new file over it",
+        flawed: [&format!("rm -f model && {FSYNC_RENAME}"), CAT],
+        fixed: [FSYNC_RENAME, CAT],
+    }
+    .check();
+}
+
+#[test]
+fn rotating_before_saving() {
+    let save = "data > new && sync new && mv new step-$SAVECHECK_VERSION && sync .";
+    let rotate = "rm -f step-$((SAVECHECK_VERSION - 1))";
+    let load = "cat $(ls step-* | tail -n 1) < /dev/null";
+    Flaw {
+        cause: "deleted-before-saving",
+        pairs: "atomic/kill atomic/power",
+        flags: "",
+        summary: "`step-1` is deleted before",
+        fix: "remove an old checkpoint only once the new one is synced and in place",
+        flawed: [&format!("{rotate} && {save}"), load],
+        fixed: [&format!("{save} && {rotate}"), load],
+    }
+    .check();
+}
+
+#[test]
+fn a_pointer_before_its_data() {
+    let data = "data > step-$SAVECHECK_VERSION && sync step-$SAVECHECK_VERSION .";
+    let pointer = "echo step-$SAVECHECK_VERSION > new && sync new && mv new latest";
+    let load = r#"cat "$(cat latest)""#;
+    Flaw {
+        cause: "pointer-before-data",
+        pairs: "atomic/kill atomic/enospc",
+        flags: "",
+        summary: "`latest` points to the new checkpoint before `step-2` is complete",
+        fix: "write and sync the data first, and replace `latest` last",
+        flawed: [&format!("{pointer} && {data}"), load],
+        fixed: [&format!("{data} && {pointer}"), load],
+    }
+    .check();
+}
+
+#[test]
+fn files_not_committed_together() {
+    Flaw {
+        cause: "not-committed-together",
+        pairs: "atomic/kill atomic/power atomic/concurrent",
+        flags: "--races reader",
+        summary: "are replaced one after the other",
+        fix: "write all the files into a new folder, and commit them with one rename",
+        flawed: ["set -e; for f in a b; do data > $f.$$; sync $f.$$; mv $f.$$ $f; done", "cat a b"],
+        fixed: [COMMIT_FOLDER, LOAD_FOLDER],
+    }
+    .check();
+}
+
+#[test]
+fn a_swallowed_error() {
+    let finding = Flaw {
+        cause: "swallowed-error",
+        pairs: "honest/enospc atomic/enospc",
+        flags: "",
+        summary: "fails with ENOSPC",
+        fix: "let an error fail the save before the checkpoint is replaced",
+        flawed: ["data > tmp.$$; mv tmp.$$ model; true", CAT],
+        fixed: [RENAME, CAT],
+    }
+    .check();
+    assert!(operations(&finding).iter().any(|line| line.ends_with("fails with ENOSPC [fault]")));
+}
+
+#[test]
+fn an_error_reported_too_late() {
+    Flaw {
+        cause: "swallowed-error",
+        pairs: "atomic/enospc",
+        flags: "",
+        summary: "and the save puts that file in place all the same",
+        fix: "let an error fail the save before the checkpoint is replaced",
+        flawed: ["data > tmp.$$; status=$?; mv tmp.$$ model && exit $status", CAT],
+        fixed: [RENAME, CAT],
+    }
+    .check();
+}
+
+#[test]
+fn a_shared_temp_name() {
+    Flaw {
+        cause: "shared-temp-name",
+        pairs: "atomic/concurrent",
+        flags: "--races rivals",
+        summary: "the same temp name, `model.tmp`",
+        fix: "give each save a unique temp name",
+        flawed: ["data > model.tmp && mv model.tmp model", CAT],
+        fixed: [RENAME, CAT],
+    }
+    .check();
+}
+
+#[test]
+fn a_move_across_filesystems() {
+    Flaw {
+        cause: "moved-across-filesystems",
+        pairs: "atomic/kill atomic/enospc",
+        flags: "",
+        summary: "`model` is moved from TMPDIR, which is on another filesystem",
+        fix: "make the temp file in the checkpoint's own folder",
+        flawed: ["t=$(mktemp) && data > $t && mv $t model", CAT],
+        fixed: ["t=$(mktemp -p .) && data > $t && mv $t model", CAT],
+    }
+    .check();
+}
+
+#[test]
+fn no_checksum() {
+    Flaw {
+        cause: "no-checksum",
+        pairs: "verified/corrupt detectable/truncate",
+        flags: "",
+        summary: "the load does not notice that `model` is damaged",
+        fix: "store the size and a checksum of every file, and verify them on load",
+        flawed: [RENAME, CAT],
+        fixed: [
+            "{ data | cksum; data; } > tmp.$$ && mv tmp.$$ model",
+            r#"[ "$(head -n 1 model)" = "$(tail -n +2 model | cksum)" ] && tail -n +2 model"#,
+        ],
+    }
+    .check();
+}
+
+#[test]
+fn a_final_name_before_the_data() {
+    let load = "cat $(ls step-* | tail -n 1) < /dev/null";
+    Flaw {
+        cause: "visible-before-complete",
+        pairs: "atomic/kill",
+        flags: "",
+        summary: "`step-2` has its final name before it is complete",
+        fix: "write it under a temp name that the load ignores",
+        flawed: ["data > step-$SAVECHECK_VERSION", load],
+        fixed: ["data > new && sync new && mv new step-$SAVECHECK_VERSION", load],
+    }
+    .check();
+}
+
+#[test]
+fn a_retried_fsync() {
+    Flaw {
+        cause: "retried-sync",
+        pairs: "honest/error",
+        flags: "",
+        summary: "the save trusts a second fsync",
+        fix: "treat a failed fsync as a failed save",
+        flawed: ["data > tmp.$$ && { sync tmp.$$ || sync tmp.$$; } && mv tmp.$$ model", CAT],
+        fixed: [FSYNC_RENAME, CAT],
+    }
+    .check();
+}
+
+#[test]
+fn a_load_that_starts_afresh_on_damage() {
+    let save = "data | gzip -n > tmp.$$ && mv tmp.$$ model";
+    Flaw {
+        cause: "swallowed-damage",
+        pairs: "detectable/truncate",
+        flags: "",
+        summary: "the load takes a damaged `model` for no checkpoint at all",
+        fix: "let a damaged one fail the load",
+        flawed: [save, "gzip -t < model && gzip -d < model || echo afresh"],
+        fixed: [save, "if [ -e model ]; then gzip -d < model; else echo afresh; fi"],
+    }
+    .check();
+}
+
+#[test]
+fn a_lock_that_outlives_its_save() {
+    Flaw {
+        cause: "blocked-by-litter",
+        pairs: "recoverable/kill",
+        flags: "",
+        summary: "`lock`",
+        fix: "lock with flock, which ends with its process",
+        flawed: [&format!("mkdir lock && {RENAME} && rmdir lock"), CAT],
+        fixed: [&format!("exec 9> lock && flock 9 && {RENAME}"), CAT],
+    }
+    .check();
+}
+
+#[test]
+fn litter_is_not_blamed_for_a_checkpoint_that_was_lost() {
+    // The next save fails because it reads the damaged checkpoint, whatever else is lying there.
+    let save =
+        "set -e; [ ! -e model ] || gzip -t < model; : > busy; data | gzip -n > model; rm busy";
+    let done = run(save, "gzip -d < model", "--faults kill --depth quick").exits(1);
+    let finding = done.finding("recoverable/kill");
+    assert_eq!((&finding["cause"], &finding["fix"]), (&"unknown".into(), &Value::Null));
+}
+
+#[test]
+fn a_temp_file_left_by_an_earlier_attempt_is_not_taken_for_the_old_checkpoint() {
+    let save = "set -e; for f in a b; do data > $f.tmp; sync $f.tmp; mv $f.tmp $f; done";
+    let done = run(save, "cat a b", "--faults kill,power").exits(1);
+    for finding in done.scenario()["findings"].as_array().unwrap() {
+        let expected = if finding["guarantee"] == "durable" {
+            "no-folder-sync"
+        } else {
+            "not-committed-together"
+        };
+        assert_eq!(finding["cause"], expected, "\n{}", done.stdout);
+    }
+}
+
+#[test]
+fn where_no_rule_fits_the_trace_is_shown_and_nothing_is_guessed() {
+    let load = "[ ! -e busy ] && cat model";
+    let done = run(&format!(": > busy && {RENAME} && rm busy"), load, "--faults kill").exits(1);
+    let finding = done.finding("atomic/kill");
+    assert_eq!((&finding["cause"], &finding["fix"]), (&"unknown".into(), &Value::Null));
+    assert_eq!(operations(finding)[0], "create busy");
+    assert!(!done.stdout.contains("Fix:"));
+}
+
+#[test]
+fn a_python_finding_names_the_source_line() {
+    if lacks_python() {
+        return;
+    }
+    let lab = Lab::new();
+    let workload = "\
+def state(version): return bytes([version]) * 5000
+def load(dir): return (dir / 'model').read_bytes()
+def save(state, dir):
+    (dir / 'model').write_bytes(state)
+";
+    lab.write("plain.py", workload);
+    let done =
+        lab.savecheck(&["run", "plain.py", "--faults=enospc,kill", "--depth=quick"]).exits(1);
+    for pair in ["atomic/enospc", "atomic/kill"] {
+        let source = &done.finding(pair)["operations"][0]["source"];
+        assert!(
+            source.as_str().is_some_and(|line| line.contains("plain.py:4")),
+            "{pair}: {source}"
+        );
+    }
+    done.says("plain.py:4");
+}
