@@ -189,8 +189,8 @@ fn files_not_committed_together() {
     Flaw {
         cause: "not-committed-together",
         pairs: "atomic/kill atomic/power atomic/concurrent",
-        flags: "--races reader",
-        summary: "are replaced one after the other",
+        flags: "",
+        summary: "`a` and `b` are replaced one after the other",
         fix: "write all the files into a new folder, and commit them with one rename",
         flawed: ["set -e; for f in a b; do data > $f.$$; sync $f.$$; mv $f.$$ $f; done", "cat a b"],
         fixed: [COMMIT_FOLDER, LOAD_FOLDER],

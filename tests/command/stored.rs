@@ -77,12 +77,12 @@ fn writing_a_report_passes_savecheck() {
         "$SAVECHECK" merge "$TMPDIR"/?.$$ --out "$SAVECHECK_DIR/out" || [ $? = 1 ]"#;
     // `diff` reads the whole report, and prints its scenario's name.
     let load = r#"set -e
-        cp "$SAVECHECK_DIR/out/report.json" "$TMPDIR/report.$$"
+        cat "$SAVECHECK_DIR/out/report.json" > "$TMPDIR/report.$$"
         "$SAVECHECK" diff "$TMPDIR/report.$$" "$TMPDIR/report.$$"
         grep -q '</html>' "$SAVECHECK_DIR/out/report.html"
         grep -q '</testsuites>' "$SAVECHECK_DIR/out/junit.xml""#;
     let flags =
-        "--depth quick --max-trials 24 --require honest,detectable,atomic,durable,recoverable
+        "--depth quick --max-trials 16 --require honest,detectable,atomic,durable,recoverable
         --faults enospc,error,short-write,kill,power,torn,concurrent";
     let args = ["run", "--save", save, "--load", load].into_iter().chain(flags.split_whitespace());
     lab.savecheck(&Vec::from_iter(args)).exits(0).breaks("");

@@ -7,7 +7,6 @@ use super::rules::found;
 use super::{Cause, Evidence, Explanation};
 use crate::crash::applied;
 use crate::disk::{Change, Disk, Ino, Inode, Node, Op, PAGE, Paths, ROOT};
-use crate::judge::Outcome;
 
 const REPLACE_SAFELY: &str =
     "write to a temp file in the same folder, fsync it, and rename it over the old one";
@@ -218,6 +217,34 @@ fn changed(evidence: &Evidence) -> Vec<(PathBuf, Ino, u128)> {
         .collect()
 }
 
+/// Whose file the load got at `path`: that of a writer, or with `None` the old one. And its inode.
+fn source(
+    evidence: &Evidence,
+    seen: &Disk,
+    path: &Path,
+    new: u128,
+) -> Option<(Option<usize>, Ino)> {
+    let (trace, ranks) = (evidence.trace, evidence.options.ranks);
+    let old = trace.base.find(path);
+    if evidence.by_reader {
+        let last = evidence.paths_after(usize::MAX);
+        let mut opened = trace.events.iter().filter(|event| {
+            event.actor == ranks && matches!(event.op, Op::Open { .. } | Op::Read { .. })
+        });
+        let ino = opened.rfind(|event| last.of(event.op.ino()) == path)?.op.ino();
+        return Some(((Some(ino) != old).then_some(0), ino));
+    }
+    let (ino, body) = (seen.find(path)?, body_at(seen, path));
+    if body == body_at(&trace.base, path) {
+        return Some((None, ino));
+    }
+    let (written, _) = trace
+        .changes()
+        .rfind(|(_, change)| change.ino() == ino && !matches!(change, Change::Rename { .. }))?;
+    (evidence.writers > 1 || body == Some(new))
+        .then_some((Some(trace.events[written].actor / ranks), ino))
+}
+
 /// The load got one file from the new checkpoint, and one from another.
 pub fn mixed_versions(evidence: &Evidence) -> Option<Explanation> {
     let (base, seen) = (&evidence.trace.base, seen(evidence));
@@ -227,13 +254,12 @@ pub fn mixed_versions(evidence: &Evidence) -> Option<Explanation> {
         let folder = path.parent().unwrap_or(path);
         base.find(path).is_some() && base.find(folder) == evidence.complete.find(folder)
     });
-    let new = replaced.iter().find(|(path, _, new)| body_at(&seen, path) == Some(*new));
-    let old = replaced.iter().find(|(path, ..)| body_at(&seen, path) == body_at(base, path));
-    // A reader's files are from different moments, and a rival's are neither old nor new.
-    let raced = evidence.fault().race().is_some()
-        && matches!(evidence.load, Outcome::Wrong | Outcome::Refused)
-        && replaced.iter().all(|(path, ..)| seen.find(path).is_some());
-    let (one, other) = new.zip(old).or(replaced.first().zip(replaced.get(1)).filter(|_| raced))?;
+    let sources: Vec<_> = replaced
+        .iter()
+        .filter_map(|(path, _, new)| Some((path, source(evidence, &seen, path, *new)?)))
+        .collect();
+    let one = sources.first()?;
+    let other = sources.iter().find(|other| other.1.0 != one.1.0)?;
     let mut names = [one, other].map(|(path, ..)| evidence.masks.quoted(path));
     names.sort();
     let summary = format!(
@@ -241,7 +267,7 @@ pub fn mixed_versions(evidence: &Evidence) -> Option<Explanation> {
         names.join(" and ")
     );
     let fix = "write all the files into a new folder, and commit them with one rename of that folder or of a pointer to it";
-    found(Cause::NotCommittedTogether, &[one.1, other.1], summary, fix)
+    found(Cause::NotCommittedTogether, &[one.1.1, other.1.1], summary, fix)
 }
 
 /// The load saw some of the new checkpoint, but not all of it.

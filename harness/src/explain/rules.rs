@@ -239,7 +239,11 @@ fn unstored<'a>(evidence: &Evidence<'a>) -> Vec<(usize, &'a Change)> {
 }
 
 fn no_file_sync(evidence: &Evidence) -> Option<Explanation> {
-    let (index, change) = unstored(evidence)
+    let unstored = unstored(evidence);
+    // A load that gives the old version never came to the new data: a name was lost on the way.
+    let lost_a_name = unstored.iter().any(|(_, change)| change.entries().next().is_some());
+    (evidence.load != Outcome::Old || !lost_a_name).then_some(())?;
+    let (index, change) = unstored
         .into_iter()
         .find(|(_, change)| change.alters_content() && evidence.is_read(change.ino()))?;
     let (ino, name) = (change.ino(), evidence.name(change.ino()));

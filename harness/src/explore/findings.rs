@@ -10,8 +10,8 @@ use super::trial::Trial;
 use crate::crash::{Model, Units};
 use crate::disk::{Change, Paths};
 use crate::error::Result;
-use crate::explain::{Cause, describe, explain, operations};
-use crate::fault::{Family, Fault, Injection, Schedule};
+use crate::explain::{describe, explain, operations};
+use crate::fault::{Fault, Injection, Schedule};
 use crate::judge::Guarantee;
 use crate::report::{Finding, TrialId};
 use crate::scenario::Tmpdir;
@@ -22,14 +22,8 @@ const TRIES: usize = 6;
 const MOST_SHRINKS: usize = 24;
 const REACH_BATCH: usize = 8;
 
-pub struct Confirmed {
-    pub findings: Vec<Finding>,
-    /// The trials of each of these causes turned out to have the other one.
-    pub recast: Vec<(Guarantee, Family, Cause, Cause)>,
-}
-
 impl Session<'_> {
-    pub(super) fn confirm(&self, mut suspects: Vec<Suspect>) -> Result<Confirmed> {
+    pub(super) fn confirm(&self, mut suspects: Vec<Suspect>) -> Result<Vec<Finding>> {
         suspects.sort_by_key(|suspect| (suspect.weight, suspect.id));
         let mut groups: BTreeMap<_, Vec<Suspect>> = BTreeMap::new();
         for suspect in suspects {
@@ -47,16 +41,18 @@ impl Session<'_> {
             Ok(Some((id, self.shrunk(runner, trial, group[0].guarantee)?)))
         })?;
         let trusted = self.confirmed_without_forks(&groups)?;
-        let mut confirmed = Confirmed { findings: Vec::new(), recast: Vec::new() };
+        let mut confirmed = Vec::new();
         for (group, (id, trial)) in
             groups.iter().zip(shown).filter_map(|(group, shown)| Some((group, shown?)))
         {
-            let Suspect { guarantee, family, cause, .. } = group[0];
+            let guarantee = group[0].guarantee;
             if trusted.contains(&guarantee) {
                 let mut finding = self.finding(id, &trial, guarantee)?;
                 finding.reachable_on = self.reach(&trial, guarantee)?;
-                confirmed.recast.push((guarantee, family, cause, finding.cause));
-                confirmed.findings.push(finding);
+                // As it was before shrinking, so that shards rank their trials as one run does.
+                let suspect = group.iter().find(|suspect| suspect.id == id);
+                finding.order.0 = suspect.map_or(finding.order.0, |suspect| suspect.weight);
+                confirmed.push(finding);
             }
         }
         Ok(confirmed)

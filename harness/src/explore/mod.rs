@@ -26,6 +26,7 @@ use crate::disk::Hasher;
 use crate::error::{Error, Result};
 use crate::explain::{TempNames, timeline};
 use crate::fault::{Family, Fault, Planner};
+use crate::live::Questions;
 use crate::report::{FamilyRun, Gathered, ScenarioReport, TrialId};
 use crate::scenario::{Execution, Options, Scenario, Shard};
 use crate::workload::{Pool, Runner};
@@ -50,6 +51,8 @@ pub struct Session<'a> {
     references: References,
     temp_names: TempNames,
     control_load: Arc<Loaded>,
+    /// What the load looked at before the save under test.
+    previous_questions: Option<Questions>,
     cache: Mutex<Cache>,
     loads: AtomicUsize,
     moves_from_tmp: OnceLock<Result<bool>>,
@@ -95,7 +98,8 @@ impl<'a> Session<'a> {
             }
             prepared => prepared,
         };
-        let Prepared { references, stage, temp_names, control_load } = prepared?;
+        let Prepared { references, stage, temp_names, control_load, previous_questions } =
+            prepared?;
         let control_load = Arc::new(references.loaded(runner, stage.version, control_load).0);
         let (cache, loads, moves_from_tmp) =
             (Mutex::default(), AtomicUsize::new(1), OnceLock::new());
@@ -106,6 +110,7 @@ impl<'a> Session<'a> {
             references,
             temp_names,
             control_load,
+            previous_questions,
             cache,
             loads,
             moves_from_tmp,
@@ -186,15 +191,7 @@ impl<'a> Session<'a> {
         self.note_blind_spots(&units, &mut tally);
 
         progress(Progress::Confirming);
-        let confirmed = self.confirm(std::mem::take(&mut tally.suspects))?;
-        for record in &mut tally.records {
-            for (guarantee, cause) in &mut record.broken {
-                let recast = confirmed.recast.iter().find(|recast| {
-                    (recast.0, recast.1, recast.2) == (*guarantee, record.family, *cause)
-                });
-                *cause = recast.map_or(*cause, |recast| recast.3);
-            }
-        }
+        let findings = self.confirm(std::mem::take(&mut tally.suspects))?;
         let control = &self.stage.control.trace;
         Ok(Gathered {
             scenario: self.runner.scenario.clone(),
@@ -208,7 +205,7 @@ impl<'a> Session<'a> {
             ),
             families: runs,
             records: tally.records,
-            findings: confirmed.findings,
+            findings,
             timeline: timeline(control, options.ranks, &self.temp_names.masks([control])),
             notes: tally.notes,
             loads: self.loads.load(Relaxed),

@@ -22,6 +22,7 @@ pub struct Prepared {
     pub stage: Stage,
     pub temp_names: TempNames,
     pub control_load: Ran,
+    pub previous_questions: Option<crate::live::Questions>,
 }
 
 impl References {
@@ -91,6 +92,8 @@ pub fn prepare(runner: Runner, later_versions: u64) -> Result<Prepared> {
         runner.pool.map(&loads, |(disk, epoch)| runner.run(disk, &[Role::Load], None, *epoch))?;
     let mut loads: Vec<_> = runs.iter().map(|ran| ran.exits[0].clone()).collect();
     let control_load = runs.swap_remove(version as usize);
+    let previous = runs.swap_remove(options.history as usize).state.observer;
+    let previous_questions = previous.map(|observer| observer.into_questions());
     let (again, unsaved) = (loads.remove(loads.len() - 1), loads.remove(0));
     let first = &loads[loads.len() - 1];
     if first.status != again.status
@@ -116,7 +119,13 @@ pub fn prepare(runner: Runner, later_versions: u64) -> Result<Prepared> {
         None => observed(runner, &disks, loads, last)?,
     };
     check_distinct(runner, &versions, nothing.as_ref())?;
-    Ok(Prepared { references: References { versions, nothing }, stage, temp_names, control_load })
+    Ok(Prepared {
+        references: References { versions, nothing },
+        stage,
+        temp_names,
+        control_load,
+        previous_questions,
+    })
 }
 
 fn said(runner: Runner, exit: &Exit) -> String {

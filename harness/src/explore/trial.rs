@@ -207,6 +207,7 @@ impl Session<'_> {
             by_reader: trial.breaks(guarantee) == Some(Witness::Reader),
             read: asked
                 .into_iter()
+                .chain([self.previous_questions.as_ref()])
                 .flatten()
                 .flat_map(|questions| disks.into_iter().flat_map(|disk| questions.bodies(disk)))
                 .collect(),

@@ -63,19 +63,32 @@ impl Gathered {
         report
     }
 
+    /// Shrinking a trial can change its cause, and its finding then speaks for all the trials that
+    /// had the first one. Of the findings that shards have for those, a whole run has the lowest.
     fn distinct_findings(&self) -> Vec<Finding> {
-        let key = |finding: &Finding| (finding.guarantee, finding.fault, finding.cause);
-        let mut findings = self.findings.clone();
-        findings.sort_by_key(|finding| (key(finding), finding.order));
-        findings.dedup_by_key(|finding| key(finding));
-        for finding in &mut findings {
-            let alike = |record: &&Record| {
-                record.family == finding.fault
-                    && record.broken.contains(&(finding.guarantee, finding.cause))
-            };
-            finding.trials = self.records.iter().filter(alike).count();
+        let first_cause = |finding: &Finding| {
+            let record = self.records.iter().find(|record| record.id == finding.order.1);
+            let mut broken = record.into_iter().flat_map(|record| &record.broken);
+            broken
+                .find(|broken| broken.0 == finding.guarantee)
+                .map_or(finding.cause, |broken| broken.1)
+        };
+        let mut ranked: Vec<_> = self.findings.iter().collect();
+        ranked.sort_by_key(|finding| finding.order);
+        let (mut counted, mut distinct) = (HashSet::new(), BTreeMap::new());
+        for finding in ranked {
+            let broken = (finding.guarantee, first_cause(finding));
+            if counted.insert((finding.fault, broken)) {
+                let alike = |record: &&Record| {
+                    record.family == finding.fault && record.broken.contains(&broken)
+                };
+                distinct
+                    .entry((finding.guarantee, finding.fault, finding.cause))
+                    .or_insert_with(|| Finding { trials: 0, ..finding.clone() })
+                    .trials += self.records.iter().filter(alike).count();
+            }
         }
-        findings
+        distinct.into_values().collect()
     }
 
     /// Pairs that broke in a trial, and never again.
