@@ -18,7 +18,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 /// Runs real save code under injected filesystem faults, and checks that it succeeds or fails
 /// detectably.
 #[derive(Parser)]
-#[command(version, after_help = exit::HELP)]
+#[command(version, args_override_self = true, after_help = exit::HELP)]
 struct Cli {
     #[command(subcommand)]
     command: Command,

@@ -1,8 +1,18 @@
 //! Tests of the `savecheck` command, run as a user runs it.
 #![cfg(feature = "cli")]
 
+mod backends;
+mod bounds;
 mod causes;
+mod durability;
 mod gating;
+mod hosts;
+mod manual;
+mod misuse;
+mod mount;
+mod pruning;
+mod python;
+mod races;
 mod stored;
 mod support;
 mod verdicts;

@@ -80,6 +80,17 @@ impl Lab {
         self.finish(self.command("sh").args(["-c", script]))
     }
 
+    /// `savecheck run` on a Python file with this source. A later flag overrides an earlier one.
+    pub fn python(&self, source: &str, env: &[(&str, &str)], flags: &str) -> Done {
+        self.write("workload.py", source);
+        self.finish(
+            self.command(SAVECHECK)
+                .args(["run", "workload.py", "--python", PYTHON.as_ref().unwrap()])
+                .args(flags.split_whitespace())
+                .envs(env.iter().copied()),
+        )
+    }
+
     /// `savecheck run` on two shell commands that start with `PRELUDE`. `flags` are split at spaces.
     pub fn run(&self, save: &str, load: &str, flags: &str) -> Done {
         let [save, load] = [save, load].map(|command| format!("{PRELUDE}{command}"));
@@ -207,9 +218,15 @@ pub fn lacks(what: &str, present: bool) -> bool {
     !present
 }
 
+/// The interpreter itself, since a version manager's wrapper can take longer than a test.
+static PYTHON: LazyLock<Option<String>> = LazyLock::new(|| {
+    let output = Command::new("python3")
+        .args(["-c", "import sys; print(end=sys.executable)"])
+        .output()
+        .ok()?;
+    output.status.success().then(|| String::from_utf8(output.stdout).unwrap())
+});
+
 pub fn lacks_python() -> bool {
-    lacks(
-        "python3",
-        Command::new("python3").arg("-V").output().is_ok_and(|output| output.status.success()),
-    )
+    lacks("python3", PYTHON.is_some())
 }

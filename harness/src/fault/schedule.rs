@@ -67,10 +67,6 @@ impl Schedule {
             .map(|turn| Turn { actor: turn[0].actor, steps: turn.len() });
         Self { turns: turns.collect(), then }
     }
-
-    fn planned_steps(&self) -> usize {
-        self.turns.iter().map(|turn| turn.steps).sum()
-    }
 }
 
 /// Hands out schedules: those with the fewest preemptions first, then seeded samples of the rest.
@@ -78,6 +74,8 @@ pub struct Explorer {
     /// Untried schedules, by their number of preemptions.
     frontier: Vec<Vec<Schedule>>,
     preemptions: HashMap<Schedule, usize>,
+    /// The beginnings of runs that have happened or are in the frontier.
+    known: HashSet<Digest>,
     executions: HashSet<Digest>,
     handed_out: usize,
     effort: Effort,
@@ -92,6 +90,7 @@ impl Explorer {
         Self {
             frontier: vec![roots],
             preemptions,
+            known: HashSet::new(),
             executions: HashSet::new(),
             handed_out: 0,
             effort,
@@ -131,27 +130,31 @@ impl Explorer {
         if !self.executions.insert(signature(steps)) {
             return false;
         }
-        let spent = self.preemptions.get(schedule).copied().unwrap_or(0);
-        let fixed = if schedule.turns.is_empty() { 0 } else { schedule.planned_steps() + 1 };
-        let branches = self.branches(steps, fixed);
+        // Each prefix of the run, by a digest of who took its steps.
+        let extend = |prefix: Digest, actor: usize| Hasher::of((prefix, actor));
+        let mut prefixes = vec![0];
+        for step in steps {
+            prefixes.push(extend(prefixes[prefixes.len() - 1], step.actor));
+        }
+        self.known.extend(&prefixes);
+        // Also before this schedule's own switch: a conflict may only have shown because of it.
+        let mut branches = self.branches(steps);
+        branches.retain(|&(index, rival)| !self.known.contains(&extend(prefixes[index], rival)));
+        let spent = self.preemptions.remove(schedule).unwrap_or(0);
         for (index, rival) in thin(branches, self.effort.trials * 2, &mut self.rng) {
-            let preempts = index > 0 && steps[index - 1].actor == steps[index].actor;
             let branch = Schedule::repeating(&steps[..index], rival);
-            let before = if index < fixed { spent.min(branch.turns.len() - 1) } else { spent };
-            let level = before + usize::from(preempts);
-            if !self.preemptions.contains_key(&branch) {
-                self.preemptions.insert(branch.clone(), level);
-                self.frontier.resize(self.frontier.len().max(level + 1), Vec::new());
-                self.frontier[level].push(branch);
-            }
+            let preempts = index > 0 && steps[index - 1].actor == steps[index].actor;
+            let level = spent.min(branch.turns.len().saturating_sub(1)) + usize::from(preempts);
+            self.known.insert(extend(prefixes[index], rival));
+            self.preemptions.insert(branch.clone(), level);
+            self.frontier.resize(self.frontier.len().max(level + 1), Vec::new());
+            self.frontier[level].push(branch);
         }
         true
     }
 
-    /// Each step, with each other process that later conflicts with it. Even the `fixed` steps that
-    /// the schedule repeated can have new conflicts: a rival that comes in before a temp file is
-    /// renamed writes to that file, where it would have made its own.
-    fn branches(&mut self, steps: &[Step], fixed: usize) -> Vec<(usize, usize)> {
+    /// Each step, with each other process that later conflicts with it.
+    fn branches(&mut self, steps: &[Step]) -> Vec<(usize, usize)> {
         let mut later: HashMap<(&Resource, Access), Vec<usize>> = HashMap::new();
         let mut contested = Vec::new();
         for (index, step) in steps.iter().enumerate().rev() {
@@ -166,9 +169,7 @@ impl Explorer {
                 .collect();
             rivals.sort_unstable();
             rivals.dedup();
-            // Who starts each of the fixed turns was varied by the runs before.
-            let is_open = index >= fixed || index > 0 && steps[index - 1].actor == step.actor;
-            if is_open && !rivals.is_empty() {
+            if !rivals.is_empty() {
                 contested.push((index, rivals));
             }
             for (resource, access) in &step.touches {

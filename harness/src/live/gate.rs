@@ -6,7 +6,7 @@ use crate::disk::{Digest, Ino};
 use crate::fault::{Access, Resource, Schedule, Step, Turn};
 
 /// A process that asks this many old questions in a row, changing nothing, waits for another.
-const SPIN_LIMIT: usize = 100;
+const SPIN_LIMIT: usize = 60;
 
 /// How a call takes part in scheduling.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,6 +42,8 @@ pub struct Gate {
     last: HashMap<usize, Pace>,
     asked: HashSet<Resource>,
     repeats: usize,
+    /// Processes that have spun since the disk last changed.
+    stalled: HashSet<usize>,
     pub steps: Vec<Step>,
     /// Rises with every call, so that the supervisor can tell whether what it saw still holds.
     pub activity: u64,
@@ -74,6 +76,7 @@ impl Gate {
             last: HashMap::new(),
             asked: HashSet::new(),
             repeats: 0,
+            stalled: HashSet::new(),
             steps: Vec::new(),
             activity: 0,
         };
@@ -117,33 +120,42 @@ impl Gate {
 
     /// Passes the turn on. The supervisor calls this once every process has come to rest.
     pub fn hand_over(&mut self) -> Handover {
-        let spinner = self.is_spinning().then_some(self.current);
-        self.repeats = 0;
-        if self.left.is_some() && self.awaited {
+        if self.is_spinning() {
+            self.stalled.insert(self.current);
+            self.repeats = 0;
+        }
+        let previous = self.current;
+        if self.follows_plan() {
             self.next_turn();
         } else {
+            self.awaited = false;
             let actors = self.held.len();
             let preferred =
-                self.urgent.into_iter().flat_map(|urgent| [urgent, self.then, self.current]);
-            let Some(next) = preferred
-                .chain((1..=actors).map(|step| (self.current + step) % actors))
-                .find(|&actor| self.held[actor])
-            else {
-                self.awaited = false;
-                return Handover::Nobody;
-            };
+                self.urgent.into_iter().flat_map(|urgent| [urgent, self.then, previous]);
+            let in_turn = (1..=actors).map(|step| (previous + step) % actors);
+            let mut ready = preferred
+                .chain(in_turn.clone())
+                .filter(|actor| !self.stalled.contains(actor))
+                .chain(in_turn);
+            let Some(next) = ready.find(|&actor| self.held[actor]) else { return Handover::Nobody };
             self.current = next;
             self.left = self.urgent.filter(|urgent| *urgent != next).map(|_| 1);
-            self.awaited = false;
+        }
+        if self.current != previous {
+            self.repeats = 0;
         }
         if self.left != Some(0) {
             self.held[self.current] = false;
         }
-        if spinner == Some(self.current) { Handover::Nobody } else { Handover::Done }
+        if self.stalled.contains(&self.current) { Handover::Nobody } else { Handover::Done }
+    }
+
+    fn follows_plan(&self) -> bool {
+        self.left.is_some() && self.awaited
     }
 
     fn is_spinning(&self) -> bool {
-        self.left.is_none() && self.repeats > SPIN_LIMIT
+        !self.follows_plan() && self.repeats > SPIN_LIMIT
     }
 
     pub(super) fn continues(&self, actor: usize, pace: &Pace) -> bool {
@@ -209,7 +221,10 @@ impl Gate {
         match touch {
             (Resource::File(_), Access::Read) if !new => {}
             (_, Access::Read) | (Resource::Lock(_), _) if !new => self.repeats += 1,
-            _ => self.repeats = 0,
+            _ => {
+                self.repeats = 0;
+                self.stalled.retain(|stalled| *stalled != actor && access == Access::Read);
+            }
         }
         step.touches.push(touch);
     }

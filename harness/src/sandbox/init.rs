@@ -16,7 +16,7 @@ use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::{getegid, geteuid, getpid, setsid};
+use nix::unistd::{getegid, geteuid, getpid, setpgid};
 
 use super::channel::{Channel, Notice, Order, Setup, Slot, Spawn};
 use super::helper::ROLE;
@@ -191,7 +191,8 @@ fn become_workload(
     spawn: &Spawn,
     fds: Vec<OwnedFd>,
 ) -> io::Result<std::convert::Infallible> {
-    setsid()?;
+    // Not a session: Linux would schedule that as a group of its own, whatever savecheck's `nice`.
+    setpgid(getpid(), getpid())?;
     SigSet::empty().thread_set_mask()?;
     channel.send(&Notice::Started { id: spawn.id, pid: getpid().as_raw() }, &[])?;
     // Out of the way of the numbers that they are about to get.

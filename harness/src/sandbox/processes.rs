@@ -26,8 +26,8 @@ pub struct Processes {
 
 pub struct Process {
     pub pid: i32,
-    /// Its session, and those of its ancestors. Each process that a run starts leads a session.
-    pub sessions: Vec<i32>,
+    /// Its process group, and those of its ancestors. Each process that a run starts leads a group.
+    pub groups: Vec<i32>,
 }
 
 /// A thread's state letter, and how often it has left a processor.
@@ -86,10 +86,10 @@ impl Processes {
         Some(String::from_utf8_lossy(&bytes[..len]).into())
     }
 
-    fn parent_and_session(&self, pid: i32) -> Option<(i32, i32)> {
+    fn parent_and_group(&self, pid: i32) -> Option<(i32, i32)> {
         let stat = self.read(&format!("{pid}/stat"))?;
         let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
-        Some((fields.nth(1)?.parse().ok()?, fields.nth(1)?.parse().ok()?))
+        Some((fields.nth(1)?.parse().ok()?, fields.next()?.parse().ok()?))
     }
 
     pub fn list(&mut self) -> Vec<Process> {
@@ -97,7 +97,7 @@ impl Processes {
         self.bystanders.retain(|pid| pids.contains(pid));
         let known: HashMap<_, _> = pids
             .difference(&self.bystanders)
-            .filter_map(|&pid| Some((pid, self.parent_and_session(pid)?)))
+            .filter_map(|&pid| Some((pid, self.parent_and_group(pid)?)))
             .collect();
         let (mut found, mut strangers) = (Vec::new(), Vec::new());
         for (&pid, own) in &known {
@@ -106,10 +106,7 @@ impl Processes {
                 .collect();
             let origin = line[line.len() - 1].0;
             if self.private || self.spawners.contains(&origin) {
-                found.push(Process {
-                    pid,
-                    sessions: line.iter().map(|(_, session)| *session).collect(),
-                });
+                found.push(Process { pid, groups: line.iter().map(|(_, group)| *group).collect() });
             } else if origin == 0 || self.bystanders.contains(&origin) {
                 strangers.push(pid);
             }

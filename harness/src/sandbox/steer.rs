@@ -114,7 +114,7 @@ impl Supervisor<'_> {
     fn is_napping(&mut self, actor: usize) -> bool {
         let (leader, processes) = (self.leader(actor), &mut self.cell.processes);
         processes.list().iter().any(|process| {
-            leader.is_some_and(|leader| process.sessions.contains(&leader))
+            leader.is_some_and(|leader| process.groups.contains(&leader))
                 && processes.is_napping(process.pid)
         })
     }
@@ -138,7 +138,7 @@ impl Supervisor<'_> {
         for process in &processes {
             let is_held = (0..held.len()).any(|actor| {
                 held[actor]
-                    && self.leader(actor).is_some_and(|leader| process.sessions.contains(&leader))
+                    && self.leader(actor).is_some_and(|leader| process.groups.contains(&leader))
             });
             let before = pulses.len();
             for pulse in self.cell.processes.pulses(process.pid) {

@@ -28,7 +28,7 @@ pub(super) struct Supervisor<'a> {
 
 pub(super) struct Child {
     id: u64,
-    /// Its id in the cell, which is also its session's.
+    /// Its id in the cell, which is also its process group's.
     pub pid: Option<i32>,
     pub status: Option<Status>,
     /// What its status will be, because savecheck has killed it.
@@ -284,7 +284,7 @@ impl<'a> Supervisor<'a> {
             // The leader goes first, or it could see its child die and carry on.
             processes.kill(leader);
             for process in
-                processes.list().iter().filter(|process| process.sessions.contains(&leader))
+                processes.list().iter().filter(|process| process.groups.contains(&leader))
             {
                 processes.kill(process.pid);
             }

@@ -103,7 +103,7 @@ def _check(result: int) -> None:
 
 
 def _enter_trial(channel: socket.socket, order: dict[str, Any], received: list[int]) -> None:
-    os.setsid()
+    os.setpgid(0, 0)
     _send(channel, {"started": {"id": order["id"], "pid": os.getpid()}})
     channel.close()
     for slot, fd in zip(order["slots"], received):

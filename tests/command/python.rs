@@ -1,0 +1,144 @@
+//! Python-file workloads.
+
+use crate::support::*;
+
+const JSON: &str = "
+import json, os
+def state(version): return {'step': version, 'rows': [[version, 0.5], ('a', None)], 'name': 'x' * 40}
+def load(dir): return json.loads((dir / 'state').read_text())
+";
+const SAVE_BY_RENAME: &str = "
+def save(state, dir):
+    temp = dir / f'tmp{os.getpid()}'
+    temp.write_text(json.dumps(state, sort_keys=True))
+    temp.rename(dir / 'state')
+";
+
+fn python(source: &str, flags: &str) -> Done {
+    Lab::new().python(source, &[], flags)
+}
+
+#[test]
+fn forked_and_spawned_workers_give_the_same_report() {
+    if lacks_python() {
+        return;
+    }
+    let in_place = "def save(state, dir): (dir / 'state').write_text(json.dumps(state))";
+    let dropped_file = "def save(state, dir):\n    global file\n    file = open(dir / 'state', 'w')\n    json.dump(state, file)";
+    for save in [in_place, dropped_file, SAVE_BY_RENAME] {
+        let [forked, spawned] = ["fork", "spawn"].map(|isolation| {
+            python(
+                &format!("{JSON}{save}"),
+                &format!("--max-trials 2 --depth quick --isolation {isolation}"),
+            )
+        });
+        assert_eq!(forked.pairs("broken"), spawned.pairs("broken"), "{save}");
+        assert_eq!(forked.pairs("held"), spawned.pairs("held"), "{save}");
+        assert_eq!(forked.scenario()["notes"], spawned.scenario()["notes"]);
+    }
+}
+
+#[test]
+fn a_forked_save_joins_its_threads_runs_exit_handlers_and_flushes_its_files() {
+    if lacks_python() {
+        return;
+    }
+    let workload = "
+import atexit, gzip, threading, time
+kept = []
+def state(version): return [str(version)] * 3
+def save(state, dir):
+    threading.Thread(target=lambda: (time.sleep(0.02), (dir / 'a').write_text(state[0]))).start()
+    atexit.register((dir / 'b').write_text, state[1])
+    kept.append(open(dir / 'c', 'w'))
+    kept[0].write(state[2])
+def load(dir): return [(dir / name).read_text() for name in 'abc']";
+    let done = python(workload, "--faults truncate --require honest,detectable")
+        .breaks("detectable/truncate");
+    assert_eq!(done.scenario()["notes"], serde_json::json!([]));
+}
+
+#[test]
+fn a_workload_that_dies_only_when_forked_is_spawned_and_says_so() {
+    if !lacks_python() {
+        let save =
+            SAVE_BY_RENAME.replace("    temp =", "    assert os.getpid() == importer\n    temp =");
+        python(&format!("{JSON}importer = os.getpid(){save}"), "--faults kill")
+            .exits(0)
+            .says("when it is forked");
+    }
+}
+
+#[test]
+fn the_files_own_imports_work_and_may_read_their_rank() {
+    if lacks_python() {
+        return;
+    }
+    let lab = Lab::new();
+    lab.write("deep/who.py", "import os\nRANK = os.environ.get('RANK', '0')");
+    let workload = "
+from who import RANK
+def state(version): return [f'{version}:0', f'{version}:1']
+def save(state, dir): (dir / RANK).write_text(state[int(RANK)])
+def load(dir): return [(dir / rank).read_text() for rank in '01']";
+    lab.write("deep/w.py", workload);
+    let done = lab
+        .savecheck(&["run", "deep/w.py", "--ranks", "2", "--faults", "kill"])
+        .exits(1)
+        .breaks("atomic/kill detectable/kill");
+    assert_eq!(
+        (&done.scenario()["name"], &done.scenario()["notes"]),
+        (&"w".into(), &serde_json::json!([]))
+    );
+}
+
+#[test]
+fn trouble_in_the_file_is_shown_as_its_traceback() {
+    if lacks_python() {
+        return;
+    }
+    let shown = python(&format!("{JSON}def save(state, dir): 1 / 0"), "")
+        .exits(2)
+        .says("workload.py\", line 5, in save")
+        .says("ZeroDivisionError");
+    assert!(!shown.stderr.contains("savecheck_"));
+    python("import no_such_module", "").exits(2).says("line 1").says("ModuleNotFoundError");
+    python("def state(:", "").exits(2).says("SyntaxError");
+    python(JSON, "").exits(2).says("does not define save(state, dir)");
+    python(&format!("{JSON}{SAVE_BY_RENAME}def state(version): return {{'x': object()}}"), "")
+        .exits(2)
+        .says("state()['x'] is a object");
+    python(&format!("{JSON}{SAVE_BY_RENAME}def state(version): return os.urandom(9).hex()"), "")
+        .exits(2)
+        .says("differs between two runs");
+    python(JSON, "--python no/such/python").exits(2).says("cannot find the interpreter");
+}
+
+#[test]
+fn a_wrong_load_says_which_keys_differ_and_how() {
+    if lacks_python() {
+        return;
+    }
+    let workload = "
+def state(version): return {key: bytes([version]) * 64 for key in ['same', 'old', 'zeroed', 'missing', 'garbled']}
+def save(state, dir): (dir / 'model').write_bytes(state['same'])
+def load(dir):
+    new = (dir / 'model').read_bytes()
+    return {'same': new, 'old': bytes([1]) * 64, 'zeroed': new[:32] + bytes(32), 'garbled': new[1:] + b'!', 'extra': 1}";
+    let done = python(workload, "").exits(1).breaks("honest/control").says("state['old'] is old");
+    let differences = done.finding("honest/control")["differences"].as_array().unwrap();
+    assert_eq!(differences.len(), 5);
+    for difference in differences {
+        assert_eq!(difference["key"], format!("state['{}']", difference["how"].as_str().unwrap()));
+    }
+}
+
+#[test]
+fn an_operation_has_its_source_line() {
+    if !lacks_python() {
+        python(&format!("{JSON}{SAVE_BY_RENAME}"), "--faults power --depth quick")
+            .exits(1)
+            .says("workload.py:8")
+            .says("workload.py:9");
+    }
+}
