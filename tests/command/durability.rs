@@ -135,3 +135,18 @@ fn the_recovering_save_is_killed_too() {
     assert_eq!(done.finding("atomic/kill")["faults"].as_array().unwrap().len(), 2);
     run(&save["rm -f backup; ".len()..], load, "--faults kill").exits(0);
 }
+
+#[test]
+fn where_sync_cannot_be_seen_the_report_says_so() {
+    if lacks("FUSE", works("fuse with namespaces")) {
+        return;
+    }
+    // A process can have only one seccomp listener, so a savecheck inside another gets none.
+    let lab = Lab::new();
+    lab.write("save.sh", format!("{PRELUDE}{RENAME}"));
+    let inner = "$SAVECHECK run --save 'sh save.sh' --load 'cat $SAVECHECK_DIR/model' --faults kill > inner";
+    lab.savecheck(&["run", "--setup", inner, "--save", "false", "--load", "false"])
+        .exits(2)
+        .says("the save of version 1 fails");
+    lab.shell("cat inner").says("does not let savecheck see `sync` and `syncfs`");
+}

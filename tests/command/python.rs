@@ -1,5 +1,8 @@
 //! Python-file workloads.
 
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
 use crate::support::*;
 
 const JSON: &str = "
@@ -18,23 +21,25 @@ fn python(source: &str, flags: &str) -> Done {
     Lab::new().python(source, &[], flags)
 }
 
-#[test]
-fn forked_and_spawned_workers_give_the_same_report() {
-    if lacks_python() {
-        return;
-    }
-    let in_place = "def save(state, dir): (dir / 'state').write_text(json.dumps(state))";
-    let dropped_file = "def save(state, dir):\n    global file\n    file = open(dir / 'state', 'w')\n    json.dump(state, file)";
-    for save in [in_place, dropped_file, SAVE_BY_RENAME] {
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 4, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn forked_and_spawned_workers_give_the_same_verdicts(
+        name in prop::sample::select(vec!["'state'", "'tmp'", "f'tmp{os.getpid()}'"]),
+        steps in prop::sample::subsequence(vec!["file.flush()", "os.fsync(file.fileno())", "file.close()"], 0..=3),
+    ) {
+        if lacks_python() {
+            return Ok(());
+        }
+        let write = format!("global file; file = open(dir / {name}, 'w'); json.dump(state, file)");
+        let save = [vec![&*write], steps, vec!["os.rename(file.name, dir / 'state')"]].concat().join("; ");
         let [forked, spawned] = ["fork", "spawn"].map(|isolation| {
-            python(
-                &format!("{JSON}{save}"),
-                &format!("--max-trials 2 --depth quick --isolation {isolation}"),
-            )
+            python(&format!("{JSON}def save(state, dir): {save}"), &format!("--max-trials 2 --depth quick --isolation {isolation}"))
         });
-        assert_eq!(forked.pairs("broken"), spawned.pairs("broken"), "{save}");
-        assert_eq!(forked.pairs("held"), spawned.pairs("held"), "{save}");
-        assert_eq!(forked.scenario()["notes"], spawned.scenario()["notes"]);
+        prop_assert_eq!(forked.pairs("broken"), spawned.pairs("broken"));
+        prop_assert_eq!(forked.pairs("held"), spawned.pairs("held"));
+        prop_assert_eq!(&forked.scenario()["notes"], &spawned.scenario()["notes"]);
     }
 }
 

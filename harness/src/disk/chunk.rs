@@ -24,6 +24,7 @@ pub const PIECE: usize = 126_976;
 const MEMORY_BUDGET: usize = 192 << 20;
 /// Smaller chunks never spill: their bookkeeping would outweigh them.
 const SMALLEST_SPILLED: usize = 512;
+const MOST_POOLED: usize = 1024;
 
 static IN_MEMORY: AtomicUsize = AtomicUsize::new(0);
 static NEXT_ID: AtomicU64 = AtomicU64::new(0);
@@ -123,7 +124,10 @@ impl Drop for Chunk {
                 IN_MEMORY.fetch_sub(self.len, Relaxed);
                 if self.len == PIECE {
                     buffer.clear();
-                    POOL.lock().push(std::mem::take(buffer));
+                    let mut pool = POOL.lock();
+                    if pool.len() < MOST_POOLED {
+                        pool.push(std::mem::take(buffer));
+                    }
                 }
             }
             Place::Scratch { file, at, hash } => {
