@@ -208,12 +208,8 @@ pub fn works(mode: &str) -> bool {
 pub fn lacks(what: &str, present: bool) -> bool {
     if !present {
         assert!(std::env::var_os("SAVECHECK_NO_SKIP").is_none(), "this host lacks {what}");
-        writeln!(
-            std::io::stderr(),
-            "SKIPPED {}: this host lacks {what}",
-            std::thread::current().name().unwrap_or("a test")
-        )
-        .unwrap();
+        let test = std::thread::current().name().unwrap_or("a test").to_owned();
+        let _ = writeln!(std::io::stderr(), "SKIPPED {test}: this host lacks {what}");
     }
     !present
 }

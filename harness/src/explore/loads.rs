@@ -31,10 +31,12 @@ pub struct Loaded {
     pub repairs: bool,
 }
 
+type Outcomes = HashMap<Digest, Arc<Loaded>>;
+
 #[derive(Default)]
 pub struct Cache {
-    by_state: HashMap<Digest, Arc<Loaded>>,
-    by_observation: Vec<(Arc<Questions>, HashMap<Digest, Arc<Loaded>>)>,
+    by_state: Outcomes,
+    by_observation: Vec<(Arc<Questions>, Outcomes)>,
 }
 
 impl Cache {
