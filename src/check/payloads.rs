@@ -242,7 +242,10 @@ mod tests {
     #[test]
     fn the_first_six_cases_hold_every_class_of_size() {
         let sizes: Vec<_> = drawn(&Source::default(), 6).iter().map(Payloads::size).collect();
-        assert!(matches!(sizes[..], [TYPICAL, 0, 1, 2..=513, 4095..=65_537, MIB..]), "{sizes:?}");
+        assert!(
+            matches!(sizes[..], [TYPICAL, 0, 1, 2..=513, 4095..=65_537, MIB..=LARGEST]),
+            "{sizes:?}"
+        );
     }
 
     #[test]
