@@ -26,7 +26,7 @@ fn check(strategy: Strategy) -> Check<'static> {
 fn skip(lacking: &str) {
     assert!(std::env::var_os("SAVECHECK_NO_SKIP").is_none(), "this host lacks {lacking}");
     let test = std::thread::current().name().unwrap_or_default().to_owned();
-    writeln!(std::io::stderr(), "SKIPPED {test}: this host lacks {lacking}").unwrap();
+    let _ = writeln!(std::io::stderr(), "SKIPPED {test}: this host lacks {lacking}");
 }
 
 /// How this host runs `backend`, if it can.
