@@ -83,7 +83,7 @@ def _run(files: Sequence[_File], options: dict[str, _Option], report_file: Path)
     path = [os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)]
     before = _identity(report_file)
     done = subprocess.run(
-        [_command(), "run", *flags, "--", *map(os.fspath, files)],
+        [_command(), "run", *flags, "--", *map(_text, files)],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

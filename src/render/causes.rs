@@ -32,7 +32,9 @@ pub fn groups(report: &ScenarioReport) -> Vec<Group<'_>> {
                 .push(Group { findings: vec![finding], standing: report.standing(finding.pair()) }),
         }
     }
-    groups.sort_by_key(|group| (group.standing, group.findings[0].fault));
+    groups.sort_by_key(|group| {
+        group.findings.iter().map(|found| (report.standing(found.pair()), found.fault)).min()
+    });
     groups
 }
 

@@ -146,12 +146,12 @@ pub fn real_on(finding: &Finding) -> Option<String> {
     })
 }
 
-/// The keys of a Python state that loaded wrong.
+/// The keys of a Python state that loaded wrong. The load's message names a lone one.
 pub fn differences(finding: &Finding) -> Option<String> {
     let all = &finding.differences;
     let shown = all.iter().take(MOST_DIFFERENCES).map(|one| format!("{} ({})", one.key, one.how));
     let rest = (all.len() > MOST_DIFFERENCES).then(|| "and more".to_owned());
-    (!all.is_empty()).then(|| listed(shown.chain(rest)))
+    (all.len() > 1).then(|| listed(shown.chain(rest)))
 }
 
 /// Splits a sentence at its backquoted names: text, name, text and so on. A backquote in the

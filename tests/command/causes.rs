@@ -168,6 +168,40 @@ fn rotating_before_saving() {
 }
 
 #[test]
+fn deleting_a_folder_to_rename_another_into_its_place() {
+    let fill = "set -e; mkdir -p new; data > new/a; data > new/b";
+    Flaw {
+        cause: "deleted-before-saving",
+        pairs: "atomic/kill",
+        flags: "",
+        summary: "is deleted before",
+        fix: "give each version a folder of its own, and remove the old one last",
+        flawed: [&format!("{fill}; rm -rf latest; mv new latest"), LOAD_FOLDER],
+        fixed: [COMMIT_FOLDER, LOAD_FOLDER],
+    }
+    .check();
+}
+
+#[test]
+fn an_ignored_short_write() {
+    let finding = Flaw {
+        cause: "ignored-short-write",
+        pairs: "honest/short-write",
+        flags: "",
+        summary: "takes only part of its bytes",
+        fix: "write the rest in a loop",
+        flawed: ["data | perl -0777 -ne 'syswrite STDOUT, $_' > new && mv new model", CAT],
+        fixed: [RENAME, CAT],
+    }
+    .check();
+    assert!(
+        operations(&finding)
+            .iter()
+            .any(|line| line.starts_with("write") && line.ends_with("[fault]"))
+    );
+}
+
+#[test]
 fn a_pointer_before_its_data() {
     let data = "data > step-$SAVECHECK_VERSION && sync step-$SAVECHECK_VERSION .";
     let pointer = "echo step-$SAVECHECK_VERSION > new && sync new && mv new latest";

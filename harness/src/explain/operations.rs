@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Evidence, Masks};
 use crate::crash::{Moment, Units};
-use crate::disk::{Change, Ino, Op, Paths, ROOT, SyncScope, Trace};
+use crate::disk::{Change, Event, Ino, Op, Paths, ROOT, SyncScope, Trace};
 use crate::fault::{Access, Derivation, Injection, Resource};
 use crate::text::{counted, visible};
 
@@ -218,6 +218,17 @@ pub fn operations(evidence: &Evidence, files: &[Ino]) -> Vec<Operation> {
             Op::Change(_) => *mark,
             _ => None,
         };
+    }
+    if let Some(Injection::ShortWrite { site }) = &fault.injected {
+        let stops_there = |event: &Event| {
+            event
+                .op
+                .write()
+                .is_some_and(|write| (write.ino, write.range().end) == (site.file, site.after))
+        };
+        if let Some(short) = trace.events.iter().position(stops_there) {
+            marks[short] = Some(Mark::Fault);
+        }
     }
     let lines = lines(trace, moment, &evidence.masks, |index| {
         trace.events[..index]

@@ -151,11 +151,16 @@ pub fn deleted_first(evidence: &Evidence) -> Option<Explanation> {
     let verb = if matches!(change, Change::Unlink { .. }) { "deleted" } else { "moved away" };
     let summary =
         format!("{} is {verb} before the new checkpoint is complete", evidence.masks.quoted(&path));
-    let fix =
-        match evidence.complete.find(&path).and_then(|ino| evidence.complete.content(ino).ok()) {
-            Some(_) => "leave it where it is, and rename the finished new file over it",
-            None => "remove an old checkpoint only once the new one is synced and in place",
-        };
+    let folder = path.parent().unwrap_or(&path);
+    let stays = trace.base.find(folder) == evidence.complete.find(folder);
+    let fix = match evidence.complete.find(&path).map(|ino| evidence.complete.content(ino).is_ok())
+    {
+        Some(true) if stays => "leave it where it is, and rename the finished new file over it",
+        Some(_) => {
+            "no rename replaces a full folder, so give each version a folder of its own, and remove the old one last"
+        }
+        None => "remove an old checkpoint only once the new one is synced and in place",
+    };
     let files: Vec<_> = [change.ino()].into_iter().chain(seen.find(&path)).collect();
     unless_moved(evidence, found(Cause::DeletedBeforeSaving, &files, summary, fix))
 }

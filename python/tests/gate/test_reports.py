@@ -174,7 +174,7 @@ def test_real_reports_fit_their_schema() -> None:
     judge(IN_PLACE, "--depth=quick", "--out=all", status=1)
     judge(RENAME, *QUICK, "--baseline=all", "--shard=1/2", "--out=shard", status=0)
     judge("false", "--out=error", status=2)
-    for folder in ["all", "shard", "error", CHECKOUT / "tests/samples/format-1"]:
+    for folder in ["all", "shard", "error", f"{CHECKOUT}/tests/samples/format-1"]:
         schema.validate(report(folder))
     wrong = report("all")
     wrong["scenarios"][0]["guarantees"]["atomic"] = "fine"
