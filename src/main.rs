@@ -31,6 +31,8 @@ enum Command {
     Run(Box<commands::run::Args>),
     /// Judge the built-in strategies, from careless to careful
     Demo(commands::demo::Args),
+    /// List, run or copy the ready scenarios for real libraries
+    Scenarios(commands::scenarios::Args),
     /// Run a finding again; exits 1 while its failure is there
     Replay(commands::replay::Args),
     /// Time savers on a real disk, beside their guarantees
@@ -62,6 +64,9 @@ fn main() -> ExitCode {
             commands::run::run(&args, matches.subcommand_matches("run").unwrap_or(&matches))
         }
         Command::Demo(args) => commands::demo::run(&args),
+        Command::Scenarios(args) => {
+            commands::scenarios::run(args, matches.subcommand_matches("scenarios").unwrap_or(&matches))
+        }
         Command::Replay(args) => commands::replay::run(&args),
         Command::Bench(args) => bench::run(args),
         Command::Init(args) => commands::init::run(&args),

@@ -8,4 +8,5 @@ pub mod merge;
 pub mod mount;
 pub mod replay;
 pub mod run;
+pub mod scenarios;
 pub mod schema;

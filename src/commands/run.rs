@@ -21,9 +21,9 @@ use crate::stored::{Report, ScenarioError};
 #[derive(clap::Args)]
 pub struct Args {
     /// Python files (*.py) and scenario files (*.toml); flags override what a file says
-    files: Vec<PathBuf>,
+    pub files: Vec<PathBuf>,
     #[command(flatten)]
-    settings: Settings,
+    pub settings: Settings,
 }
 
 pub fn run(args: &Args, flags: &ArgMatches) -> anyhow::Result<ExitCode> {
