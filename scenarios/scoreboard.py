@@ -111,7 +111,9 @@ def replay(scenario: Json, finding: Json, depth: str) -> str:
         faults = ["enospc", "error", "short-write", *faults]
     chosen = ",".join(faults).replace("control", "truncate")
     file = scenario["file"].relative_to(ROOT)
-    return f"savecheck run {file} --depth {depth} --faults {chosen} --require {finding['guarantee']}"
+    return (
+        f"savecheck run {file} --depth {depth} --faults {chosen} --require {finding['guarantee']}"
+    )
 
 
 def cause_row(scenario: Json, findings: list[Json], depth: str) -> list[str]:
@@ -135,7 +137,9 @@ def section(scenario: Json, depth: str) -> str:
     rows = [cause_row(scenario, findings, depth) for findings in causes.values()]
     summary = scenario["file"].read_text().partition("\n")[0].strip('"# ')
     parts = [f"### {scenario['name']}", f"{summary} {scenario['coverage']['trials']} trials."]
-    parts += [f"Untested, {f['fault']}: {f['untested']}." for f in scenario["families"] if f["untested"]]
+    parts += [
+        f"Untested, {f['fault']}: {f['untested']}." for f in scenario["families"] if f["untested"]
+    ]
     parts.append(table(["Finding", "Breaks", "Replay"], rows) if rows else "No findings.")
     return "\n\n".join(parts)
 

@@ -64,9 +64,10 @@ fn main() -> ExitCode {
             commands::run::run(&args, matches.subcommand_matches("run").unwrap_or(&matches))
         }
         Command::Demo(args) => commands::demo::run(&args),
-        Command::Scenarios(args) => {
-            commands::scenarios::run(args, matches.subcommand_matches("scenarios").unwrap_or(&matches))
-        }
+        Command::Scenarios(args) => commands::scenarios::run(
+            args,
+            matches.subcommand_matches("scenarios").unwrap_or(&matches),
+        ),
         Command::Replay(args) => commands::replay::run(&args),
         Command::Bench(args) => bench::run(args),
         Command::Init(args) => commands::init::run(&args),

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+import fsspec  # noqa: F401 (torch would import this in every trial)
 import torch
 import torch.distributed as dist
-import torch.utils.serialization  # torch would import this in every trial.
 from torch.distributed.checkpoint import state_dict_loader, state_dict_saver
 
 NAMES = ("encoder", "decoder")

@@ -1,11 +1,15 @@
 """Lightning's `Trainer.save_checkpoint`, with TMPDIR on another filesystem."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import lightning
 import torch
-import torch.utils.serialization  # torch would import this in every trial.
+
+# Lightning would import this in every trial, where it is installed.
+with suppress(ImportError):
+    import gcsfs  # noqa: F401
 
 
 class Model(lightning.LightningModule):

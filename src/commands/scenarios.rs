@@ -82,7 +82,8 @@ pub fn run(args: Args, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
             let chosen = args.files.iter().map(|name| Ready::named(name));
             let chosen = chosen.collect::<anyhow::Result<Vec<_>>>()?;
             // The files stay beside the findings, which need them to replay.
-            let kept = args.settings.out.clone().unwrap_or("savecheck-out".into()).join("scenarios");
+            let kept =
+                args.settings.out.clone().unwrap_or("savecheck-out".into()).join("scenarios");
             let copy = |ready: &Ready| ready.copy_to(&kept.join(ready.edition()));
             args.files = chosen.into_iter().map(copy).collect::<anyhow::Result<_>>()?;
             return run::run(&args, matches.subcommand_matches("run").unwrap_or(matches));
@@ -95,7 +96,11 @@ impl Ready {
     fn named(name: &Path) -> anyhow::Result<&'static Self> {
         READY.iter().find(|ready| name == Path::new(ready.name())).with_context(|| {
             let names: Vec<_> = READY.iter().map(Self::name).collect();
-            format!("no ready scenario is named `{}`. They are: {}", name.display(), names.join(", "))
+            format!(
+                "no ready scenario is named `{}`. They are: {}",
+                name.display(),
+                names.join(", ")
+            )
         })
     }
 

@@ -11,6 +11,7 @@ import gc
 import io
 import json
 import os
+import random
 import select
 import signal
 import socket
@@ -122,6 +123,20 @@ def _enter_trial(channel: socket.socket, order: dict[str, Any], received: list[i
     folder = order["folder"]
     os.chdir(folder if isinstance(folder, str) else bytes(folder))
     os.environ.update(order["env"])
+    if int(os.environ.get("SAVECHECK_RANKS", 1)) > 1:
+        _shuffle_heap()
+
+
+def _shuffle_heap() -> None:
+    """Gives this rank addresses of its own, as a fresh process has.
+
+    Some formats store addresses, or sort by them. Forks would all write the same bytes, and no
+    interleaving of their writes could do harm.
+    """
+    libc.malloc.restype = ctypes.c_void_p
+    blocks = [libc.malloc(size) for size in range(8, 512, 16) for _ in range(32)]
+    for block in random.Random(os.getpid()).sample(blocks, len(blocks) // 2):
+        libc.free(ctypes.c_void_p(block))
 
 
 def _install_filter(instructions: list[int]) -> None:

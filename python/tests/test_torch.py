@@ -1,0 +1,57 @@
+"""The engine's main paths with the real torch: commands, races, gloo and both backends."""
+
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+from judging import LIBRARIES, changes, judge
+
+SAVE = """
+import os, torch
+torch.manual_seed(int(os.environ["SAVECHECK_VERSION"]))
+torch.save(torch.randn(160, 160), os.environ["SAVECHECK_DIR"] + "/model.pt")
+"""
+LOAD = """
+import os, torch
+print(torch.load(os.environ["SAVECHECK_DIR"] + "/model.pt").tolist())
+"""
+
+
+def test_torch_as_commands_on_a_full_disk_and_after_a_cut_copy(tmp_path: Path) -> None:
+    save, load = (shlex.join([sys.executable, "-c", code]) for code in (SAVE, LOAD))
+    judged = judge(
+        tmp_path, "--save", save, "--load", load, "--faults=enospc,truncate", "--max-trials=3"
+    )
+    assert judged.broken == {"atomic"}
+    assert judged.outcomes("enospc") == {("failed", "refused")}
+    assert "unexpected pos" in judged.messages("enospc", "save")
+    assert judged.family("truncate")["guarantees"]["detectable"] == "held"
+    assert "failed finding central directory" in judged.messages("truncate", "load")
+
+
+def test_rivals_in_the_zip_format_load_silently_mixed(tmp_path: Path) -> None:
+    judged = judge(tmp_path, LIBRARIES / "torch_save.py", "--faults=concurrent", "--races=rivals")
+    finding = judged.finding(guarantee="detectable", cause="shared-file")
+    assert (finding["save"], finding["load"]) == ("ok", "wrong")
+    assert changes(finding)
+
+
+def test_gloo_runs_unchanged_while_the_ranks_are_interleaved(tmp_path: Path) -> None:
+    flags = ["--faults=concurrent", "--races=ranks", "--max-trials=4"]
+    judged = judge(tmp_path, LIBRARIES / "dcp_ranks.toml", *flags)
+    assert judged.passed
+    assert judged.outcomes("concurrent") == {("ok", "new")}
+
+
+@pytest.mark.parametrize(
+    "workload", ["safetensors_file.py", pytest.param("torch_save.py", marks=pytest.mark.slow)]
+)
+def test_both_backends_give_the_same_guarantees(tmp_path: Path, workload: str) -> None:
+    grids = []
+    for backend in ("fuse", "ptrace"):
+        report = judge(tmp_path / backend, LIBRARIES / workload, "--backend", backend).report
+        assert report["backend"] == backend
+        assert "untested" not in report["guarantees"].values()
+        grids.append({family["fault"]: family["guarantees"] for family in report["families"]})
+    assert grids[0] == grids[1]
