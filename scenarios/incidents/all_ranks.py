@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torch.utils.serialization  # torch would import this in every trial.
 
 
 def state(version: int) -> list[Any]:

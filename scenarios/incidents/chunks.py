@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.utils.serialization  # torch would import this in every trial.
 
 LIMIT = 4096
 NUMPY_ARRAYS: list[Any] = [np.ndarray, np.dtype, type(np.dtype("i8")), np.empty(0).__reduce__()[0]]

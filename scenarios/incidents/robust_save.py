@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torch.utils.serialization  # torch would import this in every trial.
 
 State = dict[str, Any]
 KEEP = 5

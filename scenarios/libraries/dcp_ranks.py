@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import fsspec  # noqa: F401 (torch would import this in every trial)
 import torch
 import torch.distributed as dist
 from torch.distributed.checkpoint import state_dict_loader, state_dict_saver

@@ -1,15 +1,10 @@
 """Lightning's `Trainer.save_checkpoint`, with TMPDIR on another filesystem."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import lightning
 import torch
-
-# Lightning would import this in every trial, where it is installed.
-with suppress(ImportError):
-    import gcsfs  # noqa: F401
 
 
 class Model(lightning.LightningModule):
