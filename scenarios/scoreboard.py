@@ -65,8 +65,7 @@ def judge(file: Path, depth: str, reuse: bool) -> Json:
 
 
 def table(head: list[str], rows: list[list[str]]) -> str:
-    lines = [head, ["---"] * len(head), *rows]
-    return "\n".join("| " + " | ".join(c.replace("|", "\\|") for c in row) + " |" for row in lines)
+    return "\n".join(f"| {' | '.join(row)} |" for row in [head, ["---"] * len(head), *rows])
 
 
 def link(scenario: Json) -> str:
@@ -116,17 +115,30 @@ def replay(scenario: Json, finding: Json, depth: str) -> str:
     )
 
 
-def cause_row(scenario: Json, findings: list[Json], depth: str) -> list[str]:
+def plain(text: str) -> str:
+    """Keeps a name such as <temp 1> from being read as HTML where it is not in backticks."""
+    parts = text.split("`")
+    parts[::2] = [part.replace("<", "&lt;") for part in parts[::2]]
+    return "`".join(parts)
+
+
+def breach(finding: Json) -> str:
+    real = finding["reachable_on"]
+    models = "" if real is None else f" ({', '.join(real) or 'posix only'})"
+    return f"{finding['fault']}{models}"
+
+
+def cause_line(scenario: Json, findings: list[Json], depth: str) -> str:
     first = findings[0]
     faults: dict[str, list[str]] = {}
     for finding in findings:
-        faults.setdefault(finding["guarantee"], []).append(finding["fault"])
-    breaks = [f"`{guarantee}`: {', '.join(under)}" for guarantee, under in faults.items()]
-    summary = first["summary"].replace("<", "&lt;").replace("*", "\\*")
-    if all(finding["reachable_on"] is not None for finding in findings):
-        real = sorted({model for finding in findings for model in finding["reachable_on"]})
-        summary += f" (also under the models: {', '.join(real)})" if real else " (posix only)"
-    return [summary, "<br>".join(breaks), f"`{replay(scenario, first, depth)}`"]
+        faults.setdefault(finding["guarantee"], []).append(breach(finding))
+    breaks = "; ".join(f"`{name}` under {', '.join(under)}" for name, under in faults.items())
+    return (
+        f"- **{plain(first['summary'])}.** Trial: {plain(first['trial'])}."
+        f" Save `{first['save']}`, load `{first['load']}`. Breaks {breaks}.\n\n"
+        f"      {replay(scenario, first, depth)}"
+    )
 
 
 def section(scenario: Json, depth: str) -> str:
@@ -134,14 +146,13 @@ def section(scenario: Json, depth: str) -> str:
     causes: dict[str, list[Json]] = {}
     for finding in sorted(scenario["findings"], key=lambda f: families.index(f["fault"])):
         causes.setdefault(finding["cause"], []).append(finding)
-    rows = [cause_row(scenario, findings, depth) for findings in causes.values()]
+    lines = [cause_line(scenario, findings, depth) for findings in causes.values()]
     summary = scenario["file"].read_text().partition("\n")[0].strip('"# ')
     parts = [f"### {scenario['name']}", f"{summary} {scenario['coverage']['trials']} trials."]
     parts += [
         f"Untested, {f['fault']}: {f['untested']}." for f in scenario["families"] if f["untested"]
     ]
-    parts.append(table(["Finding", "Breaks", "Replay"], rows) if rows else "No findings.")
-    return "\n\n".join(parts)
+    return "\n\n".join(parts + (lines or ["No findings."]))
 
 
 def render(scenarios: list[Json], depth: str) -> str:
@@ -169,9 +180,11 @@ def render(scenarios: list[Json], depth: str) -> str:
             [[link(s), *(standing(s, guarantee) for guarantee in GUARANTEES)] for s in scenarios],
         ),
         "## Findings",
-        "One line for each root cause. Run its command in the repository's root, with the"
-        " libraries installed for `python3`. It exits 1 while the first guarantee is broken under"
-        " the first family, and prints the smallest trial with a `savecheck replay` command.",
+        "One entry for each cause. The trial and its outcomes are observed; the cause is inferred"
+        " from the trace. In brackets are the models of real filesystems under which that family"
+        " also breaks that guarantee. Run a command in the repository's root, with the libraries"
+        " installed for `python3`. It exits 1 while the entry's first guarantee is broken under its"
+        " first family, and prints the trial's operations with a `savecheck replay` command.",
         *(section(scenario, depth) for scenario in scenarios),
     ]
     return "\n\n".join(parts) + "\n"

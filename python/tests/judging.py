@@ -34,7 +34,8 @@ class Judged:
         return bool(self.report["verdict"] == "pass")
 
     def family(self, fault: str) -> Json:
-        return next(family for family in self.report["families"] if family["fault"] == fault)
+        families: list[Json] = self.report["families"]
+        return next(family for family in families if family["fault"] == fault)
 
     def outcomes(self, fault: str) -> set[tuple[str, str]]:
         """Each pair of what the save and the load came to."""

@@ -135,7 +135,7 @@ def test_damage_loads_silently(tmp_path: Path, name: str) -> None:
 def test_the_scoreboard_has_every_scenario_and_its_commands_replay(tmp_path: Path) -> None:
     scoreboard = (ROOT / "reports/scoreboard.md").read_text()
     assert re.findall(r"^### (\S+)", scoreboard, re.MULTILINE) == NAMES
-    commands = re.findall(r"`savecheck (run \S+/(?:numpy_save|safetensors_file).*)`", scoreboard)
+    commands = re.findall(r"savecheck (run \S+/(?:numpy_save|safetensors_file).*)", scoreboard)
     assert commands
     for command in commands:
         flags = [*shlex.split(command), "--python", sys.executable, "--out", str(tmp_path)]

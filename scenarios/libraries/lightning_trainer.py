@@ -7,7 +7,7 @@ import lightning
 import torch
 
 
-class Model(lightning.LightningModule):
+class Model(lightning.LightningModule):  # type: ignore[misc, unused-ignore]
     def __init__(self) -> None:
         super().__init__()
         self.layer = torch.nn.Linear(40, 32)
@@ -18,7 +18,7 @@ TRAINER = lightning.Trainer(accelerator="cpu", logger=False, enable_checkpointin
 TRAINER.strategy.connect(MODEL)
 
 
-def state(version: int) -> dict[str, Any]:
+def state(version: int) -> Any:
     torch.manual_seed(version)
     return Model().state_dict()
 
