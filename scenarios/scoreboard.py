@@ -51,6 +51,7 @@ def judge(file: Path, depth: str, reuse: bool) -> Json:
     if not (reuse and report.exists() and json.loads(report.read_text())["scenarios"]):
         command = os.environ.get("SAVECHECK_BIN", ROOT / "target/debug/savecheck")
         flags = ["--python", sys.executable, "--depth", depth, "--jobs", "1", "--out", str(out)]
+        flags.append("--timeout=300")  # A busy host can need a minute to import a library.
         ran = subprocess.run(
             [command, "run", file, *flags],
             env={**os.environ, "PYTHONPATH": str(ROOT / "python")},

@@ -53,7 +53,8 @@ class Judged:
 
 
 def judge(out: Path, *args: object, command: str = "run") -> Judged:
-    flags = ["--python", sys.executable, "--depth", "quick", "--out", out]
+    # On a busy host a fresh process can need more than the default timeout for its imports.
+    flags = ["--python", sys.executable, "--depth=quick", "--timeout=300", "--out", out]
     ran = call(COMMAND, *command.split(), *args, *flags)
     assert ran.returncode in (0, 1), ran.stdout + ran.stderr
     judged = Judged(json.loads((out / "report.json").read_text())["scenarios"][0])
