@@ -128,7 +128,7 @@ def test_an_emptied_onnx_file_loads_as_a_model_without_weights(tmp_path: Path) -
 
 @pytest.mark.parametrize("name", ["safetensors_file", pytest.param("torch_save", marks=slow)])
 def test_damage_loads_silently(tmp_path: Path, name: str) -> None:
-    judged = ready(name, tmp_path, "--faults=corrupt")
+    judged = ready(name, tmp_path, "--faults=corrupt", "--require=verified")
     assert judged.finding(guarantee="verified", cause="no-checksum")["load"] == "wrong"
 
 
