@@ -58,9 +58,7 @@ def test_a_full_disk_destroys_the_checkpoint(tmp_path: Path, name: str, cause: s
     assert (finding["save"], finding["load"]) == LOST
 
 
-@pytest.mark.parametrize(
-    "name", ["orbax_manager", "safe_saver", pytest.param("lightning_tmpdir_inside", marks=slow)]
-)
+@pytest.mark.parametrize("name", ["orbax_manager", "safe_saver"])
 def test_a_full_disk_leaves_the_checkpoint(tmp_path: Path, name: str) -> None:
     judged = ready(name, tmp_path, "--faults=enospc", "--max-trials=8")
     assert judged.passed
@@ -87,6 +85,14 @@ def test_shards_saved_over_a_single_file_load_as_the_old_weights(tmp_path: Path)
     )
     judged = judge(tmp_path / "out", workload, "--faults=truncate", "--max-trials=1")
     assert judged.finding(guarantee="honest", fault="control")["load"] == "old"
+
+
+@slow
+def test_lightning_with_tmpdir_inside_is_safe_until_python_gives_up_on_it(tmp_path: Path) -> None:
+    judged = ready("lightning_tmpdir_inside", tmp_path, "--faults=enospc,kill")
+    assert judged.family("kill")["guarantees"]["atomic"] == "held"
+    assert ("failed", "old") in judged.outcomes("enospc")
+    assert "'/tmp/" in judged.finding(guarantee="atomic", fault="enospc")["save_message"]
 
 
 @slow
