@@ -169,7 +169,7 @@ def render(scenarios: list[Json], depth: str) -> str:
         f" Python {platform.python_version()} on {platform.machine()}, {versions}.",
         "Each scenario saves a small state where one checkpoint already is. A broken guarantee is"
         " not always a bug: few of these libraries promise any. `held` means that no sampled fault"
-        " broke it. [The scenarios](../docs/scenarios.md) has the setup, and notes on some results.",
+        " broke it. [The scenarios](../docs/scenarios.md) has the setup and some notes.",
         "## What the worst load gave",
         "In a race, that can be a load that ran during the save.",
         table(
