@@ -231,7 +231,7 @@ impl<'a> Session<'a> {
             ),
             (
                 !pool.sees_syncs,
-                "This host does not let savecheck see `sync` and `syncfs`, so they count for nothing. A save that relies on them is judged as unsynced; --backend ptrace sees them.",
+                "This host does not let savecheck see `sync` and `syncfs`, so they count for nothing. A save that relies on them is judged as unsynced, and a `flock` on a folder stops no rival; --backend ptrace sees them.",
             ),
             (
                 !pool.sandbox.mode.namespaces,

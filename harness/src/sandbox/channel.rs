@@ -72,7 +72,7 @@ pub enum Notice {
     /// With the sender's process id as it sees it.
     Ready(i32),
     Failed(String),
-    /// Sent by the new process itself, so that the kernel tells savecheck its id outside.
+    /// A process to be traced sends this itself, so that the kernel tells savecheck its id outside.
     Started {
         id: u64,
         pid: i32,

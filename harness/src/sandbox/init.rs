@@ -1,9 +1,11 @@
 //! A cell's init: it makes the namespaces and the mounts, and starts every process in the cell.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::CString;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -13,10 +15,11 @@ use nix::fcntl::{FcntlArg, fcntl};
 use nix::mount::{MsFlags, mount};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sched::{CloneFlags, setns, unshare};
+use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawnp};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::{getegid, geteuid, getpid, setpgid};
+use nix::unistd::{Pid, getegid, geteuid, getpid, setpgid};
 
 use super::channel::{Channel, Notice, Order, Setup, Slot, Spawn};
 use super::helper::ROLE;
@@ -89,6 +92,11 @@ fn serve(channel: &mut Channel, ended: SignalFd) -> io::Result<()> {
                 if let Some(pid) = spawn.last_pid {
                     // Without this, ids are still distinct within a cell.
                     let _ = fs::write("/proc/sys/kernel/ns_last_pid", pid.to_string());
+                }
+                if let Some(child) = spawn_quickly(&spawn, &packet.fds, home.as_ref().ok())? {
+                    children.insert(child, spawn.id);
+                    channel.send(&Notice::Started { id: spawn.id, pid: child.as_raw() }, &[])?;
+                    continue;
                 }
                 match sys::fork_single_threaded() {
                     Ok(Some(child)) => drop(children.insert(child, spawn.id)),
@@ -184,6 +192,49 @@ fn mount_apart(path: &Path, home: &File) -> io::Result<Vec<OwnedFd>> {
     setns(home, CloneFlags::CLONE_NEWNS)?;
     doing("mounting FUSE", mounted)?;
     Ok(vec![device.into(), namespace?.into()])
+}
+
+/// Starts a plain process on a mount without copying init, which is a good part of a trial's cost.
+/// `None` where it takes a fork: to prepare the process, or to have it say why it cannot start.
+fn spawn_quickly(spawn: &Spawn, fds: &[OwnedFd], home: Option<&File>) -> io::Result<Option<Pid>> {
+    let namespace = spawn.slots.iter().position(|slot| *slot == Slot::Namespace);
+    let (Some(namespace), Some(home)) = (namespace, home) else { return Ok(None) };
+    let start = || -> io::Result<Pid> {
+        let (mut actions, mut attributes) =
+            (PosixSpawnFileActions::init()?, PosixSpawnAttr::init()?);
+        for (slot, fd) in spawn.slots.iter().zip(fds) {
+            if let Slot::Fd(number) = slot {
+                actions.add_dup2(fd.as_raw_fd(), *number)?;
+            }
+        }
+        attributes.set_sigmask(&SigSet::empty())?;
+        attributes.set_flags(
+            PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK | PosixSpawnFlags::POSIX_SPAWN_SETPGROUP,
+        )?;
+        let mut env: BTreeMap<_, _> =
+            std::env::vars_os().filter(|(name, _)| name != ROLE).collect();
+        env.extend(spawn.env.iter().map(|(name, value)| (name.into(), value.into())));
+        let env = env
+            .iter()
+            .map(|(name, value)| CString::new([name.as_bytes(), value.as_bytes()].join(&b'=')));
+        let argv = spawn
+            .argv
+            .iter()
+            .map(|word| CString::new(word.as_bytes()))
+            .collect::<Result<Vec<_>, _>>()?;
+        setns(&fds[namespace], CloneFlags::CLONE_NEWNS)?;
+        std::env::set_current_dir(&spawn.folder)?;
+        Ok(posix_spawnp(
+            &argv[0],
+            &actions,
+            &attributes,
+            &argv,
+            &env.collect::<Result<Vec<_>, _>>()?,
+        )?)
+    };
+    let child = start().ok();
+    setns(home, CloneFlags::CLONE_NEWNS)?;
+    Ok(child)
 }
 
 fn become_workload(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import array
-import dataclasses
 import hashlib
 import json
 import sys
@@ -55,7 +54,8 @@ def _children(value: object) -> list[tuple[object, object]] | None:
         return list(enumerate(value))
     if isinstance(value, (set, frozenset)):
         return [(item, "member") for item in value]
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+    dataclasses = sys.modules.get("dataclasses")
+    if dataclasses and dataclasses.is_dataclass(value) and not isinstance(value, type):
         return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
     return None
 

@@ -15,6 +15,8 @@ from typing import Any
 
 MADV_COLLAPSE = 25
 HUGE_PAGE = 2 << 20
+#: A small worker's forks write to most of its pages, and would only split huge ones again.
+SMALLEST_REGION = 8 << 20
 #: On a busy host the kernel can take seconds over huge pages, which would undo their gain.
 SECONDS_FOR_HUGE_PAGES = 0.5
 
@@ -41,6 +43,8 @@ def _use_huge_pages() -> None:
         if mode != b"rw-p" or name not in ([], [b"[heap]"]):
             continue
         start, end = (int(address, 16) for address in addresses.split(b"-"))
+        if end - start < SMALLEST_REGION:
+            continue
         for page in range(-(-start // HUGE_PAGE) * HUGE_PAGE, end - HUGE_PAGE + 1, HUGE_PAGE):
             if time.monotonic() > deadline:
                 return
