@@ -65,13 +65,13 @@ def rust_saver(name: str, program: Path, keep: int) -> Saver:
     return Saver(name, ["--save", f"{quoted} save {keep} 6000", "--load", f"{quoted} load"])
 
 
-def check(saver: Saver, flags: str) -> dict[str, Any]:
+def check(saver: Saver, flags: str, depth: str) -> dict[str, Any]:
     """The scenario's part of `report.json`."""
     print(f"{saver.name} {flags}", file=sys.stderr)
     with tempfile.TemporaryDirectory() as out:
         command = [str(SAVECHECK), "run", *saver.flags, *flags.split(), "--out", out]
         ended = subprocess.run(
-            [*command, "--depth", "thorough"],
+            [*command, "--depth", depth],
             env={**os.environ, "PYTHONPATH": str(saver.modules), "PYTHONDONTWRITEBYTECODE": "1"},
             capture_output=True,
             text=True,
@@ -90,7 +90,9 @@ def with_verdict(scenario: dict[str, Any], verdict: str) -> list[str]:
 
 def is_noticed(saver: Saver, removal: Removal) -> bool:
     """Prints the removal's row."""
-    broken = ", ".join(with_verdict(check(saver, removal.flags), "broken"))
+    for depth in ("quick", "standard", "thorough"):
+        if broken := ", ".join(with_verdict(check(saver, removal.flags, depth), "broken")):
+            break
     row = [saver.name, removal.step, f"`{removal.flags}`", broken or "**nothing**"]
     print(f"| {' | '.join(row)} |", flush=True)
     return bool(broken)
@@ -124,7 +126,8 @@ def build_rust(copy: Path) -> Path:
 
 
 def cell(saver: Saver, model: str, history: int) -> str:
-    scenario = check(saver, f"--model {model} --history {history} --require {GUARANTEES}")
+    flags = f"--model {model} --history {history} --require {GUARANTEES}"
+    scenario = check(saver, flags, "thorough")
     if broken := with_verdict(scenario, "broken"):
         return f"**breaks {', '.join(broken)}**"
     return str(scenario["coverage"]["trials"]) if scenario["verdict"] == "pass" else "no verdict"
