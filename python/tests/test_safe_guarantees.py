@@ -31,7 +31,11 @@ def verdicts(workload: Path, flags: str, out: Path) -> dict[str, str]:
     ("workload", "flags"),
     [
         ("safe_background.py", "--history 0"),
-        ("safe_shards.py", "--model nfs --ranks 2 --races ranks,rivals,reader,early-reader"),
+        pytest.param(
+            "safe_shards.py",
+            "--model nfs --ranks 2 --races ranks,rivals,reader,early-reader",
+            marks=pytest.mark.slow,
+        ),
         pytest.param("safe_safetensors.py", "--history 3", marks=pytest.mark.slow),
         pytest.param("safe_torch.py", "", marks=pytest.mark.slow),
         pytest.param("safe_pretrained.py", "", marks=pytest.mark.slow),
