@@ -75,7 +75,7 @@ class Bench:
 
     def torch(self) -> Iterator[Row]:
         cold = median(timed([sys.executable, "-c", "import torch"], "/")[0] for _ in range(5))
-        run = self.file("torch_save.py")
+        run = self.file("small_torch.py")
         ratio, trials = run.seconds / cold, run.coverage["trials"]
         yield Row(
             "Default run on `torch.save` of 256 KiB",
@@ -87,7 +87,7 @@ class Bench:
 
     def ptrace(self) -> Iterator[Row]:
         fuse, traced = (
-            self.file("torch_save.py", f"--jobs 1 --backend {backend}").seconds
+            self.file("small_torch.py", f"--jobs 1 --backend {backend}").seconds
             for backend in ("fuse", "ptrace")
         )
         basis = f"{traced:.1f} s and {fuse:.1f} s, one job"
