@@ -10,7 +10,7 @@ use savecheck_harness::workload::headline;
 use super::causes::{self, Group};
 use super::{clean, listed, words};
 
-/// Causes past these are shown without their trial.
+/// Causes past these are shown without their operations.
 const MOST_IN_FULL: usize = 3;
 
 /// The same text without its colours, for the formats that quote it.
@@ -65,9 +65,29 @@ pub fn scenario(report: &ScenarioReport) -> String {
     text + "\n" + &verdict(report)
 }
 
+/// What the save said, what the load said, and how to see it again.
+fn testimony(finding: &Finding) -> Vec<Vec<String>> {
+    let said = |outcome: String, message: &str| {
+        if message.is_empty() {
+            outcome
+        } else {
+            format!("{outcome}: {}", clean(&headline(message)))
+        }
+    };
+    let [save, load] = words::roles(finding);
+    let mut rows = vec![
+        vec![save.into(), said(finding.save.to_string(), &finding.save_message)],
+        vec![load.into(), said(finding.load.to_string(), &finding.load_message)],
+    ];
+    rows.extend(words::differences(finding).map(|keys| vec!["differs in".into(), clean(&keys)]));
+    rows.extend(words::real_on(finding).map(|models| vec!["real on".into(), models]));
+    rows.push(vec!["replay".into(), clean(&finding.replay)]);
+    rows
+}
+
 fn in_brief(group: &Group) -> String {
     let first = group.findings[0];
-    let rows = [vec!["breaks".into(), group.breaks()], vec!["replay".into(), clean(&first.replay)]];
+    let rows = [vec![vec!["breaks".into(), group.breaks()]], testimony(first)].concat();
     explanation(first, group.standing) + &table("    ", &rows)
 }
 
@@ -160,32 +180,17 @@ pub fn operations(finding: &Finding) -> String {
 pub fn symptom(findings: &[&Finding], required: &[Guarantee]) -> String {
     let finding = findings[0];
     let optional = !required.contains(&finding.guarantee);
-    let said = |outcome: String, message: &str| {
-        if message.is_empty() {
-            outcome
-        } else {
-            format!("{outcome}: {}", clean(&headline(message)))
-        }
-    };
     let pair = style(format!(
         "{} under {}",
         listed(findings.iter().map(|finding| finding.guarantee)),
         finding.fault
     ))
     .bold();
-    let [save, load] = words::roles(finding);
-    let mut rows = vec![
-        vec![save.into(), said(finding.save.to_string(), &finding.save_message)],
-        vec![load.into(), said(finding.load.to_string(), &finding.load_message)],
-    ];
-    rows.extend(words::differences(finding).map(|keys| vec!["differs in".into(), clean(&keys)]));
-    rows.extend(words::real_on(finding).map(|models| vec!["real on".into(), models]));
-    rows.push(vec!["replay".into(), clean(&finding.replay)]);
     format!(
         "  {pair}{}: {}\n{}",
         if optional { " (not required)" } else { "" },
         clean(&finding.trial),
-        table("    ", &rows)
+        table("    ", &testimony(finding))
     )
 }
 

@@ -28,10 +28,12 @@ fn every_way_to_move_bytes_gives_the_same_verdicts_on_both() {
             "O_TMPFILE",
             "mapping-left-open",
         ] {
+            // That call does not work across filesystems.
+            let tmpdir = if calls == "copy_file_range" { "inside" } else { "outside" };
             let done = Lab::new().python(
                 include_str!("workloads/calls.py"),
                 &[("CALLS", calls)],
-                &format!("{FAMILIES} --tmpdir inside --backend {backend}"),
+                &format!("{FAMILIES} --tmpdir {tmpdir} --backend {backend}"),
             );
             assert_eq!(done.scenario()["backend"], backend);
             let mut expected: Vec<_> = AS_TEMP_AND_RENAME.split(' ').collect();

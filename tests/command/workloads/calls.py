@@ -47,9 +47,10 @@ def save(state, dir):
         fd = os.open(".", os.O_TMPFILE | os.O_RDWR, dir_fd=folder)
     else:
         fd = os.open(f"../{dir.name}/./{name}", os.O_CREAT | os.O_RDWR, dir_fd=folder)
-    with tempfile.TemporaryFile(buffering=0) as source:
+    with tempfile.TemporaryFile() as source:
         source.write(state)
-        source.seek(0)
+        source.flush()
+        os.lseek(source.fileno(), 0, os.SEEK_SET)
         while state:
             state = state[move(fd, state, source.fileno()) :]
     if CALLS == "O_TMPFILE":
