@@ -147,3 +147,11 @@ fn an_operation_has_its_source_line() {
             .says("workload.py:9");
     }
 }
+
+#[test]
+fn a_slow_import_does_not_count_toward_the_timeout() {
+    if !lacks_python() {
+        let workload = format!("{JSON}import time; time.sleep(1.2){SAVE_BY_RENAME}");
+        python(&workload, "--faults power --max-trials 4 --require durable --timeout 1").exits(1);
+    }
+}

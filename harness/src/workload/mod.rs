@@ -8,7 +8,7 @@ pub mod program;
 use std::ffi::OsString;
 use std::net::TcpListener;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use keys::{Difference, How, differences};
 pub use message::{complaint, headline, printed};
@@ -173,7 +173,7 @@ impl<'a> Runner<'a> {
             injection,
             observe: roles == [Role::Load],
             last_pid: epoch.last_pid(),
-            timeout: self.timeout(),
+            timeout: self.timeout() + self.time_to_import(roles),
         };
         self.pool.with_cell(|cell| {
             self.equip(cell)?;
@@ -183,6 +183,18 @@ impl<'a> Runner<'a> {
 
     fn timeout(&self) -> Duration {
         Duration::from_secs_f64(self.scenario.options.timeout)
+    }
+
+    /// `--timeout` is meant for forks, so the fresh processes that check on them get time to import.
+    fn time_to_import(&self, roles: &[Role]) -> Duration {
+        match roles {
+            _ if !self.is_python() || self.isolation == self.scenario.options.isolation => {
+                Duration::ZERO
+            }
+            // This can run before any worker has been timed.
+            [Role::Expect(_)] => LEAST_TIME_TO_IMPORT,
+            _ => *self.pool.longest_import.lock() * 3 * roles.len() as u32,
+        }
     }
 
     /// A rendezvous port for each writer.
@@ -223,12 +235,15 @@ impl<'a> Runner<'a> {
             self.folder_variable(),
             variable("TMPDIR", self.layout().lasting().display()),
         ];
+        let started = Instant::now();
         let warmed = cell.warm(
             self.worker_argv(file, python),
             env,
             &self.scenario.folder,
             self.timeout().max(LEAST_TIME_TO_IMPORT),
         )?;
+        let mut longest = self.pool.longest_import.lock();
+        *longest = started.elapsed().max(*longest);
         warmed.map_err(|log| {
             let said =
                 self.complaint(&Exit { status: Status::Killed, answer: Output::default(), log });

@@ -2,6 +2,8 @@
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
+use std::time::Duration;
+
 use parking_lot::Mutex;
 
 use crate::error::Result;
@@ -13,6 +15,8 @@ pub struct Pool {
     idle: Mutex<Vec<Cell>>,
     pub sandbox: Sandbox,
     pub sees_syncs: bool,
+    /// How long a Python worker has taken to get warm.
+    pub(super) longest_import: Mutex<Duration>,
     jobs: usize,
 }
 
@@ -20,7 +24,13 @@ impl Pool {
     pub fn open(execution: &Execution, ranks: usize) -> Result<Self> {
         let (sandbox, cell) = Sandbox::open(execution.backend, ranks > 1)?;
         let jobs = if sandbox.mode.namespaces { execution.jobs.max(1) } else { 1 };
-        Ok(Self { sees_syncs: cell.sees_syncs, idle: Mutex::new(vec![cell]), sandbox, jobs })
+        Ok(Self {
+            sees_syncs: cell.sees_syncs,
+            idle: Mutex::new(vec![cell]),
+            sandbox,
+            longest_import: Mutex::default(),
+            jobs,
+        })
     }
 
     pub fn with_cell<T>(&self, work: impl FnOnce(&mut Cell) -> Result<T>) -> Result<T> {

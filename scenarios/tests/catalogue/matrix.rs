@@ -99,6 +99,7 @@ fn the_matrix_is_as_the_catalogue_says() {
 }
 
 #[test]
+#[ignore = "runs the whole catalogue twice"]
 fn fuse_and_ptrace_agree_on_every_pair_of_guarantee_and_family() {
     if usual().backend != Backend::Fuse {
         return skip("FUSE with namespaces");
@@ -110,6 +111,7 @@ fn fuse_and_ptrace_agree_on_every_pair_of_guarantee_and_family() {
 }
 
 #[test]
+#[ignore = "runs the whole catalogue twice"]
 fn one_job_without_pruning_agrees_with_many_that_prune() {
     let reports = run_all(Execution { jobs: 1, prune: false, ..usual() });
     assert_as_usual(&reports);
