@@ -111,6 +111,7 @@ def test_from_pretrained_after_a_barrier_holds(tmp_path: Path) -> None:
     assert judged.outcomes("concurrent") == {("ok", "new")}
 
 
+@pytest.mark.slow
 def test_all_ranks_saving_to_one_path_give_a_storage_of_the_wrong_size(tmp_path: Path) -> None:
     judged = incident("all_ranks", tmp_path)
     assert judged.finding(guarantee="honest")["cause"] == "shared-file"

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-const FAMILIES: &str = "--faults enospc,error,short-write,kill,power --depth quick --max-trials 8";
+const FAMILIES: &str = "--faults enospc,error,short-write,kill,power --depth quick";
 const AS_TEMP_AND_RENAME: &str = "atomic/power detectable/power durable/power";
 
 fn lacks_ptrace() -> bool {

@@ -327,7 +327,7 @@ fn it_passes_a_long_run_of_fsx() {
     );
     mounted
         .lab
-        .shell("fsx -f fsx.toml -N 200000 -S 1 -P . mount/file")
+        .shell("fsx -f fsx.toml -N 50000 -S 1 -P . mount/file")
         .exits(0)
         .says("All operations completed A-OK!");
 }

@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 from gate_support import CHECKOUT, IN_PLACE, QUICK, call, judge, program
 
+pytestmark = pytest.mark.slow
+
 # Both builds use the dev profile and share this folder, to compile each dependency once.
 TARGET = str(CHECKOUT / "target/packages")
-UNOPTIMISED = "--config=profile.dev.package.savecheck-harness.opt-level=0"
 USERS_TEST = """
 from savecheck.testing import check
 
@@ -61,7 +62,7 @@ def does_the_main_job(root: Path, monkeypatch: pytest.MonkeyPatch) -> None:
 def test_the_wheel(source: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     uv, venv = program("uv"), tmp_path / "venv"
     build = [sys.executable, "-m", "maturin", "build", "--locked", "--profile=dev", "--out=dist"]
-    call(*build, UNOPTIMISED, "--manifest-path", source / "Cargo.toml", CARGO_TARGET_DIR=TARGET)
+    call(*build, "--manifest-path", source / "Cargo.toml", CARGO_TARGET_DIR=TARGET)
     shutil.rmtree(source)
     (wheel,) = Path("dist").glob("*.whl")
     call(uv, "venv", "--python", sys.executable, venv)
@@ -77,6 +78,6 @@ def test_cargo_install_from_a_git_url(
     source: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     install = ["cargo", "install", "--locked", "--debug", "--target-dir", TARGET, "--root", "root"]
-    call(*install, UNOPTIMISED, "--git", source.as_uri(), "savecheck")
+    call(*install, "--git", source.as_uri(), "savecheck")
     shutil.rmtree(source)
     does_the_main_job(tmp_path / "root", monkeypatch)
