@@ -187,7 +187,11 @@ fn a_race_replays_alike_a_hundred_times_on_a_busy_host() {
     let stop = AtomicBool::new(false);
     let result = std::thread::scope(|scope| {
         for _ in 0..std::thread::available_parallelism().unwrap().get() {
-            scope.spawn(|| while !stop.load(Relaxed) {});
+            scope.spawn(|| {
+                while !stop.load(Relaxed) {
+                    std::hint::spin_loop()
+                }
+            });
         }
         let result = std::panic::catch_unwind(|| {
             replayed(FIXED_TEMP, RIVALS, "detectable/concurrent");
