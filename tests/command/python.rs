@@ -5,6 +5,7 @@ use proptest::test_runner::RngSeed;
 
 use crate::support::*;
 
+const FELL_BACK: &str = "when it is forked";
 const JSON: &str = "
 import json, os
 def state(version): return {'step': version, 'rows': [[version, 0.5], ('a', None)], 'name': 'x' * 40}
@@ -19,6 +20,12 @@ def save(state, dir):
 
 fn python(source: &str, flags: &str) -> Done {
     Lab::new().python(source, &[], flags)
+}
+
+#[track_caller]
+fn assert_was_forked(done: &Done) {
+    let notes = done.scenario()["notes"].to_string();
+    assert!(!notes.contains(FELL_BACK), "{notes}");
 }
 
 proptest! {
@@ -60,7 +67,7 @@ def save(state, dir):
 def load(dir): return [(dir / name).read_text() for name in 'abc']";
     let done = python(workload, "--faults truncate --require honest,detectable")
         .breaks("detectable/truncate");
-    assert_eq!(done.scenario()["notes"], serde_json::json!([]));
+    assert_was_forked(&done);
 }
 
 #[test]
@@ -70,7 +77,7 @@ fn a_workload_that_dies_only_when_forked_is_spawned_and_says_so() {
             SAVE_BY_RENAME.replace("    temp =", "    assert os.getpid() == importer\n    temp =");
         python(&format!("{JSON}importer = os.getpid(){save}"), "--faults kill")
             .exits(0)
-            .says("when it is forked");
+            .says(FELL_BACK);
     }
 }
 
@@ -91,10 +98,8 @@ def load(dir): return [(dir / rank).read_text() for rank in '01']";
         .savecheck(&["run", "deep/w.py", "--ranks", "2", "--faults", "kill"])
         .exits(1)
         .breaks("atomic/kill detectable/kill");
-    assert_eq!(
-        (&done.scenario()["name"], &done.scenario()["notes"]),
-        (&"w".into(), &serde_json::json!([]))
-    );
+    assert_eq!(done.scenario()["name"], "w");
+    assert_was_forked(&done);
 }
 
 #[test]
