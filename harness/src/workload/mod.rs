@@ -24,10 +24,11 @@ use crate::scenario::{Isolation, Scenario, Tmpdir, Workload};
 pub const FOLDER: &str = "checkpoint";
 pub const TMP: &str = "tmp";
 
-const PYTHON_SOURCES: [(&str, &str); 4] = [
+const PYTHON_SOURCES: [(&str, &str); 5] = [
     ("savecheck_worker.py", include_str!("python/savecheck_worker.py")),
     ("savecheck_digest.py", include_str!("python/savecheck_digest.py")),
     ("savecheck_warmth.py", include_str!("python/savecheck_warmth.py")),
+    ("savecheck_addresses.py", include_str!("python/savecheck_addresses.py")),
     ("savecheck_fork.py", include_str!("python/savecheck_fork.py")),
 ];
 /// Importing a large library can take longer than a whole trial is allowed to.

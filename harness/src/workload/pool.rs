@@ -14,7 +14,7 @@ pub struct Pool {
     /// Before the sandbox, so that cells end before their folders are removed.
     idle: Mutex<Vec<Cell>>,
     pub sandbox: Sandbox,
-    pub sees_syncs: bool,
+    pub sees_bypass: bool,
     /// How long a Python worker has taken to get warm.
     pub(super) longest_import: Mutex<Duration>,
     jobs: usize,
@@ -25,7 +25,7 @@ impl Pool {
         let (sandbox, cell) = Sandbox::open(execution.backend, ranks > 1)?;
         let jobs = if sandbox.mode.namespaces { execution.jobs.max(1) } else { 1 };
         Ok(Self {
-            sees_syncs: cell.sees_syncs,
+            sees_bypass: cell.sees_bypass,
             idle: Mutex::new(vec![cell]),
             sandbox,
             longest_import: Mutex::default(),

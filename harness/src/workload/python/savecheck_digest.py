@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-import array
 import hashlib
-import json
 import sys
 from collections.abc import Iterator, Mapping
-from typing import Any
+from json.encoder import encode_basestring_ascii as quoted
+
+TYPE_CHECKING = False  # Importing `typing` would slow every fresh process.
+if TYPE_CHECKING:
+    from typing import Any
 
 ZERO_RUN = bytes(16)
 SLICE = 1 << 24
+SCALARS = frozenset({int, float, str, bytes, bool, type(None)})
 
 
 class Undigestible(TypeError):
@@ -23,7 +26,7 @@ def describe(value: object, strict: bool) -> bytes:
 
 
 def _lines(key: str, value: object, strict: bool) -> Iterator[str]:
-    children = _children(value)
+    children = None if type(value) in SCALARS else _children(value)
     if children:
         for name, child in children:
             yield from _lines(f"{key}[{name!r}]", child, strict)
@@ -39,7 +42,8 @@ def _lines(key: str, value: object, strict: bool) -> Iterator[str]:
     kind, bits = leaf
     zeros = sum(bytes(bits[at : at + SLICE]).count(ZERO_RUN) for at in range(0, len(bits), SLICE))
     blank = len(bits) < len(ZERO_RUN) and not any(bits)
-    yield json.dumps([key, kind, hashlib.sha256(bits).hexdigest()[:32], zeros + blank]) + "\n"
+    digest = hashlib.sha256(bits).hexdigest()[:32]
+    yield f'[{quoted(key)}, {quoted(kind)}, "{digest}", {zeros + blank}]\n'
 
 
 def _container_name(value: object) -> str:
@@ -63,12 +67,12 @@ def _children(value: object) -> list[tuple[object, object]] | None:
 def _leaf(value: Any) -> tuple[str, memoryview] | None:
     if isinstance(value, (bytes, bytearray, memoryview)):
         return "bytes", memoryview(bytes(value))
-    if isinstance(value, array.array):
-        return f"array({value.typecode})", memoryview(value.tobytes())
     if isinstance(value, str):
         return "str", memoryview(value.encode(errors="surrogatepass"))
     # A library is looked up, never imported: a value can only be of one that is loaded.
-    torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
+    array, torch, numpy = map(sys.modules.get, ("array", "torch", "numpy"))
+    if array is not None and isinstance(value, array.array):
+        return f"array({value.typecode})", memoryview(value.tobytes())
     if torch is not None and isinstance(value, torch.Tensor):
         return _tensor(value)
     if numpy is not None and hasattr(value, "__array__"):

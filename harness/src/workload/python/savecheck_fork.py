@@ -11,28 +11,35 @@ import gc
 import io
 import json
 import os
-import random
 import select
 import signal
 import socket
 import struct
 import sys
-import threading
 from collections.abc import Callable
-from typing import Any, NoReturn
 
-from savecheck_warmth import LateImports, libc, make_forks_cheap
+from savecheck_addresses import give_own_addresses, use_up_free_memory
+from savecheck_warmth import Lessons, libc, make_forks_cheap, rehearse
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
 
 CLONE_NEWNS = 0x20000
 PR_SET_SECCOMP, SECCOMP_MODE_FILTER, PR_SET_NO_NEW_PRIVS = 22, 2, 38
 CAPABILITY_VERSION_3 = 0x20080522
+# Looked up here, or every fork would do it.
+setns, fflush = libc.setns, libc.fflush
+#: The base of every file object. Testing for it is far cheaper than for the abstract `io.IOBase`.
+FILE = io.IOBase.__base__ or io.IOBase
 
 
 def serve(
     channel: socket.socket, work: Callable[[], int], is_users: Callable[[str | None], bool]
 ) -> NoReturn:
     """Runs `work` in a fork for each order, until the channel closes."""
-    late_imports = LateImports(is_users)
+    rehearse()
+    lessons = Lessons(is_users)
     woken, waker = os.pipe()
     os.set_blocking(waker, False)
     signal.set_wakeup_fd(waker)
@@ -44,7 +51,7 @@ def serve(
         os.dup2(nowhere.fileno(), 2)
     make_forks_cheap(is_users)
     children: dict[int, int] = {}
-    _send(channel, {"ready": os.getpid()})
+    channel.send(b'{"ready":%d}' % os.getpid())
     while True:
         ready = select.select([channel.fileno(), woken], [], [])[0]
         if woken in ready:
@@ -52,8 +59,12 @@ def serve(
             _report_exits(channel, children)
         if channel.fileno() in ready:
             order, fds = _receive(channel)
-            if late_imports.adopt():
+            if lessons.adopt():
                 make_forks_cheap(is_users)
+            if order["rank"] is not None:
+                use_up_free_memory()
+            # Each fork would otherwise copy every page that the collector walks.
+            gc.freeze()
             if order["last_pid"] is not None:
                 _choose_next_pid(order["last_pid"])
             child = os.fork()
@@ -64,16 +75,11 @@ def serve(
                 os.close(waker)
                 _enter_trial(channel, order, fds)
                 status = work()
-                if status == 0:
-                    late_imports.tell()
+                lessons.tell(succeeded=status == 0)
                 _exit_as_a_program(status)
             children[child] = order["id"]
             for fd in fds:
                 os.close(fd)
-
-
-def _send(channel: socket.socket, notice: object) -> None:
-    channel.send(json.dumps(notice).encode())
 
 
 def _receive(channel: socket.socket) -> tuple[dict[str, Any], list[int]]:
@@ -83,14 +89,17 @@ def _receive(channel: socket.socket) -> tuple[dict[str, Any], list[int]]:
         os._exit(0)
     for _, _, data in attached:
         fds.frombytes(data)
-    return json.loads(packet)["spawn"], list(fds)
+    order = json.loads(packet)["spawn"]
+    env = dict(order["env"])
+    order["rank"] = int(env["SAVECHECK_RANK"]) if env.get("SAVECHECK_RANKS", "1") != "1" else None
+    return order, list(fds)
 
 
 def _report_exits(channel: socket.socket, children: dict[int, int]) -> None:
     for child in list(children):
         ended, status = os.waitpid(child, os.WNOHANG)
         if ended:
-            _send(channel, {"exited": {"id": children.pop(child), "status": status}})
+            channel.send(b'{"exited":{"id":%d,"status":%d}}' % (children.pop(child), status))
 
 
 def _choose_next_pid(last: int) -> None:
@@ -105,11 +114,11 @@ def _check(result: int) -> None:
 
 def _enter_trial(channel: socket.socket, order: dict[str, Any], received: list[int]) -> None:
     os.setpgid(0, 0)
-    _send(channel, {"started": {"id": order["id"], "pid": os.getpid()}})
+    channel.send(b'{"started":{"id":%d,"pid":%d}}' % (order["id"], os.getpid()))
     channel.close()
     for slot, fd in zip(order["slots"], received):
         if slot == "namespace":
-            _check(libc.setns(fd, CLONE_NEWNS))
+            _check(setns(fd, CLONE_NEWNS))
         elif slot == "go":
             if not os.read(fd, 1):
                 os._exit(1)
@@ -122,21 +131,10 @@ def _enter_trial(channel: socket.socket, order: dict[str, Any], received: list[i
         _check(libc.capset(header, bytes(24)))
     folder = order["folder"]
     os.chdir(folder if isinstance(folder, str) else bytes(folder))
-    os.environ.update(order["env"])
-    if int(os.environ.get("SAVECHECK_RANKS", 1)) > 1:
-        _shuffle_heap()
-
-
-def _shuffle_heap() -> None:
-    """Gives this rank addresses of its own, as a fresh process has.
-
-    Some formats store addresses, or sort by them. Forks would all write the same bytes, and no
-    interleaving of their writes could do harm.
-    """
-    libc.malloc.restype = ctypes.c_void_p
-    blocks = [libc.malloc(size) for size in range(8, 512, 16) for _ in range(32)]
-    for block in random.Random(os.getpid()).sample(blocks, len(blocks) // 2):
-        libc.free(ctypes.c_void_p(block))
+    for name, value in order["env"]:
+        os.environ[name] = value
+    if order["rank"] is not None:
+        give_own_addresses(order["rank"])
 
 
 def _install_filter(instructions: list[int]) -> None:
@@ -150,17 +148,18 @@ def _install_filter(instructions: list[int]) -> None:
 def _exit_as_a_program(status: int) -> NoReturn:
     """Does all of an interpreter's exit that can write a file, but not its slow teardown."""
     try:
-        threading._shutdown()  # type: ignore[attr-defined]
+        if "threading" in sys.modules:
+            sys.modules["threading"]._shutdown()
         atexit._run_exitfuncs()
         gc.collect()
-        files = [item for item in gc.get_objects() if issubclass(type(item), io.IOBase)]
+        files = [item for item in gc.get_objects() if issubclass(type(item), FILE)]
         for file in sorted(files, key=_depth):
             with contextlib.suppress(Exception):
                 file.close()
         sys.stdout.flush()
         sys.stderr.flush()
     finally:
-        libc.fflush(None)
+        fflush(None)
         os._exit(status)
 
 

@@ -4,14 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import gc
 import importlib
+import io
+import json
+import linecache
 import os
+import re
 import sys
 import time
-import weakref
+import traceback
 from collections.abc import Callable
-from typing import Any
+
+from savecheck_digest import describe
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 MADV_COLLAPSE = 25
 HUGE_PAGE = 2 << 20
@@ -19,18 +27,20 @@ HUGE_PAGE = 2 << 20
 SMALLEST_REGION = 8 << 20
 #: On a busy host the kernel can take seconds over huge pages, which would undo their gain.
 SECONDS_FOR_HUGE_PAGES = 0.5
+#: Python specialises a function's bytecode after eight calls.
+REHEARSALS = 10
+#: Patterns made from temp names are new in every fork.
+MOST_PATTERNS, MANY_PATTERNS = 4096, 100
 
 libc = ctypes.CDLL(None, use_errno=True)
 
 
 def make_forks_cheap(is_users: Callable[[str | None], bool]) -> None:
     # A library's finalizers from its import are teardown: torch's take longer than a save.
-    finalizers: Any = weakref.finalize
-    for finalizer, details in list(finalizers._registry.items()):
+    weakref = sys.modules.get("weakref")
+    for finalizer, details in list(weakref.finalize._registry.items()) if weakref else []:
         if not is_users(getattr(getattr(details.func, "__code__", None), "co_filename", None)):
             finalizer.atexit = False
-    # Each fork would otherwise copy every page that the collector walks.
-    gc.freeze()
     _use_huge_pages()
 
 
@@ -51,38 +61,84 @@ def _use_huge_pages() -> None:
             libc.madvise(ctypes.c_void_p(page), ctypes.c_size_t(HUGE_PAGE), MADV_COLLAPSE)
 
 
-class LateImports:
-    """The libraries that a fork imported inside a function, for the worker to import too."""
+def rehearse() -> None:
+    """Runs what every fork will, so that its imports are done and its bytecode is specialised."""
+    for _ in range(REHEARSALS):
+        describe({"key": [1, 0.5, "text", b"bytes"]}, strict=True)
+        try:
+            json.loads("{")
+        except ValueError:
+            traceback.print_exc(file=io.StringIO())
+
+
+class Lessons:
+    """Work of the forks that gives the same result every time, for the worker to do once.
+
+    That is the libraries imported inside a function, the regular expressions compiled (a save with
+    transformers compiles a thousand), and the source files read for a traceback.
+    """
 
     def __init__(self, is_users: Callable[[str | None], bool]) -> None:
         self._is_users = is_users
-        self._names = os.memfd_create("imports")
+        self._told = os.memfd_create("lessons")
         self._read = 0
-        self._known = set(sys.modules)
-        self._count = len(sys.modules)
+        self._modules, self._count = set(sys.modules), len(sys.modules)
+        self._sources = len(linecache.cache)
+        self._patterns: dict[tuple[str, int], object] = {}
+        self._new_patterns: list[tuple[str, int]] = []
+        # Below `re`'s own cache, which holds only 512.
+        compiler: Any = getattr(re, "_compiler", None) or vars(re)["sre_compile"]
+        self._compile, compiler.compile = compiler.compile, self._compiled
 
-    def tell(self) -> None:
-        """In a fork. Not as one of several ranks, where an import may depend on the rank."""
-        if len(sys.modules) == self._count or os.environ.get("SAVECHECK_RANKS", "1") != "1":
-            return
-        names = []
-        for name, module in list(sys.modules.items()):
-            file = None if name in self._known else getattr(module, "__dict__", {}).get("__file__")
-            if file is not None and not self._is_users(file):
-                names.append(f"{name}\n")
-        with contextlib.suppress(OSError):
-            os.write(self._names, "".join(names).encode())
+    def _compiled(self, pattern: object, flags: int = 0) -> object:
+        if type(pattern) is not str:
+            return self._compile(pattern, flags)
+        if (pattern, flags) in self._patterns:
+            return self._patterns[pattern, flags]
+        compiled = self._compile(pattern, flags)
+        if len(self._patterns) < MOST_PATTERNS:
+            self._new_patterns.append((pattern, int(flags)))
+        return compiled
+
+    def tell(self, succeeded: bool) -> None:
+        """In a fork, as it ends."""
+        # A failure may have cut an import short, and a rank's imports may depend on the rank.
+        alone = os.environ.get("SAVECHECK_RANKS", "1") == "1"
+        imported = len(sys.modules) != self._count and succeeded and alone
+        sources = [] if len(linecache.cache) == self._sources else list(linecache.cache)
+        lesson = [self._new_modules() if imported else [], self._new_patterns, sources]
+        if any(lesson):
+            with contextlib.suppress(OSError):
+                os.write(self._told, json.dumps(lesson).encode() + b"\n")
+
+    def _new_modules(self) -> list[str]:
+        new = [item for item in list(sys.modules.items()) if item[0] not in self._modules]
+        files = [(name, getattr(module, "__dict__", {}).get("__file__")) for name, module in new]
+        return [name for name, file in files if file is not None and not self._is_users(file)]
 
     def adopt(self) -> bool:
-        """In the worker. Says whether there were any."""
-        told = os.pread(self._names, os.fstat(self._names).st_size - self._read, self._read)
+        """In the worker. Says whether that took much memory."""
+        told = os.pread(self._told, os.fstat(self._told).st_size - self._read, self._read)
+        if not told:
+            return False
         self._read += len(told)
-        names = [name for name in told.decode().split() if name not in self._known]
+        modules, patterns = len(sys.modules), len(self._patterns)
+        for line in told.splitlines():
+            # A fork can be killed as it writes.
+            with contextlib.suppress(ValueError):
+                self._learn(*json.loads(line))
+        self._modules.update(sys.modules)
+        self._count, self._sources = len(sys.modules), len(linecache.cache)
+        self._new_patterns.clear()
+        return self._count > modules or len(self._patterns) > patterns + MANY_PATTERNS
+
+    def _learn(self, modules: list[str], patterns: list[Any], sources: list[str]) -> None:
         # A module is listed after those that it imports, so the outermost come first.
-        for name in reversed(names):
+        for name in reversed([name for name in modules if name not in self._modules]):
+            self._modules.add(name)
             with contextlib.suppress(Exception):
                 importlib.import_module(name)
-        if names:
-            self._known.update(names, sys.modules)
-            self._count = len(sys.modules)
-        return bool(names)
+        for pattern, flags in patterns:
+            self._patterns[pattern, flags] = self._compiled(pattern, flags)
+        for source in sources:
+            linecache.getlines(source)

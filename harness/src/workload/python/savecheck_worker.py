@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import mmap
 import os
 import sys
-import threading
-import traceback
 from collections.abc import Callable
 from pathlib import Path
 from types import FrameType, ModuleType
-from typing import Any
 
 import savecheck_digest
+
+# A fresh process is mostly its imports, so the rarer ones are made where they are needed.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 ANSWER_FD = 3
 SOURCE_FD = 4
@@ -65,9 +66,10 @@ class Workload:
         def watch(variables: object, name: str) -> object:
             nonlocal personal
             if name in PER_PROCESS:
-                frames = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(None))
-                reader = next(f for f in frames if not _is_plumbing(f))
-                personal |= self.owns(reader)
+                reader = sys._getframe()
+                while reader.f_back and _is_plumbing(reader.f_code.co_filename):
+                    reader = reader.f_back
+                personal |= self.owns(reader.f_code.co_filename)
             return read(variables, name)
 
         environ.__getitem__ = watch
@@ -86,6 +88,9 @@ class Workload:
 
     def tell_source_lines(self) -> None:
         """Keeps the current line where savecheck reads it at each filesystem operation."""
+        import mmap
+        import threading
+
         os.ftruncate(SOURCE_FD, SOURCE_SIZE)
         shared = mmap.mmap(SOURCE_FD, SOURCE_SIZE)
 
@@ -108,17 +113,16 @@ class Workload:
         module, role = self.imported(), os.environ.pop("SAVECHECK_ROLE")
         folder = Path(os.environ["SAVECHECK_DIR"])
         if role == "load":
-            answer = savecheck_digest.describe(module.load(folder), strict=False)
+            state = module.load(folder)
         else:
             state = module.state(int(os.environ["SAVECHECK_VERSION"]))
-            if role != "expect":
-                if os.environ.pop("SAVECHECK_TELL_SOURCE", None):
-                    self.tell_source_lines()
-                module.save(state, folder)
-                return
-            answer = savecheck_digest.describe(state, strict=True)
-        with open(ANSWER_FD, "wb") as out:
-            out.write(answer)
+        if role == "save":
+            if os.environ.pop("SAVECHECK_TELL_SOURCE", None):
+                self.tell_source_lines()
+            module.save(state, folder)
+        else:
+            with open(ANSWER_FD, "wb") as out:
+                out.write(savecheck_digest.describe(state, strict=role == "expect"))
 
 
 def _is_plumbing(file: str) -> bool:
@@ -136,6 +140,8 @@ def exit_status(work: Callable[[], None]) -> int:
         print(exit.code, file=sys.stderr)
         return 1
     except BaseException as error:
+        import traceback
+
         frames = error.__traceback__
         while frames is not None and frames.tb_frame.f_code.co_filename.startswith(HERE):
             frames = frames.tb_next
