@@ -151,6 +151,23 @@ fn deleting_before_saving() {
 }
 
 #[test]
+fn a_rank_killed_just_after_it_deletes() {
+    if lacks_scheduling() {
+        return;
+    }
+    let save = format!("test $RANK != 0 || {{ rm -f model && {RENAME}; }}");
+    let done = run(&save, CAT, "--ranks 2 --faults kill --depth quick").exits(1);
+    assert_eq!(done.finding("atomic/kill")["cause"], "deleted-before-saving");
+}
+
+#[test]
+fn of_several_mixed_files_the_largest_are_named() {
+    let save = "set -e; for f in a b; do data > $f.$$; mv $f.$$ $f; done
+        echo $SAVECHECK_VERSION > .$$; mv .$$ .index";
+    run(save, "cat .index a b", "--faults kill --depth quick").says("`a` and `b` are replaced");
+}
+
+#[test]
 fn rotating_before_saving() {
     let save = "data > new && sync new && mv new step-$SAVECHECK_VERSION && sync .";
     let rotate = "rm -f step-$((SAVECHECK_VERSION - 1))";
@@ -271,6 +288,93 @@ fn a_shared_temp_name() {
         fix: "give each save a unique temp name",
         flawed: ["data > model.tmp && mv model.tmp model", CAT],
         fixed: [RENAME, CAT],
+    }
+    .check();
+}
+
+#[test]
+fn a_file_that_two_saves_write() {
+    if lacks_scheduling() {
+        return;
+    }
+    Flaw {
+        cause: "shared-file",
+        pairs: "honest/concurrent",
+        flags: "--races rivals",
+        summary: "two processes write to `model` at once",
+        fix: "write to a unique temp name and rename it into place",
+        flawed: [IN_PLACE, CAT],
+        fixed: [RENAME, CAT],
+    }
+    .check();
+}
+
+#[test]
+fn a_rank_that_returns_early() {
+    if lacks_scheduling() {
+        return;
+    }
+    let save = format!("test $RANK != 0 || {{ {RENAME}; }}");
+    let barrier = "test $RANK != 0 || touch done.$SAVECHECK_VERSION
+        until test -e done.$SAVECHECK_VERSION; do sleep 0.01; done";
+    Flaw {
+        cause: "no-barrier",
+        pairs: "honest/concurrent",
+        flags: "--ranks 2 --races early-reader",
+        summary: "a rank returns from the save while another has yet to finish",
+        fix: "end the save with a barrier",
+        flawed: [&save, CAT],
+        fixed: [&format!("{save}; {barrier}"), CAT],
+    }
+    .check();
+}
+
+#[test]
+fn pruning_under_a_reader() {
+    if lacks_scheduling() {
+        return;
+    }
+    // The index names its data, but a reader that is still on the old step never sees it.
+    let save = "set -e; new=$(mktemp -d -p .); echo data > $new/index; data > $new/data
+        mv $new step-$SAVECHECK_VERSION; rm -rf step-$((SAVECHECK_VERSION - 1))";
+    let load = r#"step=$(ls -d step-* | tail -n 1) && cat "$step/$(cat $step/index)""#;
+    Flaw {
+        cause: "pruned-under-reader",
+        pairs: "atomic/concurrent",
+        flags: "--races reader",
+        summary: "is removed while a load is using it",
+        fix: "have the load look again",
+        flawed: [save, load],
+        fixed: [save, &format!("{load} || {{ {load}; }}")],
+    }
+    .check();
+}
+
+#[test]
+fn an_ignored_close() {
+    Flaw {
+        cause: "ignored-close",
+        pairs: "honest/error",
+        flags: "--model nfs",
+        summary: "and the save reports success",
+        fix: "check the results of fsync and close",
+        flawed: [r#"set -e; text=$(data); echo "$text" > new; mv new model"#, CAT],
+        fixed: ["data | dd of=new conv=fsync && mv new model", CAT],
+    }
+    .check();
+}
+
+#[test]
+fn a_record_that_is_appended_in_part() {
+    let save = "echo $SAVECHECK_VERSION $(data) end >> log";
+    Flaw {
+        cause: "partial-append",
+        pairs: "atomic/enospc",
+        flags: "--cumulative",
+        summary: "`log` is appended to",
+        fix: "have the load stop before one that does not verify",
+        flawed: [save, "cat log"],
+        fixed: [save, "grep ' end$' log"],
     }
     .check();
 }

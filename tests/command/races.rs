@@ -13,13 +13,6 @@ const PIPE_BARRIER: &str =
 const EARLY: &str = "--ranks 2 --faults concurrent --races early-reader";
 const SHARDS: &str = "data > tmp.$$ && mv tmp.$$ shard$RANK";
 
-fn lacks_scheduling() -> bool {
-    lacks(
-        "a way to hold one process at a time",
-        works("fuse with namespaces") || !works("fuse without namespaces"),
-    )
-}
-
 #[test]
 fn a_fixed_temp_name_is_caught_and_a_unique_one_holds() {
     if lacks_scheduling() {

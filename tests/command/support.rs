@@ -223,6 +223,13 @@ static PYTHON: LazyLock<Option<String>> = LazyLock::new(|| {
     output.status.success().then(|| String::from_utf8(output.stdout).unwrap())
 });
 
+pub fn lacks_scheduling() -> bool {
+    lacks(
+        "a way to hold one process at a time",
+        works("fuse with namespaces") || !works("fuse without namespaces"),
+    )
+}
+
 pub fn lacks_python() -> bool {
     lacks("python3", PYTHON.is_some())
 }

@@ -22,7 +22,7 @@ pub use operations::{Mark, Operation, Span, operations, timeline};
 pub use rules::explain;
 
 use crate::crash::Moment;
-use crate::disk::{Disk, Ino, Paths, ROOT, Trace};
+use crate::disk::{Disk, Ino, Op, Paths, ROOT, Trace};
 use crate::fault::{Derivation, Fault, Race, Step};
 use crate::judge::{Guarantee, Outcome, SaveOutcome};
 use crate::scenario::Options;
@@ -61,6 +61,7 @@ pub enum Cause {
     SharedTempName,
     SharedFile,
     NoBarrier,
+    PrunedUnderReader,
     NoChecksum,
     SwallowedDamage,
     BlockedByLitter,
@@ -130,6 +131,19 @@ impl Evidence<'_> {
 
     fn is_read(&self, ino: Ino) -> bool {
         self.read.is_empty() || self.read.contains(&ino)
+    }
+
+    /// Whether it is a file that the load reads, or a folder above one.
+    fn holds_read_file(&self, ino: Ino, paths: &Paths) -> bool {
+        self.is_read(ino)
+            || self.read.iter().any(|file| paths.ancestry(*file).any(|entry| entry.folder == ino))
+    }
+
+    fn opened_by_reader(&self) -> impl DoubleEndedIterator<Item = Ino> {
+        let by_reader = self.trace.events.iter().filter(|event| event.actor == self.options.ranks);
+        by_reader
+            .filter(|event| matches!(event.op, Op::Open { .. } | Op::Read { .. }))
+            .map(|event| event.op.ino())
     }
 
     /// Names as they are after the first `events` of the trace.

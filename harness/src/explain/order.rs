@@ -1,12 +1,13 @@
 //! The rules about the order of a save's own steps, which any interruption can expose.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::rules::found;
 use super::{Cause, Evidence, Explanation};
 use crate::crash::applied;
-use crate::disk::{Change, Disk, Ino, Inode, Node, Op, PAGE, Paths, ROOT};
+use crate::disk::{Change, Disk, Event, Ino, Inode, Node, Op, PAGE, Paths, ROOT};
 
 const REPLACE_SAFELY: &str =
     "write to a temp file in the same folder, fsync it, and rename it over the old one";
@@ -109,6 +110,15 @@ pub fn in_place(evidence: &Evidence) -> Option<Explanation> {
     unless_moved(evidence, found(Cause::OverwrittenInPlace, &[ino], summary, REPLACE_SAFELY))
 }
 
+/// Whether the operation adds to a checkpoint, or was meant to.
+fn builds(op: &Op) -> bool {
+    use Change::{Create, Link, Rename, Write};
+    matches!(
+        op,
+        Op::Failed(..) | Op::Change(Write(_) | Rename { .. } | Create { .. } | Link { .. })
+    )
+}
+
 pub fn deleted_first(evidence: &Evidence) -> Option<Explanation> {
     let (trace, seen) = (evidence.trace, seen(evidence));
     let (old, is_old) = (Paths::new(&trace.base), is_old_checkpoint(evidence));
@@ -116,24 +126,18 @@ pub fn deleted_first(evidence: &Evidence) -> Option<Explanation> {
         matches!(change, Change::Unlink { .. } | Change::Rename { exchange: false, .. })
             && is_old(change.ino())
     };
-    let holds_read_file = |ino| {
-        evidence.is_read(ino)
-            || evidence.read.iter().any(|file| old.ancestry(*file).any(|entry| entry.folder == ino))
-    };
     // Something of the new checkpoint was still to come.
-    let unfinished_after = |index: usize| {
-        trace.events[index + 1..].iter().any(|event| {
-            matches!(
-                &event.op,
-                Op::Failed(..)
-                    | Op::Change(
-                        Change::Write(_)
-                            | Change::Rename { .. }
-                            | Change::Create { .. }
-                            | Change::Link { .. }
-                    )
-            )
-        })
+    let unfinished_after = |index: usize, ino| {
+        let writer = |event: &Event| event.actor / evidence.options.ranks;
+        let later = trace.events[index + 1..].iter();
+        let later = later.filter(|event| writer(event) == writer(&trace.events[index]));
+        // What a killed save would have done next shows only in the control.
+        let planned = evidence.control.events.iter().skip_while(|event| {
+            !event.op.change().is_some_and(|change| takes_away(change) && change.ino() == ino)
+        });
+        later
+            .chain(planned)
+            .any(|event| builds(&event.op) && !event.op.change().is_some_and(takes_away))
     };
     let not_replaced = |ino| {
         let path = old.of(ino);
@@ -143,9 +147,9 @@ pub fn deleted_first(evidence: &Evidence) -> Option<Explanation> {
     };
     let (_, change) = done(evidence).find(|(index, change)| {
         takes_away(change)
-            && holds_read_file(change.ino())
+            && evidence.holds_read_file(change.ino(), &old)
             && not_replaced(change.ino())
-            && unfinished_after(*index)
+            && unfinished_after(*index, change.ino())
     })?;
     let path = old.of(change.ino());
     let verb = if matches!(change, Change::Unlink { .. }) { "deleted" } else { "moved away" };
@@ -169,10 +173,17 @@ pub fn deleted_first(evidence: &Evidence) -> Option<Explanation> {
 pub fn pointer_before_data(evidence: &Evidence) -> Option<Explanation> {
     let (base, seen) = (&evidence.trace.base, seen(evidence));
     let tree = evidence.complete.walk(ROOT);
+    // A reader may have come and gone without it. Reading a link leaves no trace.
+    let is_followed = |path: &Path, ino, inode: &Inode| {
+        evidence.is_read(ino)
+            && (!evidence.by_reader
+                || inode.content().is_none()
+                || evidence.opened_by_reader().any(|ino| Some(ino) == seen.find(path)))
+    };
     let pointers = tree.iter().filter(|(path, ino, inode)| {
         let updated = body_at(&seen, path) == Some(inode.body_digest())
             && body_at(base, path) != Some(inode.body_digest());
-        inode.size() <= PAGE && !inode.is_folder() && evidence.is_read(*ino) && updated
+        inode.size() <= PAGE && !inode.is_folder() && is_followed(path, *ino, inode) && updated
     });
     let last_change = |ino: Ino| {
         evidence.control.changes().rfind(|(_, change)| change.ino() == ino).map(|(index, _)| index)
@@ -233,10 +244,7 @@ fn source(
     let old = trace.base.find(path);
     if evidence.by_reader {
         let last = evidence.paths_after(usize::MAX);
-        let mut opened = trace.events.iter().filter(|event| {
-            event.actor == ranks && matches!(event.op, Op::Open { .. } | Op::Read { .. })
-        });
-        let ino = opened.rfind(|event| last.of(event.op.ino()) == path)?.op.ino();
+        let ino = evidence.opened_by_reader().rfind(|ino| last.of(*ino) == path)?;
         return Some(((Some(ino) != old).then_some(0), ino));
     }
     let (ino, body) = (seen.find(path)?, body_at(seen, path));
@@ -259,6 +267,9 @@ pub fn mixed_versions(evidence: &Evidence) -> Option<Explanation> {
         let folder = path.parent().unwrap_or(path);
         base.find(path).is_some() && base.find(folder) == evidence.complete.find(folder)
     });
+    // The largest are the most likely to hold what came out mixed.
+    let size = |ino: Ino| evidence.complete.get(ino).map_or(0, Inode::size);
+    replaced.sort_by_key(|(_, ino, _)| Reverse(size(*ino)));
     let sources: Vec<_> = replaced
         .iter()
         .filter_map(|(path, _, new)| Some((path, source(evidence, &seen, path, *new)?)))

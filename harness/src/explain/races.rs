@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::rules::found;
 use super::{Cause, Evidence, Explanation};
-use crate::disk::{Change, Entry, Ino};
+use crate::disk::{Change, Entry, Ino, Paths};
 use crate::fault::Race;
 
 pub fn no_barrier(evidence: &Evidence) -> Option<Explanation> {
@@ -22,6 +22,32 @@ pub fn no_barrier(evidence: &Evidence) -> Option<Explanation> {
         &[change.ino()],
         summary,
         "end the save with a barrier that every rank waits at",
+    )
+}
+
+/// The save removes an old checkpoint, as it should, while a load is still at work on it.
+pub fn pruned_under_reader(evidence: &Evidence) -> Option<Explanation> {
+    evidence.by_reader.then_some(())?;
+    let (trace, old) = (evidence.trace, Paths::new(&evidence.trace.base));
+    let started = evidence.steps.iter().find(|step| step.actor == evidence.options.ranks)?.event;
+    let during = started..evidence.moment().begun(trace);
+    let (_, change) = trace.changes().find(|(index, change)| {
+        let ino = change.ino();
+        during.contains(index)
+            && matches!(change, Change::Unlink { .. } | Change::Rename { .. })
+            && trace.base.get(ino).is_ok()
+            && evidence.complete.find(old.of(ino)).is_none()
+            && evidence.holds_read_file(ino, &old)
+    })?;
+    let summary = format!(
+        "{} is removed while a load is using it, and the load does not turn to the new checkpoint",
+        evidence.masks.quoted(&old.of(change.ino()))
+    );
+    found(
+        Cause::PrunedUnderReader,
+        &[change.ino()],
+        summary,
+        "have the load look again if its checkpoint is gone by the time that it ends or fails",
     )
 }
 

@@ -49,6 +49,7 @@ pub fn explain(evidence: &Evidence) -> Explanation {
             order::in_place,
             order::deleted_first,
             order::mixed_versions,
+            races::pruned_under_reader,
             order::unfinished,
         ],
         _ => &[
