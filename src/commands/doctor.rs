@@ -20,7 +20,7 @@ const DOCKER_FLAGS: &str =
 
 pub fn run() -> ExitCode {
     let tried = Mode::ALL
-        .map(|mode| (mode, Sandbox::in_mode(mode, false).map(|(_sandbox, cell)| cell.sees_syncs)));
+        .map(|mode| (mode, Sandbox::in_mode(mode, false).map(|(_sandbox, cell)| cell.sees_bypass)));
     let row = |(mode, result): &(Mode, Result<bool, _>)| {
         let name = format!(
             "{} {} namespaces",

@@ -77,7 +77,7 @@ impl Filter {
 }
 
 /// Reports to a listener the calls that can bypass FUSE.
-pub fn syncs() -> Vec<u64> {
+pub fn bypass() -> Vec<u64> {
     let mut filter = Filter::new(libc::SECCOMP_RET_ALLOW);
     for call in [libc::SYS_sync, libc::SYS_syncfs, libc::SYS_flock] {
         filter.rule(call, When::Always, libc::SECCOMP_RET_USER_NOTIF);

@@ -1,6 +1,6 @@
 //! The record of what a run did to a disk.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -124,6 +124,42 @@ impl Trace {
             .iter()
             .enumerate()
             .filter_map(|(index, event)| Some((index, event.op.change()?)))
+    }
+
+    /// Stores into a mapping reach the disk long after they were made. If other changes come in
+    /// between, the trace does not show the order that the program saw.
+    pub fn mappings_are_in_order(&self) -> bool {
+        let events = &self.events;
+        let mapped: HashSet<Ino> = events
+            .iter()
+            .filter_map(|event| event.op.write())
+            .filter(|write| write.mapped)
+            .map(|write| write.ino)
+            .collect();
+        // For each mapped file, whether another change came since it was opened.
+        let mut overtaken: HashMap<Ino, bool> = HashMap::new();
+        for event in events {
+            let ino = event.op.ino();
+            if event.op.write().is_some_and(|write| write.mapped)
+                && overtaken.get(&ino) == Some(&true)
+            {
+                return false;
+            }
+            if let Some(change) = event.op.change() {
+                overtaken.iter_mut().for_each(|(other, overtaken)| {
+                    *overtaken |= *other != ino || change.entries().next().is_some()
+                });
+            }
+            if mapped.contains(&ino)
+                && matches!(
+                    event.op,
+                    Op::Open { write: true, .. } | Op::Change(Change::Create { .. })
+                )
+            {
+                overtaken.insert(ino, false);
+            }
+        }
+        true
     }
 }
 

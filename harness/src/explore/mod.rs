@@ -25,7 +25,7 @@ use crate::crash::Units;
 use crate::disk::Hasher;
 use crate::error::{Error, Result};
 use crate::explain::{TempNames, timeline};
-use crate::fault::{Family, Fault, Planner};
+use crate::fault::{Family, Fault};
 use crate::live::Questions;
 use crate::report::{FamilyRun, Gathered, ScenarioReport, TrialId};
 use crate::scenario::{Execution, Options, Scenario, Shard};
@@ -188,7 +188,7 @@ impl<'a> Session<'a> {
             }
             runs.push(run);
         }
-        self.note_blind_spots(&units, &mut tally);
+        self.note_blind_spots(&mut tally);
 
         progress(Progress::Confirming);
         let findings = self.confirm(std::mem::take(&mut tally.suspects))?;
@@ -214,23 +214,16 @@ impl<'a> Session<'a> {
         })
     }
 
-    fn note_blind_spots(&self, units: &Units, tally: &mut Tally) {
+    fn note_blind_spots(&self, tally: &mut Tally) {
         let (options, pool) = (self.options(), self.runner.pool);
-        let saved = &self.stage.control.disk;
-        let planner = Planner {
-            units,
-            saved,
-            folder: crate::disk::ROOT,
-            ranks: options.ranks,
-            effort: options.effort(),
-        };
+        let control = &self.stage.control.trace;
         let spots = [
             (
                 self.runner.isolation != options.isolation,
                 "The workload fails or hangs when it is forked, so each process was started afresh, as --isolation spawn does.",
             ),
             (
-                !pool.sees_syncs,
+                !pool.sees_bypass,
                 "This host does not let savecheck see `sync` and `syncfs`, so they count for nothing. A save that relies on them is judged as unsynced, and a `flock` on a folder stops no rival; --backend ptrace sees them.",
             ),
             (
@@ -242,7 +235,7 @@ impl<'a> Session<'a> {
                 "The ranks shared one mount and ran freely, so no fault that hits a single rank or call was tried.",
             ),
             (
-                options.faults.contains(&Family::Enospc) && !planner.mappings_are_in_order(),
+                options.faults.contains(&Family::Enospc) && !control.mappings_are_in_order(),
                 "The save stores through a mapping and goes on before that is written back, so a full disk was not tried within those stores.",
             ),
         ];

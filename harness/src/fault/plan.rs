@@ -151,44 +151,8 @@ impl Planner<'_> {
             .collect()
     }
 
-    /// Stores into a mapping reach the disk long after they were made. If other changes come in
-    /// between, the trace does not show the order that the program saw.
-    pub fn mappings_are_in_order(&self) -> bool {
-        let events = &self.trace().events;
-        let mapped: HashSet<Ino> = events
-            .iter()
-            .filter_map(|event| event.op.write())
-            .filter(|write| write.mapped)
-            .map(|write| write.ino)
-            .collect();
-        // For each mapped file, whether another change came since it was opened.
-        let mut overtaken: HashMap<Ino, bool> = HashMap::new();
-        for event in events {
-            let ino = event.op.ino();
-            if event.op.write().is_some_and(|write| write.mapped)
-                && overtaken.get(&ino) == Some(&true)
-            {
-                return false;
-            }
-            if let Some(change) = event.op.change() {
-                overtaken.iter_mut().for_each(|(other, overtaken)| {
-                    *overtaken |= *other != ino || change.entries().next().is_some()
-                });
-            }
-            if mapped.contains(&ino)
-                && matches!(
-                    event.op,
-                    Op::Open { write: true, .. } | Op::Change(Change::Create { .. })
-                )
-            {
-                overtaken.insert(ino, false);
-            }
-        }
-        true
-    }
-
     fn shortages(&self, rng: &mut Rng) -> Vec<Fault> {
-        let hits_mappings = self.mappings_are_in_order();
+        let hits_mappings = self.trace().mappings_are_in_order();
         let mut faults = Vec::new();
         // Where freed space comes back, only a need beyond every earlier one can go unmet.
         let mut high_water = 0;
@@ -307,7 +271,7 @@ impl Planner<'_> {
                 all_ranks,
             }))
         };
-        let mut faults: Vec<_> = if self.mappings_are_in_order() {
+        let mut faults: Vec<_> = if self.trace().mappings_are_in_order() {
             moments.iter().map(|moment| Derivation::Kill(*moment).into()).collect()
         } else {
             moments

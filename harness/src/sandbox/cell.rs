@@ -18,7 +18,7 @@ use super::processes::Processes;
 use super::supervise::Supervisor;
 use super::{Layout, Mode, empty_folder};
 use crate::backend::Backend;
-use crate::backend::fuse::{Mount, watch_syncs};
+use crate::backend::fuse::{Mount, watch_bypass};
 use crate::backend::ptrace::Tracers;
 use crate::crash::Model;
 use crate::disk::{Disk, ROOT};
@@ -114,7 +114,7 @@ pub struct Cell {
     /// Whether a process has been seen to wait by spinning, out of the scheduler's sight.
     pub(super) has_spun: bool,
     pub mode: Mode,
-    pub sees_syncs: bool,
+    pub sees_bypass: bool,
     own: Layout,
     seen: Layout,
 }
@@ -149,7 +149,7 @@ impl Cell {
         // Declared after `process`, so that an early return closes it first.
         let mut init = init;
         let bind = mode.namespaces.then(|| (own.0.clone(), seen.0.clone()));
-        let setup = Setup { bind, private_network, watch_syncs: mode.backend == Backend::Fuse };
+        let setup = Setup { bind, private_network, watch_bypass: mode.backend == Backend::Fuse };
         let (pid, fds) = init
             .send(&Order::Setup(setup), &[])
             .and_then(|()| init.ready())
@@ -162,10 +162,10 @@ impl Cell {
         );
         let listener = fds
             .next()
-            .map(|listener| watch_syncs(listener, live.clone(), seen.disk()))
+            .map(|listener| watch_bypass(listener, live.clone(), seen.disk()))
             .transpose()
             .on_host("start a thread")?;
-        let sees_syncs = listener.is_some() || mode.backend == Backend::Ptrace;
+        let sees_bypass = listener.is_some() || mode.backend == Backend::Ptrace;
         Ok(Self {
             init,
             worker: None,
@@ -176,7 +176,7 @@ impl Cell {
             next_id: 0,
             has_spun: false,
             mode,
-            sees_syncs,
+            sees_bypass,
             own,
             seen,
         })

@@ -35,7 +35,7 @@ pub struct Setup {
     /// The cell's own folder, and the path at which every cell has its own. `None` for no namespaces.
     pub bind: Option<(PathBuf, PathBuf)>,
     pub private_network: bool,
-    pub watch_syncs: bool,
+    pub watch_bypass: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]

@@ -118,8 +118,8 @@ fn set_up(setup: &Setup) -> io::Result<Vec<OwnedFd>> {
         Some((own, common)) => enter_namespaces(own, common, setup.private_network)?,
         None => prctl::set_child_subreaper(true)?,
     }
-    let listener = if setup.watch_syncs {
-        sys::install_filter(&filter::syncs(), true).unwrap_or(None)
+    let listener = if setup.watch_bypass {
+        sys::install_filter(&filter::bypass(), true).unwrap_or(None)
     } else {
         None
     };

@@ -1,4 +1,5 @@
-//! `sync` and `syncfs`, which never reach a FUSE filesystem. A seccomp filter reports them instead.
+//! The calls that never reach a FUSE filesystem: `sync`, `syncfs`, and `flock` on a folder. A seccomp
+//! filter reports them instead.
 
 use std::fs;
 use std::io;
@@ -13,7 +14,7 @@ use crate::live::{Live, Pace};
 use crate::sys;
 
 /// Answers `listener` until the last process under its filter is gone.
-pub fn watch_syncs(listener: OwnedFd, live: Arc<Live>, mount: PathBuf) -> io::Result<()> {
+pub fn watch_bypass(listener: OwnedFd, live: Arc<Live>, mount: PathBuf) -> io::Result<()> {
     let listener = Arc::new(listener);
     let watch = move || {
         loop {
@@ -33,16 +34,16 @@ pub fn watch_syncs(listener: OwnedFd, live: Arc<Live>, mount: PathBuf) -> io::Re
                 if i64::from(call.data.nr) == libc::SYS_flock {
                     lock_folder(&call, &live, &mount, move |taken| answer(taken.map(|()| true)));
                 } else {
-                    answer(Ok(note(&call, &live, &mount)));
+                    answer(Ok(note_sync(&call, &live, &mount)));
                 }
             }
         }
     };
-    std::thread::Builder::new().name("syncs".into()).spawn(watch).map(drop)
+    std::thread::Builder::new().name("bypass".into()).spawn(watch).map(drop)
 }
 
 /// Records the call if it covers the mount, and says whether the kernel should still make it.
-fn note(call: &libc::seccomp_notif, live: &Live, mount: &Path) -> bool {
+fn note_sync(call: &libc::seccomp_notif, live: &Live, mount: &Path) -> bool {
     let process = Path::new("/proc").join(call.pid.to_string());
     let everything = i64::from(call.data.nr) == libc::SYS_sync;
     if everything

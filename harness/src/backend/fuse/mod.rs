@@ -1,9 +1,9 @@
 //! The FUSE backend: a mount for each process of a run, all over one live disk.
 
 mod attributes;
+mod bypass;
 mod folder_locks;
 mod server;
-mod syncs;
 
 use std::ffi::OsStr;
 use std::io;
@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 use fuser::{Config, INodeNo, MountOption, Notifier, Session, SessionACL};
 
-pub use syncs::watch_syncs;
+pub use bypass::watch_bypass;
 
 use crate::live::Live;
 use server::Server;

@@ -31,7 +31,7 @@ class _Statistics(ctypes.Structure):
 
 
 def use_up_free_memory() -> None:
-    """In the worker: fills the heap's holes, so that a fork's blocks come from its end, in a row."""
+    """In the worker: fills the holes of the heap, so that a fork gets its blocks in a row."""
     if not hasattr(libc, "mallinfo"):
         return
     libc.mallinfo.restype = _Statistics
