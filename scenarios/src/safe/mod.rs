@@ -71,6 +71,7 @@ pub fn save(root: &Path, step: u64, keep: NonZeroUsize, files: &[(&str, &[u8])])
     });
     Manifest::new(step, entries.collect::<io::Result<_>>()?).write_synced(staged)?;
     sync_folder(staged)?;
+    staging.confirm_whole()?;
     let earlier = commit(root, staged, step)?;
     for checkpoint in earlier.iter().skip(keep.get() - 1) {
         staging::discard(root, &root.join(&checkpoint.name));
@@ -80,13 +81,14 @@ pub fn save(root: &Path, step: u64, keep: NonZeroUsize, files: &[(&str, &[u8])])
 
 /// Fails with `NotFound` if there is no checkpoint yet, and `InvalidData` if all are damaged.
 pub fn load(root: &Path) -> io::Result<Loaded> {
-    'listing: for _ in 0..ATTEMPTS {
+    for _ in 0..ATTEMPTS {
         let listed = checkpoints(root)?;
         let mut passed_over = Vec::new();
         for Checkpoint { name, .. } in &listed {
             match read_verified(&root.join(name)) {
                 Ok(files) => return Ok(Loaded { files, passed_over }),
-                Err(_) if !root.join(name).exists() => continue 'listing,
+                // Pruned meanwhile, so there is a newer one than any listed.
+                Err(_) if !root.join(name).exists() => break,
                 Err(error) if error.kind() == ErrorKind::InvalidData => {
                     passed_over.push(format!("{name}/{error}"));
                 }

@@ -48,6 +48,17 @@ impl Staging {
     pub fn folder(&self) -> &Path {
         &self.folder
     }
+
+    /// A sweep takes the lock file first. It takes a live save's only where locks do not work.
+    pub fn confirm_whole(&self) -> io::Result<()> {
+        if lock_of(&self.folder).try_exists()? {
+            return Ok(());
+        }
+        Err(io::Error::other(format!(
+            "{} was cleared away during the save: do locks there reach across hosts?",
+            self.folder.display()
+        )))
+    }
 }
 
 impl Drop for Staging {
