@@ -284,3 +284,17 @@ fn the_demo_runs_each_strategy() {
     assert_eq!(row("fsync-rename"), "held BROKEN held BROKEN BROKEN held");
     assert_eq!(row("checksummed"), "held held held held held held");
 }
+
+#[test]
+fn kills_races_and_damage_are_the_same_under_every_model() {
+    let families = |model| {
+        let flags =
+            format!("--faults kill,concurrent,truncate,corrupt --depth quick --model {model}");
+        let done = run("data > a && sync a && data > new && mv new b", "cat a b", &flags).exits(1);
+        done.scenario()["families"].clone()
+    };
+    let posix = families("posix");
+    for model in ["ext4", "xfs", "btrfs", "nfs"] {
+        assert_eq!(families(model), posix, "{model}");
+    }
+}

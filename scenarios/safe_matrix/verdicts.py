@@ -1,0 +1,60 @@
+"""Each safe saver under every family, model and history."""
+
+from __future__ import annotations
+
+import json
+import time
+from itertools import product
+from pathlib import Path
+
+from savers import Saver, build_rust, check, python_saver, rust_saver, with_verdict
+
+GUARANTEES = "honest,detectable,atomic,durable,verified,recoverable"
+#: These families do not consult the model, so one run stands for all five.
+ANY_MODEL = "--faults kill,concurrent,truncate,corrupt"
+BY_MODEL = "--faults enospc,error,short-write,power,torn"
+COLUMNS = {
+    "any model": ANY_MODEL,
+    **{model: f"{BY_MODEL} --model {model}" for model in ("posix", "ext4", "xfs", "btrfs", "nfs")},
+}
+# Every workload keeps one or two checkpoints, so the last of these prunes.
+HISTORIES = [0, 1, 3]
+EVERY_RACE = "--ranks 2 --races ranks,rivals,reader,early-reader"
+
+
+def cell(saver: Saver, column: str, history: int) -> str:
+    # Neither half of the families tests all six guarantees.
+    untested = "durable" if COLUMNS[column] == ANY_MODEL else "verified"
+    required = ",".join(name for name in GUARANTEES.split(",") if name != untested)
+    scenario = check(
+        saver, f"{COLUMNS[column]} --history {history} --require {required}", "thorough"
+    )
+    if broken := with_verdict(scenario, "broken"):
+        return f"**breaks {', '.join(broken)}**"
+    return str(scenario["coverage"]["trials"]) if scenario["verdict"] == "pass" else "no verdict"
+
+
+def matrix(copy: Path, done: Path, minutes: float, only: str) -> bool:
+    """`done` holds the cells so far, so that a later call can go on from there."""
+    deadline = time.monotonic() + 60 * minutes
+    savers = [
+        rust_saver("Rust", build_rust(copy), keep=2),
+        python_saver("safetensors", "safe_safetensors.py"),
+        python_saver("safetensors, two ranks", "safe_safetensors.py", EVERY_RACE),
+        python_saver("in the background", "safe_background.py"),
+        python_saver("`torch.save`", "safe_torch.py"),
+        python_saver("sharded `save_pretrained`", "safe_pretrained.py"),
+    ]
+    cells: dict[str, str] = json.loads(done.read_text()) if done.exists() else {}
+    for saver, history, column in product(savers, HISTORIES, COLUMNS):
+        key = f"{saver.name} {column} {history}"
+        if key not in cells and only in saver.name and time.monotonic() < deadline:
+            cells[key] = cell(saver, column, history)
+            done.write_text(json.dumps(cells, indent=0))
+    print(f"| Saver | History | {' | '.join(COLUMNS)} |\n|---|---|{'--:|' * len(COLUMNS)}")
+    passed = True
+    for saver, history in product(savers, HISTORIES):
+        row = [cells.get(f"{saver.name} {column} {history}", "not run") for column in COLUMNS]
+        print(f"| {saver.name} | {history} | {' | '.join(row)} |")
+        passed &= all(map(str.isdigit, row))
+    return passed
