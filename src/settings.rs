@@ -17,7 +17,7 @@ use savecheck_harness::scenario::{
 };
 use strum::VariantArray;
 
-const MOST_JOBS: u64 = 1024;
+pub const MOST_JOBS: u64 = 1024;
 const MOST_SHARDS: usize = 10_000;
 
 /// Accepts the names of `values`.

@@ -16,7 +16,7 @@ use strum::VariantArray;
 use crate::exit::Exit;
 use crate::progress::Meter;
 use crate::render::{print, terminal};
-use crate::settings::one_of;
+use crate::settings::{MOST_JOBS, one_of};
 use crate::stored::FindingFile;
 
 #[derive(clap::Args)]
@@ -29,6 +29,9 @@ pub struct Args {
     /// How to get between the workload and its files
     #[arg(long, default_value = "auto", value_parser = one_of(Backend::VARIANTS))]
     backend: Backend,
+    /// Trials at a time [default: all cores]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=MOST_JOBS))]
+    jobs: Option<u64>,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
@@ -44,10 +47,12 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         scenario.folder = std::env::current_dir()?;
     }
     let meter = Meter::new(&scenario.name);
+    let default = Execution::default();
+    let jobs = args.jobs.map_or(default.jobs, |jobs| jobs as usize);
     let replayed = explore::replay(
         &scenario,
         &finding,
-        &Execution { backend: args.backend, ..Execution::default() },
+        &Execution { backend: args.backend, jobs, ..default },
         &|progress| meter.show(progress),
     )?;
     drop(meter);

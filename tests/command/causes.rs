@@ -161,7 +161,7 @@ fn a_rank_killed_just_after_it_deletes() {
 }
 
 #[test]
-fn of_several_mixed_files_the_largest_are_named() {
+fn of_several_mixed_files_those_where_the_versions_part_are_named() {
     let save = "set -e; for f in a b; do data > $f.$$; mv $f.$$ $f; done
         echo $SAVECHECK_VERSION > .$$; mv .$$ .index";
     run(save, "cat .index a b", "--faults kill --depth quick").says("`a` and `b` are replaced");

@@ -1,7 +1,6 @@
 //! The rules about the order of a save's own steps, which any interruption can expose.
 
-use std::cmp::Reverse;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::rules::found;
@@ -267,9 +266,10 @@ pub fn mixed_versions(evidence: &Evidence) -> Option<Explanation> {
         let folder = path.parent().unwrap_or(path);
         base.find(path).is_some() && base.find(folder) == evidence.complete.find(folder)
     });
-    // The largest are the most likely to hold what came out mixed.
-    let size = |ino: Ino| evidence.complete.get(ino).map_or(0, Inode::size);
-    replaced.sort_by_key(|(_, ino, _)| Reverse(size(*ino)));
+    // In the order of the save, so that the pair is where the versions first part.
+    let finished: HashMap<_, _> =
+        evidence.control.changes().map(|(index, change)| (change.ino(), index)).collect();
+    replaced.sort_by_key(|(_, ino, _)| finished.get(ino));
     let sources: Vec<_> = replaced
         .iter()
         .filter_map(|(path, _, new)| Some((path, source(evidence, &seen, path, *new)?)))
