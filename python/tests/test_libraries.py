@@ -66,6 +66,25 @@ def test_a_full_disk_leaves_the_checkpoint(tmp_path: Path, name: str) -> None:
 
 
 @slow
+def test_a_full_disk_aborts_a_jit_save(tmp_path: Path) -> None:
+    assert "what():" in ready("torch_jit", tmp_path, "--faults=enospc").messages("enospc", "save")
+
+
+@slow
+def test_a_cut_zip_is_refused_in_several_ways(tmp_path: Path) -> None:
+    judged = ready("torch_save", tmp_path, "--faults=truncate")
+    assert judged.outcomes("truncate") == {("ok", "refused")}
+    for message in ("failed finding central directory", "EOFError", "Errno 22"):
+        assert message in judged.messages("truncate", "load")
+
+
+@slow
+def test_a_reader_loses_the_step_that_orbax_prunes(tmp_path: Path) -> None:
+    judged = ready("orbax_manager", tmp_path, "--faults=concurrent", "--races=reader")
+    assert judged.finding(guarantee="atomic")["cause"] == "pruned-under-reader"
+
+
+@slow
 def test_shards_of_two_versions_load_as_one_model(tmp_path: Path) -> None:
     judged = ready("transformers_sharded", tmp_path, "--faults=enospc")
     finding = judged.finding(guarantee="detectable", cause="not-committed-together")
