@@ -10,7 +10,8 @@ from __future__ import annotations
 import ctypes
 import zlib
 
-SIZES = range(24, 512, 16)
+PAGE, STEP, HEADER = 4096, 16, 8
+SIZES = range(24, 512, STEP)
 BLOCKS = 32
 #: What glibc keeps aside of each size, and does not count as free.
 CACHED = 7
@@ -53,6 +54,9 @@ def use_up_free_memory() -> None:
 def give_own_addresses(rank: int) -> None:
     """In a fork: leaves holes in a pattern that depends on the rank alone."""
     rows = [[malloc(size) for _ in range(CACHED + 2 * BLOCKS)] for size in SIZES]
+    # What an aligned allocation leaves over is used first, and depends on where the heap ends.
+    end = malloc(PAGE - HEADER)
+    malloc(PAGE - HEADER + (STEP * rank - end) % PAGE)
     for row in rows:
         # Every other one, so that no two holes join.
         holes = list(enumerate(row[CACHED::2]))
