@@ -229,3 +229,21 @@ store.save_in_background(1, 3 << 20, write)
     ended = python(code, tmp_path)
     assert ended.returncode == 0, ended.stderr
     assert len(safe.Store(tmp_path).load(read)) == 3 << 20
+
+
+def test_a_writer_works_in_the_scratch_folder_and_leaves_nothing_there(tmp_path: Path) -> None:
+    scratch = tmp_path / "local"
+    (scratch / ".savecheck-tmp-dead").mkdir(parents=True)
+    (scratch / "other").touch()
+    store = safe.Store(tmp_path / "store", scratch=scratch)
+    with store.save(1) as folder:
+        assert folder.parent == scratch
+        (folder / "a/b").mkdir(parents=True)
+        (folder / "a/b/model").write_text("deep")
+    with pytest.raises(safe.CheckpointError, match="link"), store.save(2) as folder:
+        (folder / "model").symlink_to(scratch / "other")
+    with pytest.raises(safe.DiskFullError, match="local"), store.save(3):
+        raise OSError(errno.ENOSPC, "full")
+    assert store.load(lambda folder: read(folder / "a/b")) == "deep"
+    assert names(scratch) == ["other"]
+    assert names(tmp_path / "store") == ["000001-step-1"]

@@ -15,15 +15,16 @@ SAVECHECK = Path(os.environ.get("SAVECHECK_BIN", "target/debug/savecheck")).abso
 WORKLOADS = REPOSITORY / "scenarios/python"
 
 
-def verdicts(workload: Path, flags: str, out: Path) -> dict[str, str]:
+def verdicts(workload: Path, flags: str, out: Path, status: int = 0) -> dict[str, str]:
     command = [str(SAVECHECK), "run", str(workload), "--python", sys.executable, "--out", str(out)]
+    command += [] if "--depth" in flags else ["--depth", "quick"]
     ended = subprocess.run(
-        [*command, "--depth", "quick", *flags.split()],
+        [*command, *flags.split()],
         env={**os.environ, "PYTHONPATH": str(REPOSITORY / "python")},
         capture_output=True,
         text=True,
     )
-    assert ended.returncode == 0, ended.stdout + ended.stderr
+    assert ended.returncode == status, ended.stdout + ended.stderr
     return dict(json.loads((out / "report.json").read_text())["scenarios"][0]["guarantees"])
 
 
@@ -43,6 +44,18 @@ def verdicts(workload: Path, flags: str, out: Path) -> dict[str, str]:
 )
 def test_all_six_guarantees_hold(tmp_path: Path, workload: str, flags: str) -> None:
     assert list(verdicts(WORKLOADS / workload, flags, tmp_path).values()) == ["held"] * 6
+
+
+def test_on_nfs_a_writer_that_ignores_close_needs_a_scratch_folder(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    workload, flags = (
+        WORKLOADS / "safe_safetensors.py",
+        "--model nfs --faults error --depth standard",
+    )
+    assert verdicts(workload, flags, tmp_path, status=1)["honest"] == "broken"
+    monkeypatch.setenv("SAFE_SCRATCH", "1")
+    assert verdicts(workload, flags, tmp_path)["honest"] == "held"
 
 
 def test_a_full_disk_is_reported_as_one_whatever_the_writer_said(tmp_path: Path) -> None:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safe_store import store_in
 from transformers import GPT2Config, GPT2Model
 
 from savecheck import safe
@@ -21,7 +22,7 @@ def state(version: int) -> dict[str, Any]:
 def save(state: dict[str, Any], dir: Path) -> None:
     MODEL.load_state_dict(state["weights"])
     MODEL.config.step = state["step"]
-    with safe.Store(dir, keep=2).save(state["step"]) as folder:
+    with store_in(dir).save(state["step"]) as folder:
         MODEL.save_pretrained(folder, max_shard_size="4KB")
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from safe_store import store_in
 from safetensors.numpy import load_file, save_file
 
 from savecheck import safe
@@ -19,9 +20,8 @@ def state(version: int) -> Tensors:
 
 def save(state: Tensors, dir: Path) -> None:
     rank, count = int(os.environ["SAVECHECK_RANK"]), int(os.environ["SAVECHECK_RANKS"])
-    store = safe.Store(dir, keep=2, ranks=safe.Ranks(rank, count, job="job"))
     share = {name: state[name] for name in sorted(state)[rank::count]}
-    with store.save(state["step"].item()) as folder:
+    with store_in(dir).save(state["step"].item()) as folder:
         save_file(share, folder / f"rank-{rank}.safetensors")
 
 

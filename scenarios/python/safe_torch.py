@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safe_store import store_in
 
 from savecheck import safe
 
@@ -14,7 +15,7 @@ def state(version: int) -> dict[str, Any]:
 
 
 def save(state: dict[str, Any], dir: Path) -> None:
-    with safe.Store(dir, keep=2).save(state["step"]) as folder:
+    with store_in(dir).save(state["step"]) as folder:
         torch.save(state, folder / "model.pt")
 
 

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import json
+import os
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
 
@@ -26,9 +29,9 @@ def cell(saver: Saver, column: str, history: int) -> str:
     # Neither half of the families tests all six guarantees.
     untested = "durable" if COLUMNS[column] == ANY_MODEL else "verified"
     required = ",".join(name for name in GUARANTEES.split(",") if name != untested)
-    scenario = check(
-        saver, f"{COLUMNS[column]} --history {history} --require {required}", "thorough"
-    )
+    # One job, since each imports the libraries anew. Cells run side by side instead.
+    flags = f"{COLUMNS[column]} --history {history} --require {required} --jobs 1 --timeout 300"
+    scenario = check(saver, flags, "thorough", SAFE_SCRATCH="1" if column == "nfs" else "")
     if broken := with_verdict(scenario, "broken"):
         return f"**breaks {', '.join(broken)}**"
     return str(scenario["coverage"]["trials"]) if scenario["verdict"] == "pass" else "no verdict"
@@ -46,11 +49,18 @@ def matrix(copy: Path, done: Path, minutes: float, only: str) -> bool:
         python_saver("sharded `save_pretrained`", "safe_pretrained.py"),
     ]
     cells: dict[str, str] = json.loads(done.read_text()) if done.exists() else {}
-    for saver, history, column in product(savers, HISTORIES, COLUMNS):
+
+    def fill(saver: Saver, history: int, column: str) -> None:
         key = f"{saver.name} {column} {history}"
         if key not in cells and only in saver.name and time.monotonic() < deadline:
-            cells[key] = cell(saver, column, history)
-            done.write_text(json.dumps(cells, indent=0))
+            result = cell(saver, column, history)
+            with writing:
+                cells[key] = result
+                done.write_text(json.dumps(cells, indent=0))
+
+    writing = threading.Lock()
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        list(pool.map(lambda key: fill(*key), product(savers, HISTORIES, COLUMNS)))
     print(f"| Saver | History | {' | '.join(COLUMNS)} |\n|---|---|{'--:|' * len(COLUMNS)}")
     passed = True
     for saver, history in product(savers, HISTORIES):

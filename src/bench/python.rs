@@ -57,7 +57,8 @@ const DIGEST: &[(&str, &str)] =
 /// The safe saver travels with the command, so the interpreter needs nothing of savecheck.
 const SAFE_SAVER: &[(&str, &str)] = embedded!("../../python/savecheck/safe/":
     "__init__.py", "_background.py", "_checksum.py", "_errors.py", "_full_disk.py",
-    "_manifest.py", "_parallel.py", "_ranks.py", "_seal.py", "_snapshot.py", "_staging.py",
+    "_manifest.py", "_parallel.py", "_ranks.py", "_scratch.py", "_seal.py", "_snapshot.py",
+    "_staging.py",
     "_store.py", "_verify.py",
 );
 

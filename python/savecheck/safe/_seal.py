@@ -39,14 +39,14 @@ def walk(folder: Path) -> Iterator[os.DirEntry[str]]:
 def seal_files(folder: Path) -> list[Entry]:
     """Syncs and checksums every file, both at once: one waits for the disk, one for the CPU."""
     children = [child for child in walk(folder) if not child.is_dir(follow_symlinks=False)]
-    names = [_name_in_manifest(folder, child) for child in children]
+    names = [name_in_manifest(folder, child) for child in children]
     files = [(Path(child.path), child.stat().st_size) for child in children]
     syncs = [partial(sync, path) for path, _ in files]
     sums = checksums(files, meanwhile=syncs)
     return [Entry(name, size, checksum) for name, (_, size), checksum in zip(names, files, sums)]
 
 
-def _name_in_manifest(folder: Path, child: os.DirEntry[str]) -> str:
+def name_in_manifest(folder: Path, child: os.DirEntry[str]) -> str:
     name = Path(child.path).relative_to(folder).as_posix()
     if not child.is_file(follow_symlinks=False):
         raise CheckpointError(f"{name!r} is a link or a special file: a checkpoint holds neither")

@@ -23,6 +23,7 @@ from ._errors import (
 )
 from ._full_disk import reporting_full_disk
 from ._ranks import Follower, Leader, Ranks, label
+from ._scratch import by_way_of
 from ._seal import seal_files, seal_folder, sync, sync_path_to
 from ._snapshot import Snapshots
 from ._verify import verify
@@ -53,16 +54,25 @@ def checkpoints(root: Path) -> list[Checkpoint]:
 
 
 class Store:
-    """The checkpoints in the folder `root`: the last `keep` of them, or all."""
+    """The checkpoints in the folder `root`: the last `keep` of them, or all.
+
+    If `root` is on a network filesystem, give a local folder as `scratch`. Writers work there.
+    """
 
     def __init__(
-        self, root: str | os.PathLike[str], keep: int | None = None, *, ranks: Ranks | None = None
+        self,
+        root: str | os.PathLike[str],
+        keep: int | None = None,
+        *,
+        ranks: Ranks | None = None,
+        scratch: str | os.PathLike[str] | None = None,
     ) -> None:
         if keep is not None and operator.index(keep) < 1:
             raise ValueError(f"keep must be at least 1, or None to keep all, not {keep}")
         self._root = Path(root).absolute()
         self._keep = keep
         self._ranks = ranks or _ALONE
+        self._scratch = None if scratch is None else Path(scratch).absolute()
         self._snapshots = Snapshots()
         self._pending: BackgroundSave | None = None
 
@@ -140,12 +150,14 @@ class Store:
                     yield from self._lead(step, staged)
                 else:
                     follower = Follower(ranks, step, staged)
-                    yield follower.folder
+                    with by_way_of(self._scratch, follower.folder) as folder:
+                        yield folder
                     follower.hand_over(seal_files(follower.folder))
 
     def _lead(self, step: int, staged: Path) -> Iterator[Path]:
         leader = Leader(self._ranks, step, staged)
-        yield staged
+        with by_way_of(self._scratch, staged) as folder:
+            yield folder
         entries = leader.gather(seal_files(staged))
         seal_folder(staged, step, entries)
         if not _staging.lock_of(staged).exists():
