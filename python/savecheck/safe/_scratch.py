@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from . import _staging
@@ -21,10 +21,11 @@ def by_way_of(scratch: Path | None, folder: Path) -> Iterator[Path]:
     if scratch is None:
         yield folder
         return
-    with reporting_full_disk(scratch):
-        scratch.mkdir(parents=True, exist_ok=True)
-        _staging.sweep(scratch)
-    with _staging.staging(scratch, label="") as local:
+    with ExitStack() as stack:
+        with reporting_full_disk(scratch):
+            scratch.mkdir(parents=True, exist_ok=True)
+            _staging.sweep(scratch)
+            local = stack.enter_context(_staging.staging(scratch, label=""))
         with reporting_full_disk(scratch, probe_in=local):
             yield local
         for child in walk(local):
