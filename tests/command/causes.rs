@@ -1,5 +1,7 @@
 //! Each explanation, on a saver that earns it and on the same saver with the named fix.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use crate::support::*;
@@ -247,6 +249,27 @@ fn files_not_committed_together() {
         fixed: [COMMIT_FOLDER, LOAD_FOLDER],
     }
     .check();
+}
+
+#[test]
+fn a_file_that_a_reader_got_whole_is_not_blamed_for_being_written_in_place() {
+    if lacks_scheduling() {
+        return;
+    }
+    // One read gets `step` empty or whole, so a wrong load has it from another version than `model`.
+    let step = "echo $SAVECHECK_VERSION > step";
+    let saves = [format!("{RENAME}; {step}"), format!("{step}; {RENAME}")];
+    for save in saves {
+        let load = "dd if=step bs=64 count=1 status=none | grep . && cat model";
+        let done = run(&save, load, "--faults concurrent --races reader").exits(1);
+        let findings = done.scenario()["findings"].as_array().unwrap();
+        let causes = |load: &str| -> BTreeSet<_> {
+            let with_outcome = findings.iter().filter(|finding| finding["load"] == load);
+            with_outcome.filter_map(|finding| finding["cause"].as_str()).collect()
+        };
+        assert_eq!(causes("wrong"), ["not-committed-together"].into(), "\n{}", done.stdout);
+        assert_eq!(causes("refused"), ["overwritten-in-place"].into(), "\n{}", done.stdout);
+    }
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod races;
 mod rules;
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
@@ -22,7 +23,7 @@ pub use operations::{Mark, Operation, Span, operations, timeline};
 pub use rules::explain;
 
 use crate::crash::Moment;
-use crate::disk::{Disk, Ino, Op, Paths, ROOT, Trace};
+use crate::disk::{Change, Disk, Event, Ino, Op, Paths, ROOT, Trace};
 use crate::fault::{Derivation, Fault, Race, Step};
 use crate::judge::{Guarantee, Outcome, SaveOutcome};
 use crate::scenario::Options;
@@ -144,6 +145,24 @@ impl Evidence<'_> {
         by_reader
             .filter(|event| matches!(event.op, Op::Open { .. } | Op::Read { .. }))
             .map(|event| event.op.ino())
+    }
+
+    /// From the reader's first read of a file to its last.
+    fn being_read(&self, ino: Ino) -> Option<Range<usize>> {
+        let events = &self.trace.events;
+        let reads = |event: &Event| {
+            event.actor == self.options.ranks
+                && matches!(event.op, Op::Read { .. })
+                && event.op.ino() == ino
+        };
+        Some(events.iter().position(reads)?..events.iter().rposition(reads)?)
+    }
+
+    /// From the first event that alters a file's content to the last.
+    fn being_altered(&self, ino: Ino) -> Option<Range<usize>> {
+        let alters =
+            |(_, change): &(usize, &Change)| change.ino() == ino && change.alters_content();
+        Some(self.trace.changes().find(alters)?.0..self.trace.changes().rfind(alters)?.0)
     }
 
     /// Names as they are after the first `events` of the trace.

@@ -73,10 +73,16 @@ fn unless_moved(evidence: &Evidence, explanation: Option<Explanation>) -> Option
 pub fn in_place(evidence: &Evidence) -> Option<Explanation> {
     let (base, seen) = (&evidence.trace.base, seen(evidence));
     let digest = |disk: &Disk, ino| disk.get(ino).ok().map(Inode::body_digest);
-    // A file that is wholly old or wholly new is not what the load tripped over, unless it raced.
+    // A file that is wholly old or wholly new is not what the load tripped over.
     let is_partial = |ino| {
-        evidence.by_reader
-            || ![digest(base, ino), digest(evidence.complete, ino)].contains(&digest(&seen, ino))
+        if evidence.by_reader {
+            let spans = evidence.being_read(ino).zip(evidence.being_altered(ino));
+            let got_whole = spans.is_some_and(|(read, altered)| {
+                read.end < altered.start || altered.end < read.start
+            });
+            return !got_whole || mixed_versions(evidence).is_none();
+        }
+        ![digest(base, ino), digest(evidence.complete, ino)].contains(&digest(&seen, ino))
     };
     let mut altered = done(evidence)
         .filter(|(_, change)| change.alters_content())
@@ -244,7 +250,9 @@ fn source(
     if evidence.by_reader {
         let last = evidence.paths_after(usize::MAX);
         let ino = evidence.opened_by_reader().rfind(|ino| last.of(*ino) == path)?;
-        return Some(((Some(ino) != old).then_some(0), ino));
+        let spans = evidence.being_read(ino).zip(evidence.being_altered(ino));
+        let rewritten = spans.is_some_and(|(read, altered)| altered.start < read.end);
+        return Some(((Some(ino) != old || rewritten).then_some(0), ino));
     }
     let (ino, body) = (seen.find(path)?, body_at(seen, path));
     if body == body_at(&trace.base, path) {
