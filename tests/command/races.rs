@@ -1,5 +1,6 @@
 //! Ranks, rivals and readers.
 
+use std::panic::UnwindSafe;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::support::*;
@@ -177,6 +178,42 @@ fn a_race_replays_alike_a_hundred_times_on_a_busy_host() {
         let first = lab.shell(&replay).exits(1).says("still there").stdout;
         (1..100).for_each(|_| assert_eq!(lab.shell(&replay).exits(1).stdout, first));
     };
+    on_a_busy_host(|| {
+        replayed(FIXED_TEMP, RIVALS, "detectable/concurrent");
+        replayed(RANK_0_SAVES, EARLY, "honest/concurrent");
+    });
+}
+
+#[test]
+#[ignore = "takes a minute"]
+fn a_process_that_waits_for_savecheck_itself_keeps_its_turn_on_a_busy_host() {
+    on_a_busy_host(|| {
+        for wait in [
+            "exec 9>>lock; flock -s 9",
+            "exec 9<.; flock -s 9",
+            "sync -f .",
+            "head -c 2M /dev/zero >&2",
+        ] {
+            let save = format!("{wait}; data > tmp; {wait}; mv tmp model");
+            let found = || {
+                let done = run(&save, CAT, RIVALS).exits(1);
+                (
+                    done.covered("schedules"),
+                    done.scenario()["findings"]
+                        .as_array()
+                        .unwrap()
+                        .iter()
+                        .map(|finding| finding["operations"].clone())
+                        .collect::<Vec<_>>(),
+                )
+            };
+            let first = found();
+            (1..5).for_each(|_| assert_eq!(found(), first, "{wait}"));
+        }
+    });
+}
+
+fn on_a_busy_host(check: impl FnOnce() + UnwindSafe) {
     let stop = AtomicBool::new(false);
     let result = std::thread::scope(|scope| {
         for _ in 0..std::thread::available_parallelism().unwrap().get() {
@@ -186,10 +223,7 @@ fn a_race_replays_alike_a_hundred_times_on_a_busy_host() {
                 }
             });
         }
-        let result = std::panic::catch_unwind(|| {
-            replayed(FIXED_TEMP, RIVALS, "detectable/concurrent");
-            replayed(RANK_0_SAVES, EARLY, "honest/concurrent");
-        });
+        let result = std::panic::catch_unwind(check);
         stop.store(true, Relaxed);
         result
     });

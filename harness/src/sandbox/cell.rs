@@ -18,7 +18,7 @@ use super::processes::Processes;
 use super::supervise::Supervisor;
 use super::{Layout, Mode, empty_folder};
 use crate::backend::Backend;
-use crate::backend::fuse::{Mount, watch_bypass};
+use crate::backend::fuse::{Crew, Mount, watch_bypass};
 use crate::backend::ptrace::Tracers;
 use crate::crash::Model;
 use crate::disk::{Disk, ROOT};
@@ -115,6 +115,7 @@ pub struct Cell {
     pub(super) has_spun: bool,
     pub mode: Mode,
     pub sees_bypass: bool,
+    bypass: Crew,
     own: Layout,
     seen: Layout,
 }
@@ -160,12 +161,12 @@ impl Cell {
             pid,
             mode.namespaces,
         );
-        let listener = fds
+        let bypass = fds
             .next()
             .map(|listener| watch_bypass(listener, live.clone(), seen.disk()))
             .transpose()
             .on_host("start a thread")?;
-        let sees_bypass = listener.is_some() || mode.backend == Backend::Ptrace;
+        let sees_bypass = bypass.is_some() || mode.backend == Backend::Ptrace;
         Ok(Self {
             init,
             worker: None,
@@ -177,6 +178,7 @@ impl Cell {
             has_spun: false,
             mode,
             sees_bypass,
+            bypass: bypass.unwrap_or_default(),
             own,
             seen,
         })
@@ -343,11 +345,14 @@ impl Cell {
                         .try_into()
                         .map_err(|_| "too many files are open")
                         .on_host("mount FUSE")?;
-                    mounts.push((
-                        Mount::serve(device, self.live.clone(), actor)
-                            .on_host("serve a FUSE mount")?,
-                        namespace,
-                    ));
+                    let mount = Mount::serve(device, self.live.clone(), actor)
+                        .on_host("serve a FUSE mount")?;
+                    // The scheduler must know the mount's thread, which only a call reveals.
+                    self.init
+                        .send(&Order::Greet(self.seen.disk()), &[namespace.as_fd()])
+                        .and_then(|()| self.init.ready())
+                        .on_host("reach a FUSE mount")?;
+                    mounts.push((mount, namespace));
                 }
                 Ok(())
             }
@@ -364,11 +369,11 @@ impl Cell {
         }
     }
 
-    /// The ids of savecheck's own threads that serve the processes' calls.
-    pub(super) fn servers(&self) -> Vec<i32> {
+    /// The ids of savecheck's own threads that serve the processes' calls, once all have started.
+    pub(super) fn servers(&self) -> Option<Vec<i32>> {
         match &self.port {
-            Port::Traced(tracers) => tracers.threads(),
-            _ => self.mounts().map(Mount::thread).collect(),
+            Port::Traced(tracers) => Some(tracers.threads()),
+            _ => Some(self.mounts().map(Mount::thread).chain(self.bypass.threads()?).collect()),
         }
     }
 }

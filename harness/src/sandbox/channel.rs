@@ -27,6 +27,8 @@ pub enum Order {
     Setup(Setup),
     /// Answered by `Ready` with a FUSE device, and the mount namespace that it is mounted in.
     Mount(PathBuf),
+    /// Makes a first call on the mount, in the namespace that comes with it. Answered by `Ready`.
+    Greet(PathBuf),
     Spawn(Spawn),
 }
 

@@ -64,6 +64,7 @@ fn answer(channel: &Channel, result: io::Result<Vec<OwnedFd>>) -> io::Result<()>
 fn serve(channel: &mut Channel, ended: SignalFd) -> io::Result<()> {
     let mut children = HashMap::new();
     let home = File::open("/proc/self/ns/mnt");
+    let home = || home.as_ref().map_err(|cause| io::Error::from(cause.kind()));
     loop {
         let mut ready =
             [channel.as_fd(), ended.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
@@ -82,18 +83,18 @@ fn serve(channel: &mut Channel, ended: SignalFd) -> io::Result<()> {
         }
         let packet = channel.receive()?;
         match packet.message {
-            Order::Mount(path) => answer(
-                channel,
-                home.as_ref()
-                    .map_err(|cause| cause.kind().into())
-                    .and_then(|home| mount_apart(&path, home)),
-            )?,
+            Order::Mount(path) => {
+                answer(channel, home().and_then(|home| mount_apart(&path, home)))?
+            }
+            Order::Greet(path) => {
+                answer(channel, home().and_then(|home| greet(&path, &packet.fds[0], home)))?
+            }
             Order::Spawn(spawn) => {
                 if let Some(pid) = spawn.last_pid {
                     // Without this, ids are still distinct within a cell.
                     let _ = fs::write("/proc/sys/kernel/ns_last_pid", pid.to_string());
                 }
-                if let Some(child) = spawn_quickly(&spawn, &packet.fds, home.as_ref().ok())? {
+                if let Some(child) = spawn_quickly(&spawn, &packet.fds, home().ok())? {
                     children.insert(child, spawn.id);
                     channel.send(&Notice::Started { id: spawn.id, pid: child.as_raw() }, &[])?;
                     continue;
@@ -192,6 +193,14 @@ fn mount_apart(path: &Path, home: &File) -> io::Result<Vec<OwnedFd>> {
     setns(home, CloneFlags::CLONE_NEWNS)?;
     doing("mounting FUSE", mounted)?;
     Ok(vec![device.into(), namespace?.into()])
+}
+
+fn greet(path: &Path, namespace: &OwnedFd, home: &File) -> io::Result<Vec<OwnedFd>> {
+    setns(namespace, CloneFlags::CLONE_NEWNS)?;
+    // Outside a run the call fails, but it has been served.
+    let _ = nix::sys::statvfs::statvfs(path);
+    setns(home, CloneFlags::CLONE_NEWNS)?;
+    Ok(Vec::new())
 }
 
 /// Starts a plain process on a mount without copying init, which is a good part of a trial's cost.

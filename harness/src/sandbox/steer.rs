@@ -123,6 +123,7 @@ impl Supervisor<'_> {
     /// ran in between would have been switched out once more.
     fn all_asleep(&mut self, held: &[bool]) -> bool {
         self.sleepers(held).is_some_and(|first| self.sleepers(held) == Some(first))
+            && !self.has_unread_output()
     }
 
     /// `None` as soon as any thread is awake, or a process has started or ended without a word yet.
@@ -149,7 +150,7 @@ impl Supervisor<'_> {
             let ended = pulses[before..].iter().all(|(state, _)| *state == b'Z');
             (!ended || !leaders.contains(&process.pid)).then_some(())?;
         }
-        for thread in self.cell.servers() {
+        for thread in self.cell.servers()? {
             // A tracer's thread ends with its process.
             let Some(pulse) = std::fs::read_to_string(format!("/proc/self/task/{thread}/status"))
                 .ok()

@@ -1,7 +1,7 @@
 //! Sees one run through: starts its processes, collects their output, and ends them.
 
 use std::fs::File;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -184,20 +184,28 @@ impl<'a> Supervisor<'a> {
         Ok(())
     }
 
-    /// Waits up to `pause` for output or news, and takes it in.
-    fn listen(&mut self, pause: Duration) -> Result<()> {
-        let cell = &*self.cell;
-        let pipes = self
-            .children
+    fn pipes(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.children
             .iter()
             .flatten()
             .flat_map(|child| [child.answer.pipe(), child.log.pipe()])
-            .flatten();
+            .flatten()
+    }
+
+    /// A process that has filled its pipe sleeps, but is not blocked by another.
+    pub fn has_unread_output(&self) -> bool {
+        let mut fds: Vec<_> = self.pipes().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        ppoll(&mut fds, Some(Duration::ZERO.into()), None) != Ok(0)
+    }
+
+    /// Waits up to `pause` for output or news, and takes it in.
+    fn listen(&mut self, pause: Duration) -> Result<()> {
+        let cell = &*self.cell;
         let channels = [cell.live.bell(), cell.init.as_fd()]
             .into_iter()
             .chain(cell.worker.as_ref().map(AsFd::as_fd));
         let mut fds: Vec<_> =
-            channels.chain(pipes).map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+            channels.chain(self.pipes()).map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         let _ = ppoll(&mut fds, Some(pause.into()), None);
         let mut ready = fds.iter().map(|fd| fd.any() == Some(true)).collect::<Vec<_>>().into_iter();
         let mut next_is_ready = || ready.next() == Some(true);

@@ -9,13 +9,15 @@ use std::sync::Arc;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
+use super::Crew;
 use super::folder_locks::lock_folder;
 use crate::live::{Live, Pace};
 use crate::sys;
 
 /// Answers `listener` until the last process under its filter is gone.
-pub fn watch_bypass(listener: OwnedFd, live: Arc<Live>, mount: PathBuf) -> io::Result<()> {
-    let listener = Arc::new(listener);
+pub fn watch_bypass(listener: OwnedFd, live: Arc<Live>, mount: PathBuf) -> io::Result<Crew> {
+    let (listener, crew) = (Arc::new(listener), Crew::default());
+    let lockers = crew.clone();
     let watch = move || {
         loop {
             let mut ready = [PollFd::new(listener.as_fd(), PollFlags::POLLIN)];
@@ -32,14 +34,15 @@ pub fn watch_bypass(listener: OwnedFd, live: Arc<Live>, mount: PathBuf) -> io::R
                     let _ = sys::answer_notification(listener.as_fd(), call.id, proceed);
                 };
                 if i64::from(call.data.nr) == libc::SYS_flock {
-                    lock_folder(&call, &live, &mount, move |taken| answer(taken.map(|()| true)));
+                    let answer = move |taken: Result<(), _>| answer(taken.map(|()| true));
+                    lock_folder(&call, &live, &mount, &lockers, answer);
                 } else {
                     answer(Ok(note_sync(&call, &live, &mount)));
                 }
             }
         }
     };
-    std::thread::Builder::new().name("bypass".into()).spawn(watch).map(drop)
+    crew.spawn("bypass", watch).map(|()| crew)
 }
 
 /// Records the call if it covers the mount, and says whether the kernel should still make it.

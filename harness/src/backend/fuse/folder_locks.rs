@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use nix::errno::Errno;
 
+use super::Crew;
 use crate::live::{Live, Lock, LockKind, Pace};
 
 /// Calls `answer` once the call may go on to the kernel, or has failed.
@@ -15,15 +16,17 @@ pub fn lock_folder(
     call: &libc::seccomp_notif,
     live: &Arc<Live>,
     mount: &Path,
+    crew: &Crew,
     answer: impl FnOnce(Result<(), Errno>) + Send + 'static,
 ) {
     let Some(lock) = wanted(call, live, mount) else { return answer(Ok(())) };
     let (live, id, waits) = (live.clone(), call.id, call.data.args[1] as i32 & libc::LOCK_NB == 0);
     // It waits for its turn, and meanwhile the listener must answer the process that has it.
-    std::thread::spawn(move || match live.enter(lock.actor, Pace::Step) {
+    let take = move || match live.enter(lock.actor, Pace::Step) {
         Ok(mut call) => call.set_lock(lock, waits, id, answer),
         Err(errno) => answer(Err(errno)),
-    });
+    };
+    crew.spawn("folder-lock", take).expect("a thread can be started");
 }
 
 /// `None` unless the call is on a folder of one of several mounts.

@@ -2,6 +2,7 @@
 
 mod attributes;
 mod bypass;
+mod crew;
 mod folder_locks;
 mod server;
 
@@ -15,6 +16,7 @@ use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use fuser::{Config, INodeNo, MountOption, Notifier, Session, SessionACL};
 
 pub use bypass::watch_bypass;
+pub use crew::Crew;
 
 use crate::live::Live;
 use server::Server;
