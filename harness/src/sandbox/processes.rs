@@ -33,9 +33,16 @@ pub struct Process {
 /// A thread's state letter, and how often it has left a processor.
 pub type Pulse = (u8, u64);
 
-pub fn pulse(status: &str) -> Option<Pulse> {
-    let state =
+/// `read` gives a file of the thread's folder in `/proc`.
+pub fn pulse(read: impl Fn(&str) -> Option<String>) -> Option<Pulse> {
+    let status = read("status")?;
+    let mut state =
         status.lines().find_map(|line| line.strip_prefix("State:")?.trim().bytes().next())?;
+    // A thread that was preempted on its way into a wait shows as asleep, though it may go straight
+    // on. Reading `syscall` waits until it has really left the run queue, or says that it runs.
+    if state != b'R' && read("syscall").is_some_and(|call| call.starts_with("running")) {
+        state = b'R';
+    }
     let switches = status
         .lines()
         .filter_map(|line| line.split_once("ctxt_switches:")?.1.trim().parse::<u64>().ok());
@@ -137,7 +144,9 @@ impl Processes {
 
     pub fn pulses(&self, pid: i32) -> impl Iterator<Item = Pulse> {
         let threads = self.numbers(&format!("{pid}/task")).into_iter();
-        threads.filter_map(move |thread| pulse(&self.read(&format!("{pid}/task/{thread}/status"))?))
+        threads.filter_map(move |thread| {
+            pulse(|file| self.read(&format!("{pid}/task/{thread}/{file}")))
+        })
     }
 
     /// Whether it has asked to sleep for a while, rather than to wait for something.

@@ -151,14 +151,11 @@ impl Supervisor<'_> {
             (!ended || !leaders.contains(&process.pid)).then_some(())?;
         }
         for thread in self.cell.servers()? {
-            // A tracer's thread ends with its process.
-            let Some(pulse) = std::fs::read_to_string(format!("/proc/self/task/{thread}/status"))
-                .ok()
-                .as_deref()
-                .and_then(pulse)
-            else {
-                continue;
+            let read = |file: &str| {
+                std::fs::read_to_string(format!("/proc/self/task/{thread}/{file}")).ok()
             };
+            // A tracer's thread ends with its process.
+            let Some(pulse) = pulse(read) else { continue };
             (pulse.0 == b'S').then(|| pulses.push(pulse))?;
         }
         Some(pulses)
