@@ -170,7 +170,7 @@ def load(dir): return (dir / 'model').read_bytes()";
 }
 
 #[test]
-#[ignore = "takes a minute"]
+#[ignore = "takes minutes"]
 fn a_race_replays_alike_a_hundred_times_on_a_busy_host() {
     let replayed = |save: &str, flags, pair| {
         let lab = Lab::new();
@@ -185,7 +185,7 @@ fn a_race_replays_alike_a_hundred_times_on_a_busy_host() {
 }
 
 #[test]
-#[ignore = "takes a minute"]
+#[ignore = "takes minutes"]
 fn a_process_that_waits_for_savecheck_itself_keeps_its_turn_on_a_busy_host() {
     on_a_busy_host(|| {
         for wait in [
