@@ -147,22 +147,20 @@ impl Evidence<'_> {
             .map(|event| event.op.ino())
     }
 
-    /// From the reader's first read of a file to its last.
-    fn being_read(&self, ino: Ino) -> Option<Range<usize>> {
+    /// The events from the reader's first read of a file to its last, and those from the first
+    /// change of its content to the last.
+    fn read_and_altered(&self, ino: Ino) -> Option<(Range<usize>, Range<usize>)> {
         let events = &self.trace.events;
         let reads = |event: &Event| {
             event.actor == self.options.ranks
                 && matches!(event.op, Op::Read { .. })
                 && event.op.ino() == ino
         };
-        Some(events.iter().position(reads)?..events.iter().rposition(reads)?)
-    }
-
-    /// From the first event that alters a file's content to the last.
-    fn being_altered(&self, ino: Ino) -> Option<Range<usize>> {
         let alters =
             |(_, change): &(usize, &Change)| change.ino() == ino && change.alters_content();
-        Some(self.trace.changes().find(alters)?.0..self.trace.changes().rfind(alters)?.0)
+        let read = events.iter().position(reads)?..events.iter().rposition(reads)?;
+        let altered = self.trace.changes().find(alters)?.0..self.trace.changes().rfind(alters)?.0;
+        Some((read, altered))
     }
 
     /// Names as they are after the first `events` of the trace.

@@ -76,7 +76,7 @@ pub fn in_place(evidence: &Evidence) -> Option<Explanation> {
     // A file that is wholly old or wholly new is not what the load tripped over.
     let is_partial = |ino| {
         if evidence.by_reader {
-            let spans = evidence.being_read(ino).zip(evidence.being_altered(ino));
+            let spans = evidence.read_and_altered(ino);
             let got_whole = spans.is_some_and(|(read, altered)| {
                 read.end < altered.start || altered.end < read.start
             });
@@ -250,7 +250,7 @@ fn source(
     if evidence.by_reader {
         let last = evidence.paths_after(usize::MAX);
         let ino = evidence.opened_by_reader().rfind(|ino| last.of(*ino) == path)?;
-        let spans = evidence.being_read(ino).zip(evidence.being_altered(ino));
+        let spans = evidence.read_and_altered(ino);
         let rewritten = spans.is_some_and(|(read, altered)| altered.start < read.end);
         return Some(((Some(ino) != old || rewritten).then_some(0), ino));
     }
