@@ -3,9 +3,9 @@
 use std::process::ExitCode;
 
 use anyhow::Context;
+use savecheck_bench::strategies::Strategy;
 use savecheck_harness::scenario::{Options, Scenario, Workload};
 use savecheck_harness::workload::program;
-use savecheck_scenarios::Strategy;
 
 /// A few pages, and no multiple of a sector.
 const PAYLOAD: usize = 14_000;
@@ -26,7 +26,7 @@ pub fn scenario(strategy: &Strategy, options: Options) -> anyhow::Result<Scenari
 }
 
 pub fn play(args: &Args) -> anyhow::Result<ExitCode> {
-    let strategy = savecheck_scenarios::built_in(&args.strategy)
+    let strategy = savecheck_bench::strategies::built_in(&args.strategy)
         .filter(|_| program::has_role())
         .context("only savecheck itself runs this")?;
     Ok(ExitCode::from(program::play(

@@ -1,6 +1,5 @@
 //! The `savecheck` command.
 
-mod bench;
 mod built_in;
 mod commands;
 mod exit;
@@ -36,7 +35,7 @@ enum Command {
     /// Run a finding again; exits 1 while its failure is there
     Replay(commands::replay::Args),
     /// Time savers on a real disk, beside their guarantees
-    Bench(bench::Args),
+    Bench(savecheck_bench::Args),
     /// Write a starter workload
     Init(commands::init::Args),
     /// Say what changed between two reports
@@ -69,7 +68,7 @@ fn main() -> ExitCode {
             matches.subcommand_matches("scenarios").unwrap_or(&matches),
         ),
         Command::Replay(args) => commands::replay::run(&args),
-        Command::Bench(args) => bench::run(args),
+        Command::Bench(args) => commands::bench::run(&args),
         Command::Init(args) => commands::init::run(&args),
         Command::Diff(args) => commands::diff::run(&args),
         Command::Merge(args) => commands::merge::run(&args),

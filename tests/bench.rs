@@ -90,7 +90,7 @@ fn with_no_workload_it_times_the_built_in_strategies_that_can_run() {
 
     let results = place.results();
     let strategies = results["strategies"].as_array().unwrap();
-    assert_eq!(strategies.len(), savecheck_scenarios::BUILT_IN.len());
+    assert_eq!(strategies.len(), savecheck_bench::strategies::BUILT_IN.len());
     let number = |value: &Value| value.as_f64().unwrap();
     let limit = number(&results["limit"]["write"]["bytes_per_second"]["median"]);
     for strategy in strategies {

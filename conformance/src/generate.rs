@@ -4,9 +4,9 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
+use savecheck_conformance::litmus::calls::{create, mkdir, write};
+use savecheck_conformance::litmus::{Call, Tracer, WriteMode};
 use savecheck_harness::disk::{Disk, PAGE, ROOT};
-use savecheck_harness::litmus::calls::{create, mkdir, write};
-use savecheck_harness::litmus::{Call, Tracer, WriteMode};
 
 use crate::run::{Origin, Run, SHORT_DELAY_MS, Step};
 

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use savecheck_conformance::litmus::{Guarantees, Listing, Litmus, Tracer, planned_states};
 use savecheck_harness::crash::{Model, Moment, Units};
 use savecheck_harness::disk::Trace;
-use savecheck_harness::litmus::{Guarantees, Listing, Litmus, Tracer, planned_states};
 
 use crate::run::{Origin, Recording, Step};
 use crate::witness::witness;

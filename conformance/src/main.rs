@@ -20,8 +20,8 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
+use savecheck_conformance::litmus::saves;
 use savecheck_harness::crash::Model;
-use savecheck_harness::litmus::saves;
 
 use judge::Evidence;
 use kernel::{Device, Lab};

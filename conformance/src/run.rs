@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use savecheck_harness::litmus::{Call, Listing};
+use savecheck_conformance::litmus::{Call, Listing};
 use serde::{Deserialize, Serialize};
 
 /// The delay of most runs that have one.

@@ -1,7 +1,7 @@
 //! Runs each litmus save under several timings of the kernel's background work.
 
+use savecheck_conformance::litmus::{Call, Litmus, WriteMode};
 use savecheck_harness::disk::PAGE;
-use savecheck_harness::litmus::{Call, Litmus, WriteMode};
 
 use crate::run::{Origin, Run, SHORT_DELAY_MS, Step};
 

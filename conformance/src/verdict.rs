@@ -1,7 +1,7 @@
 //! All that the suite concludes about one filesystem.
 
+use savecheck_conformance::litmus::{Guarantees, Litmus, saves};
 use savecheck_harness::crash::Model;
-use savecheck_harness::litmus::{Guarantees, Litmus, saves};
 
 use crate::judge::{Candidate, Evidence, Overlap, kernel_guarantees, model_guarantees, overlap};
 use crate::mutants::{Flaw, Mutant, mutants};

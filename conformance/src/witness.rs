@@ -5,9 +5,9 @@
 
 use std::ops::Range;
 
+use savecheck_conformance::litmus::{Item, Listing};
 use savecheck_harness::crash::{Crash, Moment, Side, Tear, Unit, Units, applied};
 use savecheck_harness::disk::{Change, Disk, Ino, PAGE, ROOT};
-use savecheck_harness::litmus::{Item, Listing};
 
 pub fn witness(units: &Units, at: Moment, found: &Listing) -> Option<Crash> {
     let mut metadata = units.pending(at);

@@ -10,7 +10,6 @@ pub mod explain;
 pub mod explore;
 pub mod fault;
 pub mod judge;
-pub mod litmus;
 pub mod live;
 pub mod report;
 pub mod sample;

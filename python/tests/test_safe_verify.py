@@ -18,7 +18,7 @@ import pytest
 from savecheck import safe
 
 REPOSITORY = Path(__file__).parents[2]
-SAMPLE = REPOSITORY / "scenarios/samples/safe-format-1/000001-step-120"
+SAMPLE = REPOSITORY / "safe/samples/safe-format-1/000001-step-120"
 MANIFEST = "savecheck-manifest.json"
 MIB = 1 << 20
 

@@ -4,7 +4,7 @@ use std::env;
 use std::error::Error;
 use std::path::PathBuf;
 
-use savecheck_scenarios::safe;
+use savecheck_safe as safe;
 use xxhash_rust::xxh3::xxh3_128;
 
 fn main() -> Result<(), Box<dyn Error>> {

@@ -2,12 +2,12 @@
 
 use std::process::ExitCode;
 
+use savecheck_bench::strategies::BUILT_IN;
 use savecheck_harness::backend::Backend;
 use savecheck_harness::explore;
 use savecheck_harness::judge::Guarantee;
 use savecheck_harness::scenario::{Execution, Options};
 use savecheck_harness::text::{counted, grouped};
-use savecheck_scenarios::BUILT_IN;
 use strum::VariantArray;
 
 use crate::built_in;

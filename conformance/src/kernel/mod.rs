@@ -15,9 +15,9 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use nix::mount::{MsFlags, mount, umount};
 use nix::sched::{CloneFlags, unshare};
+use savecheck_conformance::litmus::{Call, Listing};
 use savecheck_harness::crash::Model;
 use savecheck_harness::disk::Disk;
-use savecheck_harness::litmus::{Call, Listing};
 
 pub use device::Device;
 use image::{BlockWrite, Image};

@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use nix::unistd::syncfs;
+use savecheck_conformance::litmus::{Call, WriteMode};
 use savecheck_harness::disk::PAGE;
-use savecheck_harness::litmus::{Call, WriteMode};
 
 use super::image::BLOCK;
 use crate::run::{SHORT_DELAY_MS, Step};

@@ -1,0 +1,254 @@
+"""Measures savecheck's own speed, each figure as a ratio within one run, into reports/speed.md.
+
+Run it on a quiet host with FUSE: `.venv/bin/python reports/speed.py`.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import platform
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from importlib.metadata import version
+from pathlib import Path
+from statistics import median
+from typing import Any, NamedTuple
+
+ROOT = Path(__file__).resolve().parent.parent
+WORKLOADS = ROOT / "reports/speed_workloads"
+TMPFS = "/dev/shm"
+
+
+class Row(NamedTuple):
+    what: str
+    figure: str
+    target: str
+    met: bool | None
+    basis: str
+
+
+class Run(NamedTuple):
+    seconds: float
+    peak_mib: float
+    coverage: dict[str, int]
+
+
+def timed(command: list[Any], folder: str) -> tuple[float, float]:
+    """Seconds and peak MiB."""
+    started = time.perf_counter()
+    with tempfile.TemporaryFile("w+") as log:
+        child = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
+        _, status, usage = os.wait4(child.pid, 0)
+        child.returncode = os.waitstatus_to_exitcode(status)
+        if child.returncode not in (0, 1):
+            log.seek(0)
+            sys.exit(f"{command} failed:\n{log.read()}")
+    return time.perf_counter() - started, usage.ru_maxrss / 1024
+
+
+def python(script: str, arguments: str) -> str:
+    return f"{shlex.join([sys.executable, '-S', str(WORKLOADS / script)])} {arguments}"
+
+
+class Bench:
+    def __init__(self, program: Path, peers: dict[str, str]) -> None:
+        self.program, self.peers = program, peers
+
+    def run(self, workload: list[Any], flags: str = "") -> Run:
+        with tempfile.TemporaryDirectory() as folder:
+            command = [self.program, "run", "--backend", "fuse", *workload, *flags.split()]
+            seconds, peak = timed(command, folder)
+            report = json.loads(Path(folder, "savecheck-out/report.json").read_text())
+        return Run(seconds, peak, report["scenarios"][0]["coverage"])
+
+    def file(self, name: str, flags: str = "") -> Run:
+        return self.run([WORKLOADS / name, "--python", sys.executable], flags)
+
+    def commands(self, save: str, load: str, flags: str) -> Run:
+        return self.run(["--save", save, "--load", load], flags)
+
+    def torch(self) -> Iterator[Row]:
+        cold = median(timed([sys.executable, "-c", "import torch"], "/")[0] for _ in range(5))
+        run = self.file("small_torch.py")
+        ratio, trials = run.seconds / cold, run.coverage["trials"]
+        yield Row(
+            "Default run on `torch.save` of 256 KiB",
+            f"{ratio:.1f} cold imports",
+            "at most 20, with 500 trials or more",
+            ratio <= 20 and trials >= 500,
+            f"{trials} trials in {run.seconds:.1f} s; `import torch` {cold:.2f} s",
+        )
+
+    def ptrace(self) -> Iterator[Row]:
+        fuse, traced = (
+            self.file("small_torch.py", f"--jobs 1 --backend {backend}").seconds
+            for backend in ("fuse", "ptrace")
+        )
+        basis = f"{traced:.1f} s and {fuse:.1f} s, one job"
+        figure = f"{traced / fuse:.2f}x FUSE"
+        yield Row("The same run on ptrace", figure, "at most 2x", traced <= 2 * fuse, basis)
+
+    def peer(self) -> Iterator[Row]:
+        runs = [self.file("tiny_json.py") for _ in range(5)]
+        ours = median(run.coverage["trials"] / run.seconds for run in runs)
+        with tempfile.TemporaryDirectory() as folder:
+            job = [sys.executable, WORKLOADS / "tiny_json.py", "{out}"]
+            options = ["--jobs", str(os.cpu_count()), "--result-file", "{out}/state.json"]
+            command = [sys.executable, "-m", "ckpt_chaos", "run", *options, "--", *job]
+            seconds, _ = timed(command, folder)
+            theirs = len(list(Path(folder).rglob("result.json"))) / seconds
+        yield Row(
+            "Trials a second on a tiny JSON saver",
+            f"{ours / theirs:.1f}x ckpt-chaos",
+            "at least 50x",
+            ours >= 50 * theirs,
+            f"{ours:.0f} and {theirs:.1f} a second, both on all cores",
+        )
+
+    def pruning(self) -> Iterator[Row]:
+        save = "cd $SAVECHECK_DIR; seq $SAVECHECK_VERSION 50000 > t && sync t && mv t f"
+        pruned, unpruned = (
+            self.commands(save, "cksum < $SAVECHECK_DIR/f", f"--faults kill,power,torn {mode}")
+            for mode in ("", "--no-prune")
+        )
+        few, many = pruned.coverage["loads"], unpruned.coverage["loads"]
+        what = "Loads on a temp-fsync-rename saver"
+        figure = f"1/{many / few:.0f} of `--no-prune`"
+        yield Row(what, figure, "at most 1/10", few * 10 <= many, f"{few} and {many} loads")
+
+    def rerun(self) -> Iterator[Row]:
+        save = "seq $SAVECHECK_VERSION 2000 > $SAVECHECK_DIR/f"
+        load = "cksum < $SAVECHECK_DIR/f"
+        flags = "--faults enospc --depth thorough --no-prune --jobs 1 --max-trials"
+
+        def plain(folder: str) -> float:
+            env = {**os.environ, "SAVECHECK_DIR": folder, "SAVECHECK_VERSION": "2"}
+            quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+            started = time.perf_counter()
+            for command in [save, load] * 60:
+                argv = ["sh", "-c", command]
+                os.waitpid(os.posix_spawn("/bin/sh", argv, env, file_actions=quiet), 0)
+            return (time.perf_counter() - started) / 60
+
+        def trial() -> float:
+            few, many = (self.commands(save, load, f"{flags} {most}") for most in (4, 1000))
+            return (many.seconds - few.seconds) / (many.coverage["trials"] - 4)
+
+        with tempfile.TemporaryDirectory(dir=TMPFS) as folder:
+            pairs = [(trial(), plain(folder)) for _ in range(15)]
+        ours, base = (median(times) for times in zip(*pairs))
+        what = "A rerun trial of shell commands"
+        basis = f"{ours * 1e3:.2f} ms and {base * 1e3:.2f} ms"
+        yield Row(what, f"{ours / base:.2f}x tmpfs", "at most 1.5x", ours <= 1.5 * base, basis)
+
+    def mount(self) -> Iterator[Row]:
+        def seconds(measure: Callable[[str], object]) -> dict[str, float]:
+            with tempfile.NamedTemporaryFile("r") as log:
+                for _ in range(3):
+                    measure(python("throughput.py", f'"$SAVECHECK_DIR" {log.name}'))
+                samples = [json.loads(line) for line in log]
+            return {kind: median(sample[kind] for sample in samples) for kind in samples[0]}
+
+        def in_folder(parent: str) -> dict[str, float]:
+            with tempfile.TemporaryDirectory(dir=parent) as folder:
+                env = {**os.environ, "SAVECHECK_DIR": folder}
+                return seconds(lambda save: subprocess.run(save, shell=True, check=True, env=env))
+
+        flags = "--history 0 --jobs 1 --faults truncate --max-trials 1"
+        ours = seconds(lambda save: self.commands(save, "cat $SAVECHECK_DIR/small", flags))
+        base, peers = in_folder(TMPFS), {name: in_folder(at) for name, at in self.peers.items()}
+        for kind, what, target in [
+            ("write", "1 MiB writes while recording", 0.5),
+            ("read", "1 MiB reads", 0.5),
+            ("commit", "Create, write, fsync, rename", 0.12),
+        ]:
+            ratio = base[kind] / ours[kind]
+            basis = f"{ours[kind] * 1e3:.1f} ms and {base[kind] * 1e3:.1f} ms"
+            basis += "".join(f"; {n} {base[kind] / t[kind]:.2f}x" for n, t in peers.items())
+            yield Row(what, f"{ratio:.2f}x tmpfs", f"at least {target}x", ratio >= target, basis)
+
+    def bulk(self, files: int, mebibytes: float, flags: str) -> Run:
+        save = python("bulk.py", f"{files} {mebibytes}")
+        return self.commands(save, "cat $SAVECHECK_DIR/shard* | cksum", f"--timeout 600 {flags}")
+
+    def memory(self) -> Iterator[Row]:
+        run = self.bulk(1, 4096, "--faults enospc,kill,power,torn,truncate --max-trials 2")
+        basis = f"{run.coverage['trials']} trials in {run.seconds:.0f} s"
+        what = "Peak memory on a 4 GiB checkpoint"
+        yield Row(what, f"{run.peak_mib:.0f} MiB", "at most 512 MiB", run.peak_mib <= 512, basis)
+
+    def scaling(self) -> Iterator[Row]:
+        flags = "--faults enospc,kill,power,torn,truncate --max-trials 6"
+        for what, small, large in [
+            ("Ten times the bytes (32 to 320 MiB)", (1, 32), (1, 320)),
+            ("Ten times the files (100 to 1,000)", (100, 0.8), (1000, 8)),
+        ]:
+            one, ten = self.bulk(*small, flags), self.bulk(*large, flags)
+            ratio = ten.seconds / one.seconds
+            basis = " and ".join(
+                f"{run.coverage['trials']} trials in {run.seconds:.1f} s" for run in (ten, one)
+            )
+            yield Row(what, f"{ratio:.1f}x the time", "at most 12x", ratio <= 12, basis)
+
+
+PARTS = ("torch", "ptrace", "peer", "pruning", "rerun", "mount", "scaling", "memory")
+
+
+def report(rows: list[Row], load: float) -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    cpu = next((line.split(": ")[1] for line in lines if line.startswith("model name")), "a CPU")
+    table = "".join(
+        f"| {row.what} | {row.figure} | {row.target} | {'yes' if row.met else '**no**'} "
+        f"| {row.basis} |\n"
+        for row in rows
+    )
+    return f"""# Speed
+
+Written by `.venv/bin/python reports/speed.py`, which holds the method and its workloads. Each
+figure compares two measurements from one run. [The architecture](../docs/architecture.md#speed)
+says where the time goes.
+
+{os.cpu_count()} cores of {cpu}, load average {load:.1f} at the start, Linux \
+{platform.release().split("-")[0]}, Python {platform.python_version()}, torch {version("torch")}, \
+ckpt-chaos {version("ckpt-chaos")}.
+
+| | Measured | Target | Met | From |
+|---|---|---|---|---|
+{table}"""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--peer",
+        action="append",
+        default=[],
+        metavar="NAME=DIR",
+        help="a mounted filesystem to measure beside savecheck's",
+    )
+    parser.add_argument("--only", choices=PARTS, nargs="+", help="print these, and write nothing")
+    parser.add_argument("--program", type=Path, help="a built savecheck [default: build one]")
+    arguments = parser.parse_args()
+    peers = dict(peer.partition("=")[::2] for peer in arguments.peer)
+    if not all(map(os.path.isdir, peers.values())):
+        parser.error("--peer takes NAME=DIR, where DIR is a folder")
+    if arguments.program is None:
+        subprocess.run(["cargo", "build", "--release", "--bin", "savecheck"], cwd=ROOT, check=True)
+    bench = Bench((arguments.program or ROOT / "target/release/savecheck").resolve(), peers)
+    load, rows = os.getloadavg()[0], []
+    for part in arguments.only or PARTS:
+        for row in getattr(bench, part)():
+            print(f"{row.what}: {row.figure} ({row.target}; {row.basis})", flush=True)
+            rows.append(row)
+    if not arguments.only:
+        (ROOT / "reports/speed.md").write_text(report(rows, load))
+
+
+if __name__ == "__main__":
+    main()
