@@ -73,7 +73,8 @@ impl Pick {
                 let (race, processes) = races[race.checked_rem(races.len())?];
                 let turns =
                     turns.iter().map(|&(actor, steps)| Turn { actor: actor % processes, steps });
-                let schedule = Schedule { turns: turns.collect(), then: then % processes };
+                let schedule =
+                    Schedule { turns: turns.collect(), then: then % processes, patience: 0 };
                 Some(Injection::Race { race, schedule }.into())
             }
         }

@@ -15,8 +15,6 @@ mod units;
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
 pub use enumerate::{Enumeration, power_cuts};
 pub use model::Model;
 pub use state::{applied, settled};
@@ -26,8 +24,7 @@ pub use units::{Turn, Unit, Units};
 use crate::disk::Trace;
 
 /// A place in a trace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Moment {
     /// After the events before `event`, and after `bytes` of it if it is a write.
     During { event: usize, bytes: u64 },
@@ -56,7 +53,7 @@ impl Moment {
 }
 
 /// One state that a power cut leaves. Units are named by the index of their first event.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Crash {
     pub at: Moment,
     /// In rising order.
@@ -70,7 +67,7 @@ pub struct Crash {
 ///   is kept;
 /// - a rename or an unlink that is kept, but leaves names `lingering`;
 /// - a rename that is lost, but took the name from the file that it replaced.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Tear {
     pub unit: usize,
     /// The file grew to this length, if it was shorter.
@@ -79,7 +76,6 @@ pub struct Tear {
     /// where a call ended, if its sector was written back before the next call.
     pub missing: Vec<Range<u64>>,
     /// These names lead to what they did before, unless something else has them by now.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub lingering: Vec<Side>,
 }
 
@@ -91,8 +87,7 @@ impl Tear {
 }
 
 /// A name that a change takes from a file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Side {
     /// The name that was unlinked, or renamed.
     Source,

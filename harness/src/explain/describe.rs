@@ -37,10 +37,10 @@ fn injected(evidence: &Evidence, injection: &Injection) -> String {
             format!("the disk is full after {}{neighbour}", counted(*bytes, "more byte"))
         }
         Injection::Error { site, error, span } => {
-            let what = failure.map_or(
-                format!("a write to {} meets {error}", evidence.name(site.file)),
-                |event| event_phrase(evidence, event),
-            );
+            let what = failure
+                .map_or(format!("a write to {} meets {error}", evidence.struck_name()), |event| {
+                    event_phrase(evidence, event)
+                });
             let span = match span {
                 Span::Once => "once",
                 Span::FromThenOn => "and so does what follows",
@@ -50,15 +50,15 @@ fn injected(evidence: &Evidence, injection: &Injection) -> String {
         }
         Injection::ShortWrite { site } => format!(
             "a write to {}{} stops short at byte {}, with no error",
-            evidence.name(site.file),
+            evidence.struck_name(),
             rank(site.rank),
             grouped(site.after)
         ),
         Injection::Kill { site, all_ranks: false } => {
-            format!("SIGKILL{} while it works on {}", rank(site.rank), evidence.name(site.file))
+            format!("SIGKILL{} while it works on {}", rank(site.rank), evidence.struck_name())
         }
-        Injection::Kill { site, all_ranks: true } => {
-            format!("SIGKILL while the save works on {}", evidence.name(site.file))
+        Injection::Kill { all_ranks: true, .. } => {
+            format!("SIGKILL while the save works on {}", evidence.struck_name())
         }
         Injection::Race { race, .. } => match race {
             Race::Ranks => "the ranks of the save interleave",

@@ -88,6 +88,8 @@ pub struct Evidence<'a> {
     pub trace: &'a Trace,
     pub steps: &'a [Step],
     pub writers: usize,
+    /// The file at the site of an injected fault.
+    pub struck: Option<Ino>,
     pub left: &'a Disk,
     /// The same save without the fault, and the disk after it.
     pub control: &'a Trace,
@@ -176,6 +178,10 @@ impl Evidence<'_> {
     /// The name that a file has once the save is over, in backquotes.
     fn name(&self, ino: Ino) -> String {
         self.masks.quoted(&self.paths_after(usize::MAX).of(ino))
+    }
+
+    fn struck_name(&self) -> String {
+        self.struck.map_or("a file".into(), |ino| self.name(ino))
     }
 
     /// One for each process of the trial, if there are several.

@@ -221,10 +221,9 @@ pub fn operations(evidence: &Evidence, files: &[Ino]) -> Vec<Operation> {
     }
     if let Some(Injection::ShortWrite { site }) = &fault.injected {
         let stops_there = |event: &Event| {
-            event
-                .op
-                .write()
-                .is_some_and(|write| (write.ino, write.range().end) == (site.file, site.after))
+            event.op.write().is_some_and(|write| {
+                (Some(write.ino), write.range().end) == (evidence.struck, site.after)
+            })
         };
         if let Some(short) = trace.events.iter().position(stops_there) {
             marks[short] = Some(Mark::Fault);

@@ -150,7 +150,7 @@ fn ignored_failure(evidence: &Evidence) -> Option<Explanation> {
     (evidence.save == SaveOutcome::Ok).then_some(())?;
     let Some((index, op, errno)) = failures(evidence).next() else {
         let ino = match evidence.fault().injected.as_ref()? {
-            Injection::ShortWrite { site } | Injection::Error { site, .. } => site.file,
+            Injection::ShortWrite { .. } | Injection::Error { .. } => evidence.struck?,
             _ => evidence.trace.events.iter().rev().find_map(|event| event.op.write())?.ino,
         };
         let summary = format!(

@@ -33,6 +33,7 @@ pub struct Saved {
     pub writers: usize,
     /// Whether the injected fault struck.
     pub fired: bool,
+    pub struck: Option<Ino>,
     pub steps: Vec<Step>,
     pub reader: Option<Reader>,
     /// One process used a file while another had stores to it in a mapping.
@@ -64,6 +65,17 @@ pub fn save(
     injection: Option<Injection>,
     epoch: Epoch,
 ) -> Result<Saved> {
+    save_aimed(runner, disk, version, injection, &Arc::default(), epoch)
+}
+
+fn save_aimed(
+    runner: Runner,
+    disk: &Disk,
+    version: u64,
+    injection: Option<Injection>,
+    words: &Arc<crate::fault::StableWords>,
+    epoch: Epoch,
+) -> Result<Saved> {
     let options = &runner.scenario.options;
     let race = injection.clone().and_then(|injection| Fault::from(injection).race());
     let writers = if race == Some(Race::Rivals) { options.writers } else { 1 };
@@ -74,7 +86,12 @@ pub fn save(
         Race::EarlyReader => Some(Role::EarlyLoad),
         Race::Ranks | Race::Rivals => None,
     }));
-    let Ran { state, mut exits, left_processes } = runner.run(disk, &roles, injection, epoch)?;
+    let Ran { state, mut exits, left_processes } = runner.run(
+        disk,
+        &roles,
+        injection.map(|injection| crate::fault::Aim { injection, words: words.clone() }),
+        epoch,
+    )?;
     let reader = exits.split_off(savers).pop().filter(|exit| exit.status != Status::NeverStarted);
     let reader = reader.map(|exit| Reader {
         retries: exit.status != Status::Code(0) && state.actors[savers].denied_a_lock,
@@ -124,6 +141,7 @@ pub fn save(
         message,
         writers,
         fired: state.injector.fired || race.is_some(),
+        struck: state.injector.struck,
         steps: state.gate.steps,
         reader,
         shares_a_mapping,

@@ -93,7 +93,7 @@ impl Session<'_> {
             }
         }
         self.recover(&mut trials, &chosen, limits)?;
-        let locator = Locator::new(&self.stage.control.trace);
+        let locator = Locator::new(&self.stage.control.trace, &Default::default());
         let entries: Vec<_> = trials.iter().zip(keys).collect();
         for (record, suspects) in self.runner.pool.map(&entries, |((id, digest, trial), key)| {
             Ok(self.record(*id, *digest, trial, *key, &locator))

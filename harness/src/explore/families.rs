@@ -42,6 +42,7 @@ impl Session<'_> {
             folder: saved.find(FOLDER).unwrap_or(ROOT),
             ranks: self.options().ranks,
             effort,
+            words: &Default::default(),
         };
         let mut plan = planner.plan(family);
         if !self.runner.pool.sandbox.mode.can_schedule() && self.options().ranks > 1 {

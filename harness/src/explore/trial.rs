@@ -197,6 +197,7 @@ impl Session<'_> {
             options: self.options(),
             trace: &saved.trace,
             steps: &saved.steps,
+            struck: saved.struck,
             writers: saved.writers,
             left: disk,
             control: &stage.control.trace,

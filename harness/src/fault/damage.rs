@@ -4,20 +4,17 @@ use std::collections::HashSet;
 use std::io;
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
-
-use super::Family;
+use super::family::Family;
 use crate::disk::{Change, Content, Disk, Entry, Ino, PAGE, PIECE, ROOT, Trace};
 use crate::sample::{Rng, spread};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Damage {
     pub file: Ino,
     pub harm: Harm,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Harm {
     Cut {
         len: u64,

@@ -1,21 +1,32 @@
 //! Decides, call by call, what an injected fault does to a running save.
 
+use std::sync::Arc;
+
 use nix::errno::Errno;
 
-use super::site::Counts;
-use super::{Call, Failure, FreedSpace, Injection, Site, Span};
-use crate::disk::Ino;
+use super::kinds::{Failure, FreedSpace, Injection, Span};
+use super::site::{OpKind, Site, StableWords, Tracker};
+use crate::disk::{Change, Disk, Ino, Paths};
+
+/// An injection, with what it takes to find its site.
+#[derive(Clone)]
+pub struct Aim {
+    pub injection: Injection,
+    pub words: Arc<StableWords>,
+}
 
 /// A call that is about to be made.
 #[derive(Clone, Copy, Debug)]
 pub struct Request {
     pub rank: usize,
     pub file: Ino,
-    pub call: Call,
+    pub kind: OpKind,
     /// Bytes for a read or write, else 1.
     pub len: u64,
-    /// The space that it needs.
+    /// The space that it needs, and what the run has taken and freed before it.
     pub cost: u64,
+    pub taken: u64,
+    pub freed: u64,
     pub on_folder: bool,
     pub mapped: bool,
     pub continues: bool,
@@ -38,55 +49,72 @@ pub enum Decision {
 #[derive(Default)]
 pub struct Injector {
     injection: Option<Injection>,
-    counts: Counts,
+    tracker: Option<Tracker>,
     /// The error has been returned where the program can see it.
     delivered: bool,
+    /// The bytes after which space runs out, once that is settled.
+    room: Option<u64>,
     pub fired: bool,
+    /// The file at the site.
+    pub struck: Option<Ino>,
 }
 
 impl Failure {
     /// Whether a real system can answer `request` with this error.
     pub(super) fn can_hit(self, request: &Request) -> bool {
-        use Call::*;
-        let call = request.call;
-        let stores_data = matches!(call, Sync | Close) && !request.on_folder;
+        use OpKind::*;
+        let kind = request.kind;
+        let stores_data = matches!(kind, Sync | Close) && !request.on_folder;
         !request.mapped
             && match self {
                 Self::Eio => true,
-                Self::Edquot => request.cost > 0 || stores_data || call == Rename,
-                Self::Eacces => matches!(call, Create | Link | Unlink | Rename | OpenToWrite),
+                Self::Edquot => request.cost > 0 || stores_data || kind == Rename,
+                Self::Eacces => matches!(kind, Create | Link | Unlink | Rename | OpenToWrite),
                 Self::Eintr => {
-                    matches!(call, Write | Sync | OpenToWrite | Allocate) && !request.continues
-                        || call == Create && !request.on_folder
+                    matches!(kind, Write | Sync | OpenToWrite | Allocate) && !request.continues
+                        || kind == Create && !request.on_folder
                 }
             }
     }
 }
 
 impl Injector {
-    pub fn new(injection: Option<Injection>) -> Self {
-        Self { injection, ..Self::default() }
+    pub fn new(aim: Option<Aim>, disk: &Disk) -> Self {
+        let Some(Aim { injection, words }) = aim else { return Self::default() };
+        let tracker =
+            injection.site().map(|site| Tracker::for_site(site, Paths::new(disk), &words));
+        let room = match injection {
+            Injection::NoSpace { bytes, site: None, .. } => Some(bytes),
+            _ => None,
+        };
+        Self { injection: Some(injection), tracker, room, ..Self::default() }
+    }
+
+    /// Keeps up with the names of files. A creation is followed before it is decided on.
+    pub fn follow(&mut self, change: &Change) {
+        self.tracker.iter_mut().for_each(|tracker| tracker.follow(change));
     }
 
     /// The space left once `taken` bytes were taken and `freed` given up, if it is limited.
     pub fn space_left(&self, taken: u64, freed: u64) -> Option<u64> {
-        let Some(Injection::NoSpace { bytes, freed_space, .. }) = self.injection else {
-            return None;
-        };
+        let Some(Injection::NoSpace { freed_space, .. }) = self.injection else { return None };
         Some(match freed_space {
-            FreedSpace::ComesBack => (bytes + freed).saturating_sub(taken),
+            FreedSpace::ComesBack => (self.room? + freed).saturating_sub(taken),
             FreedSpace::IsTaken if self.fired => 0,
-            FreedSpace::IsTaken => bytes.saturating_sub(taken),
+            FreedSpace::IsTaken => self.room?.saturating_sub(taken),
         })
     }
 
-    /// Whether `statfs` can warn of it. A neighbour who fills the disk gives no warning.
-    pub fn shortage_shows(&self) -> bool {
-        self.fired
-            || matches!(
-                self.injection,
-                Some(Injection::NoSpace { freed_space: FreedSpace::ComesBack, .. })
-            )
+    /// What `statfs` says is left, if it knows of a shortage. A neighbour who fills the disk gives
+    /// no warning. A save that has been told a figure is held to it, and no longer to the site.
+    pub fn space_shown(&mut self, taken: u64, freed: u64) -> Option<u64> {
+        if let Some(Injection::NoSpace { bytes, freed_space: FreedSpace::ComesBack, .. }) =
+            self.injection
+        {
+            self.room.get_or_insert(bytes);
+            self.fired = true;
+        }
+        self.space_left(taken, freed).filter(|_| self.fired)
     }
 
     pub fn hits_mappings(&self) -> bool {
@@ -94,45 +122,46 @@ impl Injector {
     }
 
     pub fn decide(&mut self, request: &Request) -> Decision {
-        let here = self.counts.next(request.rank, request.file, request.call);
-        // How far into this request the site lies.
-        let reach = |site: &Site| {
-            let same = Site { after: site.after, ..here } == *site;
-            site.after.checked_sub(here.after).filter(|into| same && *into < request.len)
+        let (Some(injection), Some(tracker)) = (&self.injection, &mut self.tracker) else {
+            return Decision::Proceed;
         };
-        let decision = match self.injection {
-            Some(Injection::Error { site, error, span }) if error.can_hit(request) => {
-                match reach(&site) {
-                    Some(into @ 1..) if request.call == Call::Write && !self.delivered => {
-                        Decision::Shorten(into)
-                    }
-                    Some(_) if !self.delivered => {
-                        // On a later piece of one write(), the kernel turns an error into a short count.
-                        self.delivered = !request.continues;
-                        match span {
-                            Span::DespiteSuccess => Decision::ProceedButFail(error.errno()),
-                            _ => Decision::Fail(error.errno()),
-                        }
-                    }
-                    _ if self.delivered
-                        && span == Span::FromThenOn
-                        && site.rank == request.rank
-                        && lasts(&site, request) =>
-                    {
-                        Decision::Fail(error.errno())
-                    }
-                    _ => Decision::Proceed,
-                }
+        let here = tracker.next(request.rank, request.file, request.kind);
+        // How far into this request the site lies.
+        let reach = injection.site().and_then(|site| site.within(&here, request.len));
+        self.struck = self.struck.or(reach.map(|_| request.file));
+        let decision = match *injection {
+            Injection::NoSpace { freed_space, .. } => {
+                let returned = if freed_space == FreedSpace::ComesBack { request.freed } else { 0 };
+                let fits = reach.map(|into| into.min(request.cost.saturating_sub(1)));
+                let room = fits.map(|fits| (request.taken + fits).saturating_sub(returned));
+                self.room = self.room.or(room);
+                Decision::Proceed
             }
-            Some(Injection::ShortWrite { site }) if !self.fired && !request.mapped => {
-                match reach(&site) {
-                    Some(into @ 1..) => Decision::Shorten(into),
-                    Some(0) if request.continues => Decision::Shorten(1),
-                    _ => Decision::Proceed,
+            Injection::Error { ref site, error, span } if error.can_hit(request) => match reach {
+                Some(into @ 1..) if request.kind == OpKind::Write && !self.delivered => {
+                    Decision::Shorten(into)
                 }
-            }
-            Some(Injection::Kill { site, all_ranks }) if !self.fired => {
-                reach(&site).map_or(Decision::Proceed, |after| Decision::Kill { after, all_ranks })
+                Some(_) if !self.delivered => {
+                    // On a later piece of one write(), the kernel turns an error into a short count.
+                    self.delivered = !request.continues;
+                    match span {
+                        Span::DespiteSuccess => Decision::ProceedButFail(error.errno()),
+                        _ => Decision::Fail(error.errno()),
+                    }
+                }
+                _ if self.delivered && span == Span::FromThenOn && lasts(site, request) => {
+                    Decision::Fail(error.errno())
+                }
+                _ => Decision::Proceed,
+            },
+            Injection::ShortWrite { .. } if !self.fired && !request.mapped => match reach {
+                Some(into @ 1..) => Decision::Shorten(into),
+                // Writes that split elsewhere than in the control can begin at the site.
+                Some(0) if request.continues || request.len > 1 => Decision::Shorten(1),
+                _ => Decision::Proceed,
+            },
+            Injection::Kill { all_ranks, .. } if !self.fired => {
+                reach.map_or(Decision::Proceed, |after| Decision::Kill { after, all_ranks })
             }
             _ => Decision::Proceed,
         };
@@ -142,14 +171,14 @@ impl Injector {
 
     /// Counts a call, or `len` bytes of a read or write, as done.
     pub fn done(&mut self, request: &Request, len: u64) {
-        if self.injection.is_some() {
-            self.counts.advance(self.counts.next(request.rank, request.file, request.call), len);
+        if let Some(tracker) = &mut self.tracker {
+            tracker.advance(request.rank, request.file, request.kind, len);
         }
     }
 }
 
-/// A disk that has stopped taking writes still serves reads from its cache.
+/// A disk that has stopped taking a rank's writes still serves its reads from the cache.
 fn lasts(site: &Site, request: &Request) -> bool {
-    let reads = |call| matches!(call, Call::Read | Call::OpenToRead);
-    reads(site.call) == reads(request.call)
+    let reads = |kind| matches!(kind, OpKind::Read | OpKind::OpenToRead);
+    site.rank == request.rank && reads(site.kind) == reads(request.kind)
 }

@@ -3,9 +3,9 @@
 use std::collections::{HashMap, HashSet};
 
 use super::damage::written_files;
-use super::site::sites;
+use super::site::{Masking, StableWords, sites};
 use super::{
-    Call, Damage, Derivation, Failure, Family, Fault, FreedSpace, Harm, Injection, Request, Site,
+    Damage, Derivation, Failure, Family, Fault, FreedSpace, Harm, Injection, OpKind, Request, Site,
     Span,
 };
 use crate::crash::{Moment, Units, power_cuts, torn_writes};
@@ -24,6 +24,7 @@ pub struct Planner<'a> {
     pub saved: &'a Disk,
     pub folder: Ino,
     pub ranks: usize,
+    pub words: &'a std::sync::Arc<StableWords>,
     pub effort: Effort,
 }
 
@@ -75,6 +76,10 @@ impl Planner<'_> {
         Plan { faults, exhaustive }
     }
 
+    fn sites(&self) -> Vec<Option<Site>> {
+        sites(self.trace(), self.words, Masking::Random)
+    }
+
     fn runs(&self) -> Vec<Run> {
         let events = &self.trace().events;
         let mut runs: Vec<Run> = Vec::new();
@@ -120,8 +125,8 @@ impl Planner<'_> {
             .iter()
             .map(|&event| {
                 let start = total;
-                total += Call::of(&self.trace().events[event].op)
-                    .filter(|(call, _)| *call == Call::Write)
+                total += OpKind::of(&self.trace().events[event].op)
+                    .filter(|(kind, _)| *kind == OpKind::Write)
                     .map_or(1, |(_, len)| len);
                 start
             })
@@ -166,7 +171,12 @@ impl Planner<'_> {
                 }
                 let taken = event.space.taken_before + byte.min(event.space.cost - 1);
                 let shortage = |bytes, freed_space| {
-                    Fault::from(Injection::NoSpace { bytes, freed_space, hits_mappings })
+                    Fault::from(Injection::NoSpace {
+                        bytes,
+                        freed_space,
+                        hits_mappings,
+                        site: None,
+                    })
                 };
                 faults.push((edge, shortage(taken, FreedSpace::IsTaken)));
                 if let Some(net) =
@@ -183,49 +193,53 @@ impl Planner<'_> {
         self.within_effort(faults, rng)
     }
 
-    fn request(&self, event: usize, site: Site) -> Request {
+    fn request(&self, event: usize, site: &Site) -> Request {
         let event = &self.trace().events[event];
         let write = event.op.write();
         let made_folder =
             matches!(&event.op, Op::Change(Change::Create { seed, .. }) if !seed.is_file());
         Request {
             rank: site.rank,
-            file: site.file,
-            call: site.call,
+            file: event.op.ino(),
+            taken: 0,
+            freed: 0,
+            kind: site.kind,
             len: 1,
             cost: event.space.cost,
-            on_folder: made_folder || self.saved.folder(site.file).is_ok(),
+            on_folder: made_folder || self.saved.folder(event.op.ino()).is_ok(),
             mapped: write.is_some_and(|write| write.mapped),
             continues: write.is_some_and(|write| write.continues),
         }
     }
 
     fn errors(&self, rng: &mut Rng) -> Vec<Fault> {
-        let sites = sites(self.trace());
+        let sites = self.sites();
         let defers = self.units.model.defers_write_errors();
         let mut faults = Vec::new();
         for run in self.runs() {
             for Point { event, byte, edge } in self.points(&run, self.effort.samples / 4, rng) {
-                let Some(start) = sites[event].filter(|site| site.call != Call::Close || defers)
+                let Some(start) =
+                    sites[event].clone().filter(|site| site.kind != OpKind::Close || defers)
                 else {
                     continue;
                 };
                 // An error fails a whole call, where a full disk stops at any byte.
-                let site = if self.request(event, start).continues {
+                let site = if self.request(event, &start).continues {
                     Site { after: start.after + byte, ..start }
                 } else {
                     start
                 };
                 let errors = [Failure::Eio, Failure::Edquot, Failure::Eacces, Failure::Eintr];
                 for error in
-                    errors.into_iter().filter(|error| error.can_hit(&self.request(event, site)))
+                    errors.into_iter().filter(|error| error.can_hit(&self.request(event, &site)))
                 {
-                    let fault = |span| Fault::from(Injection::Error { site, error, span });
+                    let fault =
+                        |span| Fault::from(Injection::Error { site: site.clone(), error, span });
                     faults.push((error == Failure::Eio && edge, fault(Span::Once)));
                     if error != Failure::Eintr {
                         faults.push((false, fault(Span::FromThenOn)));
                     }
-                    if defers && site.call == Call::Rename && error == Failure::Eio {
+                    if defers && site.kind == OpKind::Rename && error == Failure::Eio {
                         faults.push((false, fault(Span::DespiteSuccess)));
                     }
                 }
@@ -235,12 +249,12 @@ impl Planner<'_> {
     }
 
     fn short_writes(&self, rng: &mut Rng) -> Vec<Fault> {
-        let sites = sites(self.trace());
+        let sites = self.sites();
         let mut faults = Vec::new();
         for run in self.runs() {
             for Point { event, byte, edge } in self.points(&run, self.effort.samples, rng) {
                 let (Some(write), Some(start)) =
-                    (self.trace().events[event].op.write(), sites[event])
+                    (self.trace().events[event].op.write(), sites[event].clone())
                 else {
                     continue;
                 };
@@ -262,14 +276,11 @@ impl Planner<'_> {
         }
         let last_change = trace.changes().next_back().map_or(0, |(index, _)| index);
         moments.push(Moment::before(last_change + 1));
-        let sites = sites(trace);
+        let sites = self.sites();
         let rerun = |moment: &Moment, all_ranks| {
             let Moment::During { event, bytes } = *moment else { return None };
             let start = sites.iter().skip(event).flatten().next()?;
-            Some(Fault::from(Injection::Kill {
-                site: Site { after: start.after + bytes, ..*start },
-                all_ranks,
-            }))
+            Some(Fault::from(Injection::Kill { site: start.later_by(bytes), all_ranks }))
         };
         let mut faults: Vec<_> = if self.trace().mappings_are_in_order() {
             moments.iter().map(|moment| Derivation::Kill(*moment).into()).collect()

@@ -6,19 +6,19 @@
 
 use std::collections::{HashMap, HashSet};
 
-use serde::{Deserialize, Serialize};
-
 use crate::disk::{Digest, Entry, Hasher, Ino};
 use crate::sample::{Effort, Rng, thin};
 
 /// After its turns, each process runs until it exits or blocks, starting with `then`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Schedule {
     pub turns: Vec<Turn>,
     pub then: usize,
+    /// How many more old questions than usual a process may ask before it is taken to be waiting.
+    pub patience: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Turn {
     pub actor: usize,
     pub steps: usize,
@@ -31,6 +31,8 @@ pub struct Step {
     pub touches: Vec<(Resource, Access)>,
     /// The length of the trace when it began.
     pub event: usize,
+    /// Whether the process then lost its turn, because it seemed to be waiting for another.
+    pub spun: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -65,7 +67,7 @@ impl Schedule {
         let turns = steps
             .chunk_by(|a, b| a.actor == b.actor)
             .map(|turn| Turn { actor: turn[0].actor, steps: turn.len() });
-        Self { turns: turns.collect(), then }
+        Self { turns: turns.collect(), then, patience: 0 }
     }
 }
 
@@ -85,7 +87,7 @@ pub struct Explorer {
 impl Explorer {
     /// Starts from the schedules in which each of `first` goes first.
     pub fn new(first: impl Iterator<Item = usize>, effort: Effort, rng: Rng) -> Self {
-        let roots: Vec<_> = first.map(|then| Schedule { turns: Vec::new(), then }).collect();
+        let roots: Vec<_> = first.map(|then| Schedule { then, ..Schedule::default() }).collect();
         let preemptions = roots.iter().map(|root| (root.clone(), 0)).collect();
         Self {
             frontier: vec![roots],
@@ -236,6 +238,7 @@ mod tests {
                 actor,
                 touches: vec![(Resource::File(files[actor]), Access::Write)],
                 event: 0,
+                spun: false,
             })
             .collect()
     }

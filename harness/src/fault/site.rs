@@ -1,18 +1,18 @@
 //! Names a place in a save so that it can be found again when the save is rerun.
 //!
-//! Request numbers and temp names differ between runs. Files in order of creation, and the bytes
-//! and calls that each has seen, do not.
+//! Request numbers, inode numbers and temp names differ between runs. A process, a path with its
+//! random parts masked, and how much that process has done there so far, do not.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use crate::disk::{Change, Ino, Op, Paths, ROOT, SyncScope, Trace};
+use crate::text::visible;
 
-use super::{Derivation, Fault, FreedSpace, Injection};
-use crate::disk::{Change, Ino, Op, SyncScope, Trace};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Call {
+/// The kinds of operation that a fault can strike.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum OpKind {
     Create,
     Link,
     Unlink,
@@ -28,19 +28,40 @@ pub enum Call {
     Sync,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Site {
     pub rank: usize,
-    pub file: Ino,
-    pub call: Call,
+    pub file: FileId,
+    pub kind: OpKind,
     /// How many such calls the rank made on the file before; for reads and writes, how many bytes.
     pub after: u64,
 }
 
-impl Call {
-    /// The call behind `op`, and how far it moves the count. `None` if nothing can go wrong with it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum FileId {
+    /// The rank had met `nth` other files at this masked path before it met this one there.
+    Named { path: Arc<str>, nth: u64, masking: Masking },
+    /// In order of creation, as the first release stored it.
+    Numbered(Ino),
+}
+
+/// Which words of a path are replaced by `*`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Masking {
+    /// Those that differed between two runs of the save.
+    Random,
+    /// Also those with a digit. Two runs can share a time of day that a later one does not.
+    Numbers,
+}
+
+/// The words that two runs of a save both had in their paths.
+#[derive(Debug, Default)]
+pub struct StableWords(HashSet<String>);
+
+impl OpKind {
+    /// The kind of `op`, and how far it moves the count. `None` if nothing can go wrong with it.
     pub fn of(op: &Op) -> Option<(Self, u64)> {
-        let call = match op {
+        let kind = match op {
             Op::Change(Change::Write(write)) => return Some((Self::Write, write.data.size())),
             Op::Read { len, .. } => return Some((Self::Read, *len)),
             Op::Change(Change::Create { .. }) => Self::Create,
@@ -60,77 +81,167 @@ impl Call {
             }
             Op::Sync { .. } => Self::Sync,
         };
-        Some((call, 1))
+        Some((kind, 1))
     }
 }
 
-#[derive(Default)]
-pub(super) struct Counts(HashMap<(usize, Ino, Call), u64>);
+/// Python's temp names hold underscores, so one does not end a word.
+fn is_in_word(character: char) -> bool {
+    character.is_alphanumeric() || character == '_'
+}
 
-impl Counts {
-    pub fn next(&self, rank: usize, file: Ino, call: Call) -> Site {
-        Site { rank, file, call, after: self.0.get(&(rank, file, call)).copied().unwrap_or(0) }
+fn text_of(path: &Path) -> String {
+    visible(path.as_os_str().as_encoded_bytes(), false)
+}
+
+impl StableWords {
+    pub fn between(first: &Trace, second: &Trace) -> Self {
+        let [first, second] = [first, second].map(|trace| {
+            let found = trace.base.walk(ROOT).into_iter().map(|(path, ..)| text_of(&path));
+            let entries = trace.changes().flat_map(|(_, change)| change.entries());
+            let mut words = HashSet::new();
+            for text in found.chain(entries.map(|entry| text_of(Path::new(&*entry.name)))) {
+                words.extend(text.split(|character| !is_in_word(character)).map(String::from));
+            }
+            words
+        });
+        Self(&first & &second)
     }
 
-    pub fn advance(&mut self, site: Site, by: u64) {
-        self.0.insert((site.rank, site.file, site.call), site.after + by);
+    pub fn mask(&self, path: &Path, masking: Masking) -> String {
+        let mut masked = String::new();
+        for part in text_of(path).split_inclusive(|character| !is_in_word(character)) {
+            let word = part.trim_end_matches(|character| !is_in_word(character));
+            let is_number = masking == Masking::Numbers && word.contains(char::is_numeric);
+            let stays = word.is_empty() || self.0.contains(word) && !is_number;
+            masked += if stays { word } else { "*" };
+            masked += &part[word.len()..];
+        }
+        masked
+    }
+}
+
+impl Site {
+    pub fn later_by(&self, bytes: u64) -> Self {
+        Self { after: self.after + bytes, ..self.clone() }
+    }
+
+    /// How far into an operation of `len` that starts at `start` this site lies.
+    pub fn within(&self, start: &Self, len: u64) -> Option<u64> {
+        let alike = (self.rank, self.kind, &self.file) == (start.rank, start.kind, &start.file);
+        self.after.checked_sub(start.after).filter(|into| alike && *into < len)
+    }
+
+    /// The last site like this one that `trace` has, up to this one. A save that loops a varying
+    /// number of times, or writes a varying number of bytes, may not get as far in every run.
+    pub fn nearest_in(&self, trace: &Trace, words: &Arc<StableWords>) -> Option<Self> {
+        let FileId::Named { path, nth, masking } = &self.file else { return None };
+        let starts = sites(trace, words, *masking).into_iter().zip(&trace.events);
+        let alike = starts.filter_map(|(start, event)| {
+            let (start, (_, len)) = (start?, OpKind::of(&event.op)?);
+            let FileId::Named { path: found, nth: other, .. } = &start.file else { return None };
+            let order = (*other, start.after);
+            let same = (start.rank, start.kind, found) == (self.rank, self.kind, path);
+            (same && order <= (*nth, self.after) || same && other < nth).then(|| {
+                (order, start.later_by(self.after.saturating_sub(start.after).min(len - 1)))
+            })
+        });
+        alike.max_by_key(|(order, _)| *order).map(|(_, site)| site)
+    }
+
+    /// The same place in `trace`, named with its numbers masked.
+    pub fn without_numbers(&self, trace: &Trace, words: &Arc<StableWords>) -> Option<Self> {
+        let event = self.event_in(trace, words)?;
+        let start = sites(trace, words, Masking::Numbers).swap_remove(event)?;
+        Some(Self { file: start.file, ..self.clone() })
+    }
+
+    /// The event of `trace` that holds this site.
+    pub fn event_in(&self, trace: &Trace, words: &Arc<StableWords>) -> Option<usize> {
+        self.position_among(&Tracker::for_site(self, Paths::new(&trace.base), words).over(trace))
+    }
+
+    pub(super) fn position_among(&self, starts: &[Option<Self>]) -> Option<usize> {
+        let holds = |start: &Self| self.within(start, u64::MAX).is_some();
+        starts.iter().rposition(|start| start.as_ref().is_some_and(holds))
+    }
+}
+
+/// Follows a run, and gives the site of each operation that it comes to.
+pub(super) struct Tracker {
+    words: Arc<StableWords>,
+    /// `None` to go by inode numbers.
+    masking: Option<Masking>,
+    paths: Paths,
+    files: HashMap<(usize, Ino), FileId>,
+    met: HashMap<(usize, Arc<str>), u64>,
+    counts: HashMap<(usize, Ino, OpKind), u64>,
+}
+
+impl Tracker {
+    fn new(paths: Paths, words: &Arc<StableWords>, masking: Option<Masking>) -> Self {
+        let (files, met, counts) = Default::default();
+        Self { words: words.clone(), masking, paths, files, met, counts }
+    }
+
+    /// Names files in the way that `site` does.
+    pub fn for_site(site: &Site, paths: Paths, words: &Arc<StableWords>) -> Self {
+        let masking = match site.file {
+            FileId::Named { masking, .. } => Some(masking),
+            FileId::Numbered(_) => None,
+        };
+        Self::new(paths, words, masking)
+    }
+
+    pub fn follow(&mut self, change: &Change) {
+        self.paths.follow(change);
+    }
+
+    pub fn next(&mut self, rank: usize, ino: Ino, kind: OpKind) -> Site {
+        let identify = || {
+            let Some(masking) = self.masking else { return FileId::Numbered(ino) };
+            let path: Arc<str> = self.words.mask(&self.paths.of(ino), masking).into();
+            let met = self.met.entry((rank, path.clone())).or_default();
+            *met += 1;
+            FileId::Named { path, nth: *met - 1, masking }
+        };
+        let file = self.files.entry((rank, ino)).or_insert_with(identify).clone();
+        Site { rank, file, kind, after: self.counts.get(&(rank, ino, kind)).copied().unwrap_or(0) }
+    }
+
+    pub fn advance(&mut self, rank: usize, ino: Ino, kind: OpKind, by: u64) {
+        *self.counts.entry((rank, ino, kind)).or_default() += by;
+    }
+
+    fn over(mut self, trace: &Trace) -> Vec<Option<Site>> {
+        let sites = trace.events.iter().map(|event| {
+            let (kind, len) = OpKind::of(&event.op)?;
+            // A new file is known by the name that it is about to get, and any other by its last.
+            let change = event.op.change();
+            change.iter().filter(|_| kind == OpKind::Create).for_each(|new| self.follow(new));
+            let site = self.next(event.actor, event.op.ino(), kind);
+            self.advance(event.actor, event.op.ino(), kind, len);
+            change.iter().for_each(|change| self.follow(change));
+            Some(site)
+        });
+        sites.collect()
     }
 }
 
 /// The site at which each event starts.
-pub(super) fn sites(trace: &Trace) -> Vec<Option<Site>> {
-    let mut counts = Counts::default();
-    let sites = trace.events.iter().map(|event| {
-        let (call, len) = Call::of(&event.op)?;
-        let site = counts.next(event.actor, event.op.ino(), call);
-        counts.advance(site, len);
-        Some(site)
-    });
-    sites.collect()
+pub fn sites(trace: &Trace, words: &Arc<StableWords>, masking: Masking) -> Vec<Option<Site>> {
+    Tracker::new(Paths::new(&trace.base), words, Some(masking)).over(trace)
 }
 
-/// Finds the event of a recorded save at which a fault strikes.
-pub struct Locator<'a> {
-    trace: &'a Trace,
-    sites: Vec<Option<Site>>,
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-impl<'a> Locator<'a> {
-    pub fn new(trace: &'a Trace) -> Self {
-        Self { trace, sites: sites(trace) }
-    }
-
-    /// The length of the trace for a fault after the save; `None` for one without a single place.
-    pub fn event(&self, fault: &Fault) -> Option<usize> {
-        match (&fault.injected, &fault.derived) {
-            (Some(Injection::NoSpace { bytes, freed_space, .. }), None) => {
-                self.trace.events.iter().position(|event| {
-                    let returned = if *freed_space == FreedSpace::ComesBack {
-                        event.space.freed_before
-                    } else {
-                        0
-                    };
-                    event.space.taken_before + event.space.cost > bytes + returned
-                })
-            }
-            (
-                Some(
-                    Injection::Error { site, .. }
-                    | Injection::ShortWrite { site }
-                    | Injection::Kill { site, .. },
-                ),
-                None,
-            ) => self.sites.iter().rposition(|start| {
-                start.is_some_and(|start| {
-                    start.after <= site.after && Site { after: site.after, ..start } == *site
-                })
-            }),
-            (None, Some(Derivation::Kill(moment))) => Some(moment.completed(self.trace)),
-            (None, Some(Derivation::Power(crash) | Derivation::Torn(crash))) => {
-                Some(crash.at.completed(self.trace))
-            }
-            (None, Some(Derivation::Damage(_))) => Some(self.trace.events.len()),
-            _ => None,
-        }
+    #[test]
+    fn only_the_words_that_vary_are_masked() {
+        let words = StableWords(["step", "20", "model", "pt", "tmp"].map(String::from).into());
+        let mask = |path, masking| words.mask(Path::new(path), masking);
+        assert_eq!(mask("step-20/.model.pt.a_8f.tmp", Masking::Random), "step-20/.model.pt.*.tmp");
+        assert_eq!(mask("step-20/model.pt", Masking::Numbers), "step-*/model.pt");
     }
 }

@@ -97,7 +97,9 @@ impl Call<'_> {
             ino,
             if reads { libc::R_OK } else { 0 } | if write { libc::W_OK } else { 0 },
         )?;
-        self.see(ino, Aspect::Body);
+        if !truncates {
+            self.see(ino, Aspect::Body);
+        }
         self.perform(Op::Open { ino, write })?;
         if truncates {
             self.change(Change::Resize { ino, len: 0 })?;

@@ -42,6 +42,7 @@ pub struct Gate {
     last: HashMap<usize, Pace>,
     asked: HashSet<Resource>,
     repeats: usize,
+    patience: usize,
     /// Processes that have spun since the disk last changed.
     stalled: HashSet<usize>,
     pub steps: Vec<Step>,
@@ -76,6 +77,7 @@ impl Gate {
             last: HashMap::new(),
             asked: HashSet::new(),
             repeats: 0,
+            patience: schedule.patience,
             stalled: HashSet::new(),
             steps: Vec::new(),
             activity: 0,
@@ -122,6 +124,7 @@ impl Gate {
     pub fn hand_over(&mut self) -> Handover {
         if self.is_spinning() {
             self.stalled.insert(self.current);
+            self.steps.last_mut().into_iter().for_each(|step| step.spun = true);
             self.repeats = 0;
         }
         let previous = self.current;
@@ -155,7 +158,7 @@ impl Gate {
     }
 
     fn is_spinning(&self) -> bool {
-        !self.follows_plan() && self.repeats > SPIN_LIMIT
+        !self.follows_plan() && self.repeats > SPIN_LIMIT.saturating_add(self.patience)
     }
 
     pub(super) fn continues(&self, actor: usize, pace: &Pace) -> bool {
@@ -179,7 +182,7 @@ impl Gate {
             }
             self.held[actor] = false;
             if !same_step {
-                self.steps.push(Step { actor, touches: Vec::new(), event });
+                self.steps.push(Step { actor, touches: Vec::new(), event, spun: false });
                 self.left = self.left.map(|left| left - 1);
                 self.awaited &= self.left.is_some();
             } else if matches!(pace, Pace::Lookup(_)) {

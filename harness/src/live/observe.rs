@@ -19,6 +19,8 @@ enum Question {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Aspect {
     Status,
+    /// The part of its status that outlasts emptying it.
+    Ownership,
     /// All its bytes, since a mapping or a seek to the end shows more than the reads that arrive.
     Body,
     Listing,
@@ -32,6 +34,7 @@ pub struct Observer {
     found: Disk,
     slots: HashMap<Ino, usize>,
     lookups: usize,
+    wiped: HashSet<Ino>,
     asked: HashSet<Question>,
     questions: Questions,
 }
@@ -42,6 +45,7 @@ impl Observer {
             found,
             slots: HashMap::from([(ROOT, 0)]),
             lookups: 0,
+            wiped: HashSet::new(),
             asked: HashSet::new(),
             questions: Questions::default(),
         }
@@ -73,9 +77,19 @@ impl Observer {
 
     /// An inode without a slot is one that the load made itself.
     pub(super) fn see(&mut self, ino: Ino, aspect: Aspect) {
+        let aspect = match aspect {
+            Aspect::Body if self.wiped.contains(&ino) => return,
+            Aspect::Status if self.wiped.contains(&ino) => Aspect::Ownership,
+            _ => aspect,
+        };
         if let Some(&slot) = self.slots.get(&ino) {
             self.ask(Question::About(slot, aspect));
         }
+    }
+
+    /// The program has emptied the file, so what the file held can no longer show.
+    pub(super) fn wipe(&mut self, ino: Ino) {
+        self.wiped.insert(ino);
     }
 
     pub(super) fn free_space(&mut self) {
@@ -84,19 +98,25 @@ impl Observer {
 }
 
 impl Questions {
-    /// The files and links on `disk` that these questions read.
-    pub fn bodies(&self, disk: &Disk) -> Vec<Ino> {
-        let (mut slots, mut bodies) = (vec![Some(ROOT)], Vec::new());
+    /// The inode in each slot on `disk`.
+    pub fn inodes(&self, disk: &Disk) -> Vec<Option<Ino>> {
+        let mut slots = vec![Some(ROOT)];
         for question in &self.0 {
-            match question {
-                Question::Lookup(slot, name) => {
-                    slots.push(slots[*slot].and_then(|folder| disk.lookup(folder, name).ok()))
-                }
-                Question::About(slot, Aspect::Body) => bodies.extend(slots[*slot]),
-                _ => {}
+            if let Question::Lookup(slot, name) = question {
+                slots.push(slots[*slot].and_then(|folder| disk.lookup(folder, name).ok()));
             }
         }
-        bodies
+        slots
+    }
+
+    /// The files and links on `disk` that these questions read.
+    pub fn bodies(&self, disk: &Disk) -> Vec<Ino> {
+        let slots = self.inodes(disk);
+        let body = |question: &Question| match question {
+            Question::About(slot, Aspect::Body) => slots[*slot],
+            _ => None,
+        };
+        self.0.iter().filter_map(body).collect()
     }
 
     /// A digest of how `disk` answers.
@@ -127,6 +147,7 @@ impl Questions {
                             hasher.add((inode.size(), inode.link_count(), inode.uid, inode.gid));
                             times.push(inode.mtime);
                         }
+                        Aspect::Ownership => hasher.add((inode.link_count(), inode.uid, inode.gid)),
                         Aspect::Body => hasher.add(inode.body_digest()),
                         Aspect::Xattrs => hasher.add(&inode.xattrs),
                         Aspect::Listing => {

@@ -90,11 +90,8 @@ impl Call<'_> {
             observer.free_space();
         }
         let used = state.disk.used();
-        match state.space_left().filter(|_| state.injector.shortage_shows()) {
-            Some(left) => {
-                state.injector.fired = true;
-                (used + left, left)
-            }
+        match state.injector.space_shown(state.space.taken, state.space.freed) {
+            Some(left) => (used + left, left),
             None => (CAPACITY, CAPACITY.saturating_sub(used)),
         }
     }

@@ -48,14 +48,16 @@ impl Call<'_> {
         self.record(Op::SyncAll, 0);
     }
 
-    fn request(&self, file: Ino, call: fault::Call, len: u64, cost: u64) -> Request {
+    fn request(&self, file: Ino, call: fault::OpKind, len: u64, cost: u64) -> Request {
         let on_folder = self.disk().folder(file).is_ok();
         Request {
             rank: self.actor,
             file,
-            call,
+            kind: call,
             len,
             cost,
+            taken: self.state.space.taken,
+            freed: self.state.space.freed,
             on_folder,
             mapped: false,
             continues: self.continues,
@@ -63,15 +65,18 @@ impl Call<'_> {
     }
 
     pub(super) fn perform(&mut self, op: Op) -> Result<(), Errno> {
-        let Some((call, len)) = fault::Call::of(&op) else { return Ok(()) };
+        let Some((call, len)) = fault::OpKind::of(&op) else { return Ok(()) };
         let ino = op.ino();
         let cost = op.change().map_or(0, |change| self.state.cost(change));
+        if let Op::Change(creation @ Change::Create { .. }) = &op {
+            self.state.injector.follow(creation);
+        }
         let mut request = self.request(ino, call, len, cost);
         request.on_folder |=
             matches!(&op, Op::Change(Change::Create { seed, .. }) if !seed.is_file());
-        let flushes = call == fault::Call::Sync
-            || call == fault::Call::Close && self.state.model.defers_write_errors();
-        let faultless = call == fault::Call::Close && !flushes
+        let flushes = call == fault::OpKind::Sync
+            || call == fault::OpKind::Close && self.state.model.defers_write_errors();
+        let faultless = call == fault::OpKind::Close && !flushes
             || self.state.actors[self.actor].fate != Fate::Alive;
         let decision =
             if faultless { Decision::Proceed } else { self.state.injector.decide(&request) };
@@ -125,7 +130,7 @@ impl Call<'_> {
         let offset = if mode.append { end } else { offset };
         let (_, cost) = self.state.fit(ino, offset..offset + whole, u64::MAX);
         let request =
-            Request { mapped: mode.mapped, ..self.request(ino, fault::Call::Write, whole, cost) };
+            Request { mapped: mode.mapped, ..self.request(ino, fault::OpKind::Write, whole, cost) };
         if mode.mapped && self.state.actors[self.actor].faulted {
             return Ok(data.len());
         }
@@ -281,8 +286,11 @@ impl Call<'_> {
         if change.entries().next().is_none() {
             self.touch(|| Resource::File(ino), Access::Write);
         }
-        if change.alters_content() {
-            self.see(ino, Aspect::Body);
+        self.state.injector.follow(change);
+        match (change, &mut self.state.observer) {
+            (Change::Resize { len: 0, .. }, Some(observer)) => observer.wipe(ino),
+            (_, Some(observer)) if change.alters_content() => observer.see(ino, Aspect::Body),
+            _ => {}
         }
         let state = &mut *self.state;
         let allocated =

@@ -2,6 +2,7 @@
 
 mod baseline;
 mod gathered;
+mod stored;
 mod summary;
 
 use std::collections::BTreeMap;
@@ -164,6 +165,7 @@ pub struct Finding {
     pub order: (usize, TrialId),
     /// The trial as `savecheck replay` reads it: one fault for each attempt to save.
     #[schemars(with = "Vec<serde_json::Value>")]
+    #[serde(with = "stored::fault")]
     pub faults: Vec<Fault>,
 }
 

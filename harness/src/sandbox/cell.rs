@@ -23,7 +23,7 @@ use crate::backend::ptrace::Tracers;
 use crate::crash::Model;
 use crate::disk::{Disk, ROOT};
 use crate::error::{Error, OnHost, Result};
-use crate::fault::{Injection, Injector, Schedule, Span};
+use crate::fault::{Aim, Injection, Injector, Schedule, Span};
 use crate::live::{Gate, Live, LockScope, Observer, State};
 
 /// Some processes to run on a disk.
@@ -33,7 +33,7 @@ pub struct Run {
     pub folder: PathBuf,
     pub model: Model,
     pub locks: LockScope,
-    pub injection: Option<Injection>,
+    pub aim: Option<Aim>,
     /// Whether to note what the processes look at.
     pub observe: bool,
     /// Process ids follow this one, where they can be chosen.
@@ -202,7 +202,7 @@ impl Cell {
             folder: "/".into(),
             model: Model::default(),
             locks: LockScope::default(),
-            injection: None,
+            aim: None,
             observe: false,
             last_pid: 300,
             timeout: Duration::from_secs(60),
@@ -295,14 +295,15 @@ impl Cell {
         let mut state = State::new(run.disk.clone(), actors);
         state.model = run.model;
         state.locks.scope = run.locks;
-        state.injector = Injector::new(run.injection.clone());
+        state.injector = Injector::new(run.aim.clone(), &run.disk);
+        let injection = run.aim.as_ref().map(|aim| &aim.injection);
         state.observer = run.observe.then(|| Observer::new(run.disk.clone()));
         // The kernel must not remember a name after a rename that it believes to have failed.
         state.single_view = actors == 1
-            && !matches!(run.injection, Some(Injection::Error { span: Span::DespiteSuccess, .. }));
+            && !matches!(injection, Some(Injection::Error { span: Span::DespiteSuccess, .. }));
         if actors > 1 && self.mode.can_schedule() {
             let urgent = run.launches.iter().position(|launch| launch.after_first_success);
-            state.gate = match &run.injection {
+            state.gate = match injection {
                 Some(Injection::Race { schedule, .. }) => Gate::new(schedule, actors, urgent),
                 _ => Gate::new(&Schedule::default(), actors, urgent),
             };

@@ -16,7 +16,7 @@ pub use pool::Pool;
 
 use crate::disk::{Change, Disk, Entry, ROOT, Seed};
 use crate::error::{Error, OnHost, Result};
-use crate::fault::Injection;
+use crate::fault::Aim;
 use crate::sandbox::{Cell, Exit, Launch, Layout, Output, Ran, Run, Starter, Status};
 use crate::scenario::{Isolation, Scenario, Tmpdir, Workload};
 
@@ -82,6 +82,8 @@ pub struct Runner<'a> {
     pub tmpdir: Tmpdir,
     /// Whether Python saves tell the source line of each operation, which slows them.
     pub with_sources: bool,
+    /// Whether to note what saves look at. What a lone load looks at is always noted.
+    pub observing: bool,
 }
 
 /// A disk with nothing but the empty folders.
@@ -115,6 +117,7 @@ impl<'a> Runner<'a> {
             isolation: scenario.options.isolation,
             tmpdir: scenario.options.tmpdir,
             with_sources: false,
+            observing: false,
         }
     }
 
@@ -156,13 +159,7 @@ impl<'a> Runner<'a> {
             .collect()
     }
 
-    pub fn run(
-        &self,
-        disk: &Disk,
-        roles: &[Role],
-        injection: Option<Injection>,
-        epoch: Epoch,
-    ) -> Result<Ran> {
+    pub fn run(&self, disk: &Disk, roles: &[Role], aim: Option<Aim>, epoch: Epoch) -> Result<Ran> {
         let options = &self.scenario.options;
         let ports = self.ports(roles.len().div_ceil(options.ranks))?;
         let run = Run {
@@ -171,8 +168,8 @@ impl<'a> Runner<'a> {
             folder: self.scenario.folder.clone(),
             model: options.model,
             locks: options.locks,
-            injection,
-            observe: roles == [Role::Load],
+            aim,
+            observe: self.observing || roles == [Role::Load],
             last_pid: epoch.last_pid(),
             timeout: self.timeout() + self.time_to_import(roles),
         };

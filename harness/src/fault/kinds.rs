@@ -1,0 +1,203 @@
+//! One fault: what is injected into a running save, and what is derived from its trace.
+
+use nix::errno::Errno;
+
+use super::damage::Damage;
+use super::family::{Family, Race};
+use super::schedule::Schedule;
+use super::site::Site;
+use crate::crash::{Crash, Moment};
+
+/// One attempt to save, and what goes wrong with it. The default is the control.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Fault {
+    /// The program can react to this, so the save is run under it.
+    pub injected: Option<Injection>,
+    /// The program cannot react to this, so its state is computed from the save's trace.
+    pub derived: Option<Derivation>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Injection {
+    /// Space runs out at `site`, which the control reached after `bytes`. A new name takes one.
+    NoSpace {
+        bytes: u64,
+        freed_space: FreedSpace,
+        hits_mappings: bool,
+        site: Option<Site>,
+    },
+    Error {
+        site: Site,
+        error: Failure,
+        span: Span,
+    },
+    /// The write at `site` stops there.
+    ShortWrite {
+        site: Site,
+    },
+    /// Of the rank at `site`, or of all of them.
+    Kill {
+        site: Site,
+        all_ranks: bool,
+    },
+    Race {
+        race: Race,
+        schedule: Schedule,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum FreedSpace {
+    ComesBack,
+    IsTaken,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
+#[strum(serialize_all = "UPPERCASE")]
+pub enum Failure {
+    Eio,
+    Edquot,
+    Eacces,
+    Eintr,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Span {
+    Once,
+    FromThenOn,
+    /// Once, although the operation took effect, as when an NFS reply is lost.
+    DespiteSuccess,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Derivation {
+    Kill(Moment),
+    Power(Crash),
+    Torn(Crash),
+    Damage(Damage),
+}
+
+impl Failure {
+    pub fn errno(self) -> Errno {
+        match self {
+            Self::Eio => Errno::EIO,
+            Self::Edquot => Errno::EDQUOT,
+            Self::Eacces => Errno::EACCES,
+            Self::Eintr => Errno::EINTR,
+        }
+    }
+}
+
+impl Injection {
+    pub fn site(&self) -> Option<&Site> {
+        match self {
+            Self::NoSpace { site, .. } => site.as_ref(),
+            Self::Error { site, .. } | Self::ShortWrite { site } | Self::Kill { site, .. } => {
+                Some(site)
+            }
+            Self::Race { .. } => None,
+        }
+    }
+
+    /// The same at another site.
+    pub fn moved_to(mut self, other: Site) -> Self {
+        match &mut self {
+            Self::NoSpace { site, .. } => *site = Some(other),
+            Self::Error { site, .. } | Self::ShortWrite { site } | Self::Kill { site, .. } => {
+                *site = other
+            }
+            Self::Race { .. } => {}
+        }
+        self
+    }
+}
+
+impl From<Injection> for Fault {
+    fn from(injection: Injection) -> Self {
+        Self { injected: Some(injection), derived: None }
+    }
+}
+
+impl From<Derivation> for Fault {
+    fn from(derivation: Derivation) -> Self {
+        Self { injected: None, derived: Some(derivation) }
+    }
+}
+
+impl Fault {
+    pub fn family(&self) -> Family {
+        match (&self.derived, &self.injected) {
+            (Some(Derivation::Kill(_)), _) | (None, Some(Injection::Kill { .. })) => Family::Kill,
+            (Some(Derivation::Power(_)), _) => Family::Power,
+            (Some(Derivation::Torn(_)), _) => Family::Torn,
+            (Some(Derivation::Damage(damage)), _) => damage.harm.family(),
+            (None, Some(Injection::NoSpace { .. })) => Family::Enospc,
+            (None, Some(Injection::Error { .. })) => Family::Error,
+            (None, Some(Injection::ShortWrite { .. })) => Family::ShortWrite,
+            (None, Some(Injection::Race { .. })) => Family::Concurrent,
+            (None, None) => Family::Control,
+        }
+    }
+
+    pub fn race(&self) -> Option<Race> {
+        match self.injected {
+            Some(Injection::Race { race, .. }) => Some(race),
+            _ => None,
+        }
+    }
+
+    pub fn crash(&self) -> Option<&Crash> {
+        match &self.derived {
+            Some(Derivation::Power(crash) | Derivation::Torn(crash)) => Some(crash),
+            _ => None,
+        }
+    }
+
+    /// Like faults with one thing less going wrong, the boldest first.
+    pub fn simplifications(&self) -> Vec<Self> {
+        let without = |len: usize| {
+            (0..len.min(16)).map(move |dropped| (0..len).filter(move |index| *index != dropped))
+        };
+        let mut simpler = Vec::new();
+        if let Some(Derivation::Power(crash)) =
+            self.derived.as_ref().filter(|_| self.crash().is_some_and(|crash| crash.lost.len() > 1))
+        {
+            let (front, back) = crash.lost.split_at(crash.lost.len() / 2);
+            let sets = [front.to_vec(), back.to_vec()].into_iter().chain(
+                without(crash.lost.len()).map(|kept| kept.map(|index| crash.lost[index]).collect()),
+            );
+            simpler.extend(sets.map(|lost| Self {
+                derived: Some(Derivation::Power(Crash { lost, ..crash.clone() })),
+                ..self.clone()
+            }));
+        }
+        if let Some(Injection::Race { race, schedule }) = &self.injected {
+            let shorter = schedule.turns.split_last().map(|(last, turns)| Schedule {
+                turns: turns.into(),
+                then: last.actor,
+                ..*schedule
+            });
+            simpler
+                .extend(shorter.map(|schedule| Injection::Race { race: *race, schedule }.into()));
+        }
+        simpler
+    }
+
+    /// How much has to go wrong. A finding shows the lightest trial with its cause.
+    pub fn weight(&self) -> usize {
+        let injected = match &self.injected {
+            None => 0,
+            Some(Injection::Race { schedule, .. }) => 100 + schedule.turns.len(),
+            Some(
+                Injection::Error { span: Span::Once, .. }
+                | Injection::NoSpace { freed_space: FreedSpace::ComesBack, .. },
+            ) => 100,
+            Some(_) => 101,
+        };
+        injected
+            + self.crash().map_or(0, |crash| {
+                crash.lost.len().min(50)
+                    + crash.torn.iter().map(|tear| tear.missing.len()).sum::<usize>()
+            })
+    }
+}

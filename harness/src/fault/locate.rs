@@ -1,0 +1,31 @@
+//! Finds the event of a recorded save at which a fault strikes.
+
+use std::sync::Arc;
+
+use super::kinds::{Derivation, Fault};
+use super::site::{Masking, Site, StableWords, sites};
+use crate::disk::Trace;
+
+pub struct Locator<'a> {
+    trace: &'a Trace,
+    sites: Vec<Option<Site>>,
+}
+
+impl<'a> Locator<'a> {
+    pub fn new(trace: &'a Trace, words: &Arc<StableWords>) -> Self {
+        Self { trace, sites: sites(trace, words, Masking::Random) }
+    }
+
+    /// The length of the trace for a fault after the save; `None` for one without a single place.
+    pub fn event(&self, fault: &Fault) -> Option<usize> {
+        match (&fault.injected, &fault.derived) {
+            (Some(injection), None) => injection.site()?.position_among(&self.sites),
+            (None, Some(Derivation::Kill(moment))) => Some(moment.completed(self.trace)),
+            (None, Some(Derivation::Power(crash) | Derivation::Torn(crash))) => {
+                Some(crash.at.completed(self.trace))
+            }
+            (None, Some(Derivation::Damage(_))) => Some(self.trace.events.len()),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,260 @@
+//! A fault as findings store it. These types are the format, so the engine's own can change.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::{crash, fault};
+
+/// Declares a stored twin of an engine type that has the same shape, with both conversions.
+macro_rules! twin {
+    ($(#[$case:meta])* enum $name:ident = $engine:path { $($variant:ident $({ $($field:ident: $type:ty),* })?),* $(,)? }) => {
+        #[derive(Serialize, Deserialize)]
+        $(#[$case])*
+        enum $name { $($variant $({ $($field: $type),* })?),* }
+
+        impl From<$engine> for $name {
+            fn from(engine: $engine) -> Self {
+                use $engine as Engine;
+                match engine {
+                    $(Engine::$variant $({ $($field),* })? => Self::$variant $({ $($field: $field.into()),* })?),*
+                }
+            }
+        }
+
+        impl From<$name> for $engine {
+            fn from(stored: $name) -> Self {
+                match stored {
+                    $($name::$variant $({ $($field),* })? => Self::$variant $({ $($field: $field.into()),* })?),*
+                }
+            }
+        }
+    };
+}
+
+twin! {
+    #[serde(rename_all = "kebab-case")]
+    enum OpKind = fault::OpKind {
+        Create, Link, Unlink, Rename, Write, Resize, Allocate, SetAttributes, OpenToRead,
+        OpenToWrite, Read, Close, Sync,
+    }
+}
+twin! { #[serde(rename_all = "kebab-case")] enum Masking = fault::Masking { Random, Numbers } }
+twin! { #[serde(rename_all = "kebab-case")] enum FreedSpace = fault::FreedSpace { ComesBack, IsTaken } }
+twin! { #[serde(rename_all = "UPPERCASE")] enum Failure = fault::Failure { Eio, Edquot, Eacces, Eintr } }
+twin! { #[serde(rename_all = "kebab-case")] enum Span = fault::Span { Once, FromThenOn, DespiteSuccess } }
+twin! { #[serde(rename_all = "kebab-case")] enum Side = crash::Side { Source, Target } }
+twin! {
+    #[serde(rename_all = "kebab-case")]
+    enum Moment = crash::Moment { During { event: usize, bytes: u64 }, End }
+}
+twin! {
+    #[serde(rename_all = "kebab-case")]
+    enum Harm = fault::Harm {
+        Cut { len: u64 }, Removed, FlippedBit { at: u64, bit: u8 }, ZeroedBlock { at: u64 },
+        StaleBlock { at: u64 }, StaleFile, Appended { len: u64 }, AppendedNewline, LineEndsToCrlf,
+        LineEndsToLf,
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Fault {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    injected: Option<Injection>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    derived: Option<Derivation>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Injection {
+    NoSpace {
+        bytes: u64,
+        freed_space: FreedSpace,
+        hits_mappings: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        site: Option<Site>,
+    },
+    Error {
+        site: Site,
+        error: Failure,
+        span: Span,
+    },
+    ShortWrite {
+        site: Site,
+    },
+    Kill {
+        site: Site,
+        all_ranks: bool,
+    },
+    Race {
+        race: fault::Race,
+        schedule: Schedule,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+struct Site {
+    rank: usize,
+    file: File,
+    call: OpKind,
+    after: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum File {
+    Numbered(u64),
+    Named { path: String, nth: u64, masking: Masking },
+}
+
+#[derive(Serialize, Deserialize)]
+struct Schedule {
+    turns: Vec<Turn>,
+    then: usize,
+    #[serde(default)]
+    patience: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Turn {
+    actor: usize,
+    steps: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Derivation {
+    Kill(Moment),
+    Power(Crash),
+    Torn(Crash),
+    Damage { file: u64, harm: Harm },
+}
+
+#[derive(Serialize, Deserialize)]
+struct Crash {
+    at: Moment,
+    lost: Vec<usize>,
+    torn: Vec<Tear>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Tear {
+    unit: usize,
+    size: u64,
+    missing: Vec<Range<u64>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    lingering: Vec<Side>,
+}
+
+fn each<A, B: From<A>>(items: Vec<A>) -> Vec<B> {
+    items.into_iter().map(B::from).collect()
+}
+
+/// For `#[serde(with)]` on a row of faults.
+pub fn serialize<S: Serializer>(faults: &[fault::Fault], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(faults.iter().cloned().map(Fault::from))
+}
+
+pub fn deserialize<'de, D: Deserializer<'de>>(stored: D) -> Result<Vec<fault::Fault>, D::Error> {
+    Vec::<Fault>::deserialize(stored).map(each)
+}
+
+/// Writes both conversions between two structs or enums from one list of their parts.
+macro_rules! both_ways {
+    ($stored:ty, $engine:ty, |$value:ident: $from:ident| $body:expr) => {
+        both_ways!(@one $stored, $engine, $value, $from, $body);
+        both_ways!(@one $engine, $stored, $value, $from, $body);
+    };
+    (@one $source:ty, $target:ty, $value:ident, $from:ident, $body:expr) => {
+        impl From<$source> for $target {
+            fn from($value: $source) -> Self {
+                type $from = $source;
+                $body
+            }
+        }
+    };
+}
+
+both_ways!(Fault, fault::Fault, |fault: Source| {
+    let Source { injected, derived } = fault;
+    Self { injected: injected.map(Into::into), derived: derived.map(Into::into) }
+});
+
+both_ways!(Injection, fault::Injection, |injection: Source| match injection {
+    Source::NoSpace { bytes, freed_space, hits_mappings, site } => {
+        let (freed_space, site) = (freed_space.into(), site.map(Into::into));
+        Self::NoSpace { bytes, freed_space, hits_mappings, site }
+    }
+    Source::Error { site, error, span } => {
+        Self::Error { site: site.into(), error: error.into(), span: span.into() }
+    }
+    Source::ShortWrite { site } => Self::ShortWrite { site: site.into() },
+    Source::Kill { site, all_ranks } => Self::Kill { site: site.into(), all_ranks },
+    Source::Race { race, schedule } => Self::Race { race, schedule: schedule.into() },
+});
+
+both_ways!(File, fault::FileId, |file: Source| match file {
+    Source::Numbered(ino) => Self::Numbered(ino),
+    Source::Named { path, nth, masking } => {
+        Self::Named { path: (*path).into(), nth, masking: masking.into() }
+    }
+});
+
+both_ways!(Schedule, fault::Schedule, |schedule: Source| {
+    let Source { turns, then, patience } = schedule;
+    Self { turns: each(turns), then, patience }
+});
+
+both_ways!(Turn, fault::Turn, |turn: Source| {
+    let Source { actor, steps } = turn;
+    Self { actor, steps }
+});
+
+both_ways!(Crash, crash::Crash, |crash: Source| {
+    let Source { at, lost, torn } = crash;
+    Self { at: at.into(), lost, torn: each(torn) }
+});
+
+both_ways!(Tear, crash::Tear, |tear: Source| {
+    let Source { unit, size, missing, lingering } = tear;
+    Self { unit, size, missing, lingering: each(lingering) }
+});
+
+impl From<fault::Site> for Site {
+    fn from(fault::Site { rank, file, kind, after }: fault::Site) -> Self {
+        Self { rank, file: file.into(), call: kind.into(), after }
+    }
+}
+
+impl From<Site> for fault::Site {
+    fn from(Site { rank, file, call, after }: Site) -> Self {
+        Self { rank, file: file.into(), kind: call.into(), after }
+    }
+}
+
+impl From<fault::Derivation> for Derivation {
+    fn from(derivation: fault::Derivation) -> Self {
+        match derivation {
+            fault::Derivation::Kill(moment) => Self::Kill(moment.into()),
+            fault::Derivation::Power(crash) => Self::Power(crash.into()),
+            fault::Derivation::Torn(crash) => Self::Torn(crash.into()),
+            fault::Derivation::Damage(fault::Damage { file, harm }) => {
+                Self::Damage { file, harm: harm.into() }
+            }
+        }
+    }
+}
+
+impl From<Derivation> for fault::Derivation {
+    fn from(derivation: Derivation) -> Self {
+        match derivation {
+            Derivation::Kill(moment) => Self::Kill(moment.into()),
+            Derivation::Power(crash) => Self::Power(crash.into()),
+            Derivation::Torn(crash) => Self::Torn(crash.into()),
+            Derivation::Damage { file, harm } => {
+                Self::Damage(fault::Damage { file, harm: harm.into() })
+            }
+        }
+    }
+}

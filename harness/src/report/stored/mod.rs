@@ -1,0 +1,3 @@
+//! The stored formats of what the engine works with.
+
+pub mod fault;
