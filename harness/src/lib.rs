@@ -15,6 +15,7 @@ pub mod report;
 pub mod sample;
 pub mod sandbox;
 pub mod scenario;
+pub mod scheduler;
 mod sys;
 pub mod text;
 pub mod workload;

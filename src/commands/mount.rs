@@ -6,9 +6,8 @@ use std::process::ExitCode;
 use anyhow::{Context, bail};
 use nix::sys::signal::{SigSet, Signal};
 use savecheck_harness::backend::fuse::Mount;
-use savecheck_harness::disk::Disk;
 use savecheck_harness::error::OnHost;
-use savecheck_harness::live::{Live, State};
+use savecheck_harness::live::{Conditions, Live};
 use savecheck_harness::sandbox::Janitor;
 
 #[derive(clap::Args)]
@@ -27,9 +26,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let endings = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
     endings.thread_block()?;
     let live = Live::new()?;
-    let mut state = State::new(Disk::default(), 1);
-    (state.recording, state.single_view) = (false, true);
-    live.replace(state);
+    live.begin(Conditions::plain(1));
     let _janitor = Janitor::unmounting(&dir).on_host("start a helper process")?;
     let ended = || _ = nix::sys::signal::kill(nix::unistd::Pid::this(), Signal::SIGTERM);
     let _mount = Mount::at(&dir, live, ended)

@@ -123,3 +123,31 @@ fn too_little_scratch_space_is_an_error_and_never_a_finding() {
             .says("SAVECHECK_SCRATCH");
     }
 }
+
+#[test]
+fn variables_of_a_launcher_or_of_savecheck_itself_divert_nothing_and_reach_no_lone_save() {
+    let inherited =
+        "SAVECHECK_HELPER SAVECHECK_ROLE RANK WORLD_SIZE SLURM_PROCID TORCHELASTIC_RUN_ID";
+    let alone = r#"test -z "$SAVECHECK_ROLE$RANK$WORLD_SIZE$SLURM_PROCID$TORCHELASTIC_RUN_ID""#;
+    for value in ["1", "init", "remove"] {
+        let lab = Lab::new();
+        let save = format!("{PRELUDE}{alone} && {IN_PLACE}");
+        let mut command = lab.command(SAVECHECK);
+        command.args(["run", "--save", &save, "--load", &format!("{PRELUDE}{CAT}")]);
+        command.args(["--faults", "kill", "--depth", "quick"]);
+        command.envs(inherited.split(' ').map(|name| (name, value)));
+        lab.finish(&mut command).exits(1).breaks("atomic/kill detectable/kill");
+    }
+}
+
+#[test]
+fn the_time_that_savecheck_spends_stopped_is_no_hang() {
+    let lab = Lab::new();
+    let wait = r#"test -e "$OLDPWD/started" || { touch "$OLDPWD/started"; sleep 0.2; }"#;
+    lab.write("save.sh", format!("{PRELUDE}{wait}; {RENAME}"));
+    let script = r#"
+        "$SAVECHECK" run --save 'sh save.sh' --load 'cat $SAVECHECK_DIR/model' --faults kill --depth quick --timeout 2 &
+        until test -e started; do sleep 0.01; done
+        kill -STOP $! && sleep 2.2 && kill -CONT $! && wait $!"#;
+    lab.shell(script).exits(0);
+}

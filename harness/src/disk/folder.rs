@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
-use std::io::{self, Read};
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
@@ -124,4 +124,24 @@ impl Content {
         }
         Ok(content)
     }
+}
+
+/// Removes all that `folder` holds, whatever modes a workload gave it.
+pub fn empty_folder(folder: &Path) -> io::Result<()> {
+    let remove_all = || {
+        fs::read_dir(folder)?.try_for_each(|item| {
+            let item = item?;
+            if item.file_type()?.is_dir() {
+                empty_folder(&item.path()).and_then(|()| fs::remove_dir(item.path()))
+            } else {
+                fs::remove_file(item.path())
+            }
+        })
+    };
+    remove_all().or_else(|cause| match cause.kind() {
+        ErrorKind::PermissionDenied => {
+            fs::set_permissions(folder, Permissions::from_mode(0o700)).and_then(|()| remove_all())
+        }
+        _ => Err(cause),
+    })
 }

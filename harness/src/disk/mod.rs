@@ -19,6 +19,7 @@ use nix::errno::Errno;
 pub use change::{Attributes, Change, Entry, Fallocate, Seed, Write};
 pub use chunk::{Chunk, PIECE, scratch_folder};
 pub use content::{Backing, Content};
+pub use folder::empty_folder;
 pub use rules::RenameMode;
 pub use trace::{Event, Op, Paths, Space, SyncScope, Trace};
 pub use tree::{Hasher, time_order};

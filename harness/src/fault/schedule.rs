@@ -6,70 +6,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::disk::{Digest, Entry, Hasher, Ino};
+use crate::disk::{Digest, Hasher};
 use crate::sample::{Effort, Rng, thin};
-
-/// After its turns, each process runs until it exits or blocks, starting with `then`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Schedule {
-    pub turns: Vec<Turn>,
-    pub then: usize,
-    /// How many more old questions than usual a process may ask before it is taken to be waiting.
-    pub patience: usize,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Turn {
-    pub actor: usize,
-    pub steps: usize,
-}
-
-/// One request that the scheduler let through.
-#[derive(Clone, Debug)]
-pub struct Step {
-    pub actor: usize,
-    pub touches: Vec<(Resource, Access)>,
-    /// The length of the trace when it began.
-    pub event: usize,
-    /// Whether the process then lost its turn, because it seemed to be waiting for another.
-    pub spun: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Resource {
-    Name(Entry),
-    Listing(Ino),
-    File(Ino),
-    Lock(Ino),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Access {
-    Read,
-    Write,
-    /// A write whose order among its like does not matter: adding two names to one listing.
-    Add,
-}
-
-impl Access {
-    fn conflicting(self) -> &'static [Self] {
-        match self {
-            Self::Read => &[Self::Write, Self::Add],
-            Self::Write => &[Self::Read, Self::Write, Self::Add],
-            Self::Add => &[Self::Read, Self::Write],
-        }
-    }
-}
-
-impl Schedule {
-    /// Repeats `steps`, then goes on with `then`.
-    pub fn repeating(steps: &[Step], then: usize) -> Self {
-        let turns = steps
-            .chunk_by(|a, b| a.actor == b.actor)
-            .map(|turn| Turn { actor: turn[0].actor, steps: turn.len() });
-        Self { turns: turns.collect(), then, patience: 0 }
-    }
-}
+pub use crate::scheduler::{Access, Resource, Schedule, Step, Turn};
 
 /// Hands out schedules: those with the fewest preemptions first, then seeded samples of the rest.
 pub struct Explorer {
@@ -223,6 +162,7 @@ fn signature(steps: &[Step]) -> Digest {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::disk::Ino;
 
     /// Two processes that each write `files[actor]` twice, run as `schedule` says.
     fn run(schedule: &Schedule, files: [Ino; 2]) -> Vec<Step> {

@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use nix::errno::Errno;
 
 use super::observe::Aspect;
-use super::{Call, Lock};
+use super::{Call, Lock, LockScope};
 use crate::disk::{Change, Content, Entry, Ino, Inode, Name, Node, Op, RenameMode, Seed};
-use crate::fault::{Access, Resource};
+use crate::scheduler::{Access, Resource};
 
 impl Call<'_> {
     pub(super) fn touch(&mut self, resource: impl FnOnce() -> Resource, access: Access) {
@@ -21,6 +21,11 @@ impl Call<'_> {
         if let Some(observer) = &mut self.state.observer {
             observer.see(ino, aspect);
         }
+    }
+
+    /// The process has been shown something that is not modelled, so no other disk is like this.
+    pub fn see_unknown(&mut self) {
+        self.state.observer = None;
     }
 
     pub fn lookup(&mut self, folder: Ino, name: &OsStr) -> Result<Ino, Errno> {
@@ -200,6 +205,10 @@ impl Call<'_> {
         if let Some(ino) = self.state.handles.remove(&handle) {
             self.state.reclaim(ino);
         }
+    }
+
+    pub fn lock_scope(&self) -> LockScope {
+        self.state.locks.scope
     }
 
     pub fn blocker(&mut self, wanted: &Lock) -> Option<Lock> {

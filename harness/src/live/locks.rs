@@ -59,7 +59,6 @@ struct Waiter {
     answer: Box<dyn FnOnce(Result<(), Errno>) + Send>,
 }
 
-#[derive(Default)]
 pub struct Locks {
     pub scope: LockScope,
     held: Vec<Lock>,
@@ -93,6 +92,10 @@ impl Lock {
 }
 
 impl Locks {
+    pub fn new(scope: LockScope) -> Self {
+        Self { scope, held: Vec::new(), waiting: Vec::new() }
+    }
+
     pub fn blocker(&self, wanted: &Lock) -> Option<&Lock> {
         self.held.iter().find(|held| {
             let meets = self.scope == LockScope::Effective || held.actor == wanted.actor;

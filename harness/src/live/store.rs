@@ -43,7 +43,7 @@ impl Call<'_> {
 
     /// `sync` or `syncfs`. Mapped pages that the call writes back arrive just after this.
     pub fn sync_all(&mut self) {
-        self.state.dirty.clear();
+        self.state.writeback.dirty.clear();
         self.state.actors[self.actor].syncing = true;
         self.record(Op::SyncAll, 0);
     }
@@ -80,7 +80,7 @@ impl Call<'_> {
             || self.state.actors[self.actor].fate != Fate::Alive;
         let decision =
             if faultless { Decision::Proceed } else { self.state.injector.decide(&request) };
-        let deferred = if flushes { self.state.deferred.remove(&ino) } else { None };
+        let deferred = if flushes { self.state.writeback.deferred.remove(&ino) } else { None };
         let outcome = match (decision, deferred) {
             (Decision::Kill { all_ranks, .. }, _) => return Err(self.die(all_ranks)),
             (Decision::Fail(errno), _) | (_, Some(errno)) => {
@@ -97,7 +97,7 @@ impl Call<'_> {
         };
         self.state.injector.done(&request, len);
         if flushes {
-            self.state.dirty.remove(&ino);
+            self.state.writeback.dirty.remove(&ino);
         }
         self.record(op.clone(), cost);
         outcome.map_err(|errno| self.fail(op, errno))
@@ -105,7 +105,7 @@ impl Call<'_> {
 
     /// The kernel marks the pages clean after a failed writeback, and never tries them again.
     fn doom_dirty(&mut self, ino: Ino) {
-        for event in self.state.dirty.remove(&ino).unwrap_or_default() {
+        for event in self.state.writeback.dirty.remove(&ino).unwrap_or_default() {
             self.state.trace.events[event].doomed = true;
         }
     }
@@ -165,7 +165,7 @@ impl Call<'_> {
                     && !mode.sync =>
             {
                 self.store(&request, part(len..whole), mode, true)?;
-                self.state.deferred.insert(ino, errno);
+                self.state.writeback.deferred.insert(ino, errno);
                 Ok(data.len())
             }
             // A store into a mapping cannot fail: the process gets SIGBUS.
@@ -232,14 +232,14 @@ impl Call<'_> {
         let state = &mut *self.state;
         state.actors[self.actor].unclosed.insert(ino);
         if mode.mapped {
-            state.mapped.insert((self.actor, ino));
+            state.writeback.mapped.insert((self.actor, ino));
         }
         let Some(event) = state.trace.events.get_mut(index) else { return Ok(()) };
         event.doomed = doomed;
         if mode.sync || mode.mapped && state.actors[self.actor].syncing {
             self.record(Op::Sync { ino, scope: SyncScope::LastWrite }, 0);
         } else {
-            state.dirty.entry(ino).or_default().push(index);
+            state.writeback.dirty.entry(ino).or_default().push(index);
         }
         Ok(())
     }

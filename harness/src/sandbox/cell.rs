@@ -1,98 +1,32 @@
 //! A cell: one init, its mounts and perhaps a warm worker, reused for run after run.
 
-use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs;
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::process::Child;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use nix::poll::{PollFd, PollFlags, poll};
+use nix::poll::{PollFd, PollFlags, ppoll};
 
 use super::capture::{Capture, Output};
 use super::channel::{Channel, Order, Setup, Slot, Spawn};
 use super::helper::{Janitor, start_init};
 use super::processes::Processes;
+use super::run::{Exit, Launch, Ran, Run, Starter, Status};
+use super::stopwatch::{LONGEST_LAP, Stopwatch};
 use super::supervise::Supervisor;
-use super::{Layout, Mode, empty_folder};
-use crate::backend::Backend;
-use crate::backend::fuse::{Crew, Mount, watch_bypass};
-use crate::backend::ptrace::Tracers;
+use super::{Layout, Mode};
+use crate::backend::fuse::{self, Mount, Premises};
+use crate::backend::{Backend, Driver, Mounter, ptrace};
 use crate::crash::Model;
-use crate::disk::{Disk, ROOT};
+use crate::disk::{Disk, empty_folder};
 use crate::error::{Error, OnHost, Result};
-use crate::fault::{Aim, Injection, Injector, Schedule, Span};
-use crate::live::{Gate, Live, LockScope, Observer, State};
-
-/// Some processes to run on a disk.
-pub struct Run {
-    pub disk: Disk,
-    pub launches: Vec<Launch>,
-    pub folder: PathBuf,
-    pub model: Model,
-    pub locks: LockScope,
-    pub aim: Option<Aim>,
-    /// Whether to note what the processes look at.
-    pub observe: bool,
-    /// Process ids follow this one, where they can be chosen.
-    pub last_pid: u32,
-    pub timeout: Duration,
-}
-
-#[derive(Clone)]
-pub struct Launch {
-    pub starter: Starter,
-    pub env: Vec<(String, String)>,
-    /// The descriptor on which it gives its answer. Its other output is its log.
-    pub answer_fd: i32,
-    /// Whether it gets descriptor 4, on which to keep its current source line.
-    pub tells_source: bool,
-    /// The ranks of one save share this.
-    pub team: usize,
-    /// Starts only once another process has succeeded.
-    pub after_first_success: bool,
-}
-
-#[derive(Clone)]
-pub enum Starter {
-    Exec(Vec<OsString>),
-    /// A fork of the cell's warm worker.
-    Fork,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Status {
-    Code(i32),
-    Signal(i32),
-    /// By a fault, or because another rank had failed.
-    Killed,
-    Hung,
-    NeverStarted,
-}
-
-#[derive(Clone, Debug)]
-pub struct Exit {
-    pub status: Status,
-    pub answer: Output,
-    pub log: Output,
-}
-
-pub struct Ran {
-    pub state: State,
-    pub exits: Vec<Exit>,
-    /// Whether processes were still running when those that the run started had ended.
-    pub left_processes: bool,
-}
-
-pub(super) enum Port {
-    /// A mount for each process, and the namespace that it is in.
-    Mounts(Vec<(Mount, OwnedFd)>),
-    /// One mount for all, where there are no namespaces.
-    Shared(Mount, #[expect(dead_code, reason = "it unmounts when dropped")] Janitor),
-    Traced(Tracers),
-}
+use crate::fault::{Injection, Injector, Span};
+use crate::live::{Conditions, Live, LockScope};
+use crate::scheduler::{Gate, Schedule, Steering};
 
 /// Waits for init when dropped, so it must come after the channel that keeps init alive.
 struct Init(Child);
@@ -107,15 +41,15 @@ pub struct Cell {
     pub(super) init: Channel,
     pub(super) worker: Option<Channel>,
     _init: Init,
-    pub(super) port: Port,
+    pub(super) driver: Box<dyn Driver>,
+    /// Undoes the mount of a cell without namespaces.
+    _janitor: Option<Janitor>,
     pub(super) live: Arc<Live>,
     pub(super) processes: Processes,
     pub(super) next_id: u64,
-    /// Whether a process has been seen to wait by spinning, out of the scheduler's sight.
-    pub(super) has_spun: bool,
+    pub(super) steering: Steering,
     pub mode: Mode,
     pub sees_bypass: bool,
-    bypass: Crew,
     own: Layout,
     seen: Layout,
 }
@@ -131,20 +65,12 @@ impl Cell {
             fs::create_dir_all(folder).on_host("make a scratch folder")?;
         }
         let live = Live::new().on_host("make an event descriptor")?;
-        let port = match mode {
-            Mode { backend: Backend::Ptrace, .. } => {
-                Port::Traced(Tracers::new(live.clone(), own.disk(), seen.disk())?)
-            }
-            Mode { namespaces: true, .. } => Port::Mounts(Vec::new()),
-            Mode { namespaces: false, .. } => {
-                let janitor = Janitor::unmounting(&own.disk()).on_host("start a helper process")?;
-                Port::Shared(
-                    Mount::at(&own.disk(), live.clone(), || ())
-                        .on_host("mount FUSE, directly or through fusermount3")?,
-                    janitor,
-                )
-            }
-        };
+        let (mut janitor, mut shared) = (None, None);
+        if mode == (Mode { backend: Backend::Fuse, namespaces: false }) {
+            janitor = Some(Janitor::unmounting(&own.disk()).on_host("start a helper process")?);
+            let mount = Mount::at(&own.disk(), live.clone(), || ());
+            shared = Some(mount.on_host("mount FUSE, directly or through fusermount3")?);
+        }
         let (init, theirs) = Channel::pair().on_host("make a socket")?;
         let process = Init(start_init(theirs).on_host("start a helper process")?);
         // Declared after `process`, so that an early return closes it first.
@@ -161,24 +87,25 @@ impl Cell {
             pid,
             mode.namespaces,
         );
-        let bypass = fds
-            .next()
-            .map(|listener| watch_bypass(listener, live.clone(), seen.disk()))
-            .transpose()
-            .on_host("start a thread")?;
-        let sees_bypass = bypass.is_some() || mode.backend == Backend::Ptrace;
+        let driver = match mode.backend {
+            Backend::Ptrace => ptrace::driver(live.clone(), own.disk(), seen.disk())?,
+            _ => {
+                let premises = Premises { path: seen.disk(), listener: fds.next(), shared };
+                fuse::driver(live.clone(), premises)?
+            }
+        };
         Ok(Self {
             init,
             worker: None,
             _init: process,
-            port,
+            sees_bypass: driver.sees_bypass(),
+            driver,
+            _janitor: janitor,
             live,
             processes,
             next_id: 0,
-            has_spun: false,
+            steering: Steering::default(),
             mode,
-            sees_bypass,
-            bypass: bypass.unwrap_or_default(),
             own,
             seen,
         })
@@ -251,8 +178,8 @@ impl Cell {
             .send(&Order::Spawn(spawn), &[log_end.as_fd(), log_end.as_fd(), theirs.as_fd()])
             .on_host("start the worker")?;
         drop((log_end, theirs));
-        let started = Instant::now();
-        while started.elapsed() < timeout {
+        let mut stopwatch = Stopwatch::start();
+        while stopwatch.total() < timeout {
             let answered =
                 wait_for_input(&[worker.as_fd()].into_iter().chain(log.pipe()).collect::<Vec<_>>());
             log.drain();
@@ -279,9 +206,9 @@ impl Cell {
 
     /// Kills every process of a run, and waits until they are gone.
     pub(super) fn sweep(&mut self) -> Result<()> {
-        let started = Instant::now();
+        let mut stopwatch = Stopwatch::start();
         while self.processes.kill_all() > 0 {
-            if started.elapsed() > Duration::from_secs(60) {
+            if stopwatch.total() > Duration::from_secs(60) {
                 return Err(Error::Host("a process of the workload cannot be killed".into()));
             }
             std::thread::sleep(Duration::from_micros(200));
@@ -290,97 +217,59 @@ impl Cell {
     }
 
     pub fn run(&mut self, run: &Run) -> Result<Ran> {
-        let actors = run.launches.len();
-        self.prepare(run)?;
-        let mut state = State::new(run.disk.clone(), actors);
-        state.model = run.model;
-        state.locks.scope = run.locks;
-        state.injector = Injector::new(run.aim.clone(), &run.disk);
-        let injection = run.aim.as_ref().map(|aim| &aim.injection);
-        state.observer = run.observe.then(|| Observer::new(run.disk.clone()));
-        // The kernel must not remember a name after a rename that it believes to have failed.
-        state.single_view = actors == 1
-            && !matches!(injection, Some(Injection::Error { span: Span::DespiteSuccess, .. }));
-        if actors > 1 && self.mode.can_schedule() {
-            let urgent = run.launches.iter().position(|launch| launch.after_first_success);
-            state.gate = match injection {
-                Some(Injection::Race { schedule, .. }) => Gate::new(schedule, actors, urgent),
-                _ => Gate::new(&Schedule::default(), actors, urgent),
-            };
-        }
-        self.live.replace(state);
+        self.driver.prepare(&run.disk, run.launches.len(), &mut self.init)?;
+        self.live.begin(self.conditions(run));
         let (exits, left_processes) = Supervisor::new(self, run).run()?;
         let undisturbed =
             !left_processes && exits.iter().all(|exit| matches!(exit.status, Status::Code(_)));
-        let checked = if let Port::Traced(tracers) = &mut self.port {
-            tracers.finish(undisturbed)
-        } else {
-            Ok(())
-        };
-        let mut state = self.live.replace(State::new(Disk::default(), 0));
-        let names: HashSet<_> = [&run.disk, &state.disk]
-            .into_iter()
-            .flat_map(|disk| disk.folder(ROOT))
-            .flat_map(|root| root.entries.keys())
-            .collect();
-        self.mounts()
-            .take(actors)
-            .for_each(|mount| names.iter().for_each(|name| mount.forget(name)));
+        let checked = self.driver.finish(undisturbed);
+        let record = self.live.end();
         empty_folder(&self.own.tmp())
             .or_else(|_| fs::create_dir(self.own.tmp()))
             .on_host("empty the workload's TMPDIR")?;
-        state.trouble.take().map_or(checked, Err)?;
-        Ok(Ran { state, exits, left_processes })
+        record.and_then(|state| checked.map(|()| Ran { state, exits, left_processes }))
     }
 
-    fn prepare(&mut self, run: &Run) -> Result<()> {
-        match &mut self.port {
-            Port::Mounts(mounts) => {
-                for actor in mounts.len()..run.launches.len() {
-                    let (_, fds) = self
-                        .init
-                        .send(&Order::Mount(self.seen.disk()), &[])
-                        .and_then(|()| self.init.ready())
-                        .on_host("mount FUSE in a namespace")?;
-                    let [device, namespace] = fds
-                        .try_into()
-                        .map_err(|_| "too many files are open")
-                        .on_host("mount FUSE")?;
-                    let mount = Mount::serve(device, self.live.clone(), actor)
-                        .on_host("serve a FUSE mount")?;
-                    // The scheduler must know the mount's thread, which only a call reveals.
-                    self.init
-                        .send(&Order::Greet(self.seen.disk()), &[namespace.as_fd()])
-                        .and_then(|()| self.init.ready())
-                        .on_host("reach a FUSE mount")?;
-                    mounts.push((mount, namespace));
-                }
-                Ok(())
-            }
-            Port::Shared(..) => Ok(()),
-            Port::Traced(tracers) => tracers.prepare(&run.disk),
+    fn conditions(&self, run: &Run) -> Conditions {
+        let actors = run.launches.len();
+        let urgent = run.launches.iter().position(|launch| launch.after_first_success);
+        let injection = run.aim.as_ref().map(|aim| &aim.injection);
+        let gate = match injection {
+            _ if actors == 1 || !self.mode.can_schedule() => Gate::open(),
+            Some(Injection::Race { schedule, .. }) => Gate::new(schedule, actors, urgent),
+            _ => Gate::new(&Schedule::default(), actors, urgent),
+        };
+        Conditions {
+            disk: run.disk.clone(),
+            actors,
+            model: run.model,
+            locks: run.locks,
+            injector: Injector::new(run.aim.clone(), &run.disk),
+            gate,
+            observe: run.observe,
+            // The kernel must not remember a name after a rename that it believes to have failed.
+            single_view: actors == 1
+                && !matches!(injection, Some(Injection::Error { span: Span::DespiteSuccess, .. })),
+            recording: true,
         }
     }
+}
 
-    fn mounts(&self) -> Box<dyn Iterator<Item = &Mount> + '_> {
-        match &self.port {
-            Port::Mounts(mounts) => Box::new(mounts.iter().map(|(mount, _)| mount)),
-            Port::Shared(mount, _) => Box::new([mount].into_iter()),
-            Port::Traced(_) => Box::new(std::iter::empty()),
-        }
+/// The channel is that to the cell's init.
+impl Mounter for Channel {
+    fn mount(&mut self, path: &Path) -> io::Result<[OwnedFd; 2]> {
+        self.send(&Order::Mount(path.into()), &[])?;
+        self.ready()?.1.try_into().map_err(|_| io::Error::other("too many files are open"))
     }
 
-    /// The ids of savecheck's own threads that serve the processes' calls, once all have started.
-    pub(super) fn servers(&self) -> Option<Vec<i32>> {
-        match &self.port {
-            Port::Traced(tracers) => Some(tracers.threads()),
-            _ => Some(self.mounts().map(Mount::thread).chain(self.bypass.threads()?).collect()),
-        }
+    fn greet(&mut self, path: &Path, namespace: BorrowedFd) -> io::Result<()> {
+        self.send(&Order::Greet(path.into()), &[namespace])?;
+        self.ready().map(drop)
     }
 }
 
 /// Waits a moment for any of `fds`, and says whether the first has input.
 fn wait_for_input(fds: &[BorrowedFd]) -> bool {
     let mut ready: Vec<_> = fds.iter().map(|fd| PollFd::new(*fd, PollFlags::POLLIN)).collect();
-    poll(&mut ready, 100u8).is_ok() && ready[0].any() == Some(true)
+    ppoll(&mut ready, Some(LONGEST_LAP.into()), None).is_ok() && ready[0].any() == Some(true)
 }

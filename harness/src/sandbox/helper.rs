@@ -3,8 +3,10 @@
 //! Each ends, and cleans up, when its channel to savecheck closes. That happens however savecheck
 //! ends, so SIGKILL needs no other path than a normal exit does.
 
+use std::ffi::OsStr;
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -12,31 +14,32 @@ use std::time::Duration;
 
 use nix::mount::{MntFlags, umount2};
 
-use super::{empty_folder, init};
+use super::{environment, init};
+use crate::disk::empty_folder;
 use crate::sys;
 
-pub const ROLE: &str = "SAVECHECK_HELPER";
-const INIT: &str = "init";
-const REMOVE: &str = "remove";
-const UNMOUNT: &str = "unmount";
-/// The folder that a janitor sees to.
-const FOLDER: &str = "SAVECHECK_HELPER_FOLDER";
+/// A helper is known by its first two arguments. A variable would not do: those are inherited.
+const NAME: &str = "savecheck-helper";
+const INIT: &str = "--be-init";
+const REMOVE: &str = "--be-janitor-removing";
+const UNMOUNT: &str = "--be-janitor-unmounting";
+
+sys::before_main!(run_if_helper);
 
 fn command(role: &str, channel: OwnedFd) -> Command {
     let mut command = Command::new("/proc/self/exe");
-    command
-        .arg0("savecheck-helper")
-        .env(ROLE, role)
-        .stdin(channel)
-        .stdout(Stdio::null())
-        .stderr(Stdio::null());
+    command.arg0(NAME).arg(role).stdin(channel).stdout(Stdio::null()).stderr(Stdio::null());
     // A Ctrl-C must reach savecheck alone, or nobody would be left to clean up.
     command.process_group(0);
     command
 }
 
 pub fn start_init(channel: OwnedFd) -> io::Result<Child> {
-    command(INIT, channel).spawn()
+    let mut init = command(INIT, channel);
+    for (name, _) in std::env::vars_os().filter(|(name, _)| environment::is_withheld(name)) {
+        init.env_remove(name);
+    }
+    init.spawn()
 }
 
 /// Does a chore once it is dropped, or savecheck has died.
@@ -57,7 +60,7 @@ impl Janitor {
     fn start(role: &str, folder: &Path) -> io::Result<Self> {
         let (theirs, lifeline) = io::pipe()?;
         Ok(Self {
-            process: command(role, theirs.into()).env(FOLDER, folder).spawn()?,
+            process: command(role, theirs.into()).arg(folder).spawn()?,
             lifeline: Some(lifeline),
         })
     }
@@ -70,26 +73,33 @@ impl Drop for Janitor {
     }
 }
 
-pub fn run_if_helper() {
-    let Ok(role) = std::env::var(ROLE) else { return };
-    if role == INIT {
-        sys::exit_now(i32::from(init::run().is_err()));
+extern "C" fn run_if_helper() {
+    // Not every C library has told Rust the arguments this early.
+    let line = std::fs::read("/proc/self/cmdline").unwrap_or_default();
+    let mut words = line.split(|byte| *byte == 0).map(OsStr::from_bytes);
+    if words.next() != Some(NAME.as_ref()) {
+        return;
     }
+    let (role, folder) = (words.next().and_then(OsStr::to_str), words.next().unwrap_or_default());
+    let chore = match role {
+        Some(INIT) => sys::exit_now(i32::from(init::run().is_err())),
+        Some(REMOVE) => remove,
+        Some(UNMOUNT) => unmount,
+        _ => return,
+    };
     let _ = io::stdin().read_to_end(&mut Vec::new());
-    let folder = std::env::var_os(FOLDER).unwrap_or_default();
-    let folder = Path::new(&folder);
-    if role == UNMOUNT {
-        unmount(folder);
-    } else if role == REMOVE {
-        // After a SIGKILL the workload and its mount may outlive savecheck by a moment.
-        for _ in 0..200 {
-            match empty_folder(folder).and_then(|()| std::fs::remove_dir(folder)) {
-                Err(_) if folder.exists() => std::thread::sleep(Duration::from_millis(50)),
-                _ => break,
-            }
+    chore(Path::new(folder));
+    sys::exit_now(0);
+}
+
+fn remove(folder: &Path) {
+    // After a SIGKILL the workload and its mount may outlive savecheck by a moment.
+    for _ in 0..200 {
+        match empty_folder(folder).and_then(|()| std::fs::remove_dir(folder)) {
+            Err(_) if folder.exists() => std::thread::sleep(Duration::from_millis(50)),
+            _ => break,
         }
     }
-    sys::exit_now(0);
 }
 
 fn unmount(mount: &Path) {

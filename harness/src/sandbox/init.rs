@@ -22,7 +22,6 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getegid, geteuid, getpid, setpgid};
 
 use super::channel::{Channel, Notice, Order, Setup, Slot, Spawn};
-use super::helper::ROLE;
 use super::processes::Processes;
 use crate::backend::filter;
 use crate::sys;
@@ -220,8 +219,7 @@ fn spawn_quickly(spawn: &Spawn, fds: &[OwnedFd], home: Option<&File>) -> io::Res
         attributes.set_flags(
             PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK | PosixSpawnFlags::POSIX_SPAWN_SETPGROUP,
         )?;
-        let mut env: BTreeMap<_, _> =
-            std::env::vars_os().filter(|(name, _)| name != ROLE).collect();
+        let mut env: BTreeMap<_, _> = std::env::vars_os().collect();
         env.extend(spawn.env.iter().map(|(name, value)| (name.into(), value.into())));
         let env = env
             .iter()
@@ -277,9 +275,5 @@ fn become_workload(
         &format!("entering {}", spawn.folder.display()),
         std::env::set_current_dir(&spawn.folder),
     )?;
-    Err(Command::new(&spawn.argv[0])
-        .args(&spawn.argv[1..])
-        .env_remove(ROLE)
-        .envs(spawn.env.iter().cloned())
-        .exec())
+    Err(Command::new(&spawn.argv[0]).args(&spawn.argv[1..]).envs(spawn.env.iter().cloned()).exec())
 }

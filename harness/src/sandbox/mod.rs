@@ -4,21 +4,22 @@
 mod capture;
 mod cell;
 mod channel;
+mod environment;
 mod helper;
 mod init;
 mod processes;
-mod steer;
+mod rest;
+mod run;
+mod stopwatch;
 mod supervise;
 
-use std::fs::{self, Permissions};
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub use capture::Output;
-pub use cell::{Cell, Exit, Launch, Ran, Run, Starter, Status};
-pub use helper::{Janitor, run_if_helper};
+pub use cell::Cell;
+pub use helper::Janitor;
+pub use run::{Exit, Launch, Ran, Run, Starter, Status};
 
 use crate::backend::Backend;
 use crate::disk::scratch_folder;
@@ -140,24 +141,4 @@ impl Layout {
     pub fn lasting(&self) -> PathBuf {
         self.0.join("lasting")
     }
-}
-
-/// Removes all that `folder` holds, whatever modes a workload gave it.
-pub fn empty_folder(folder: &Path) -> io::Result<()> {
-    let remove_all = || {
-        fs::read_dir(folder)?.try_for_each(|item| {
-            let item = item?;
-            if item.file_type()?.is_dir() {
-                empty_folder(&item.path()).and_then(|()| fs::remove_dir(item.path()))
-            } else {
-                fs::remove_file(item.path())
-            }
-        })
-    };
-    remove_all().or_else(|cause| match cause.kind() {
-        ErrorKind::PermissionDenied => {
-            fs::set_permissions(folder, Permissions::from_mode(0o700)).and_then(|()| remove_all())
-        }
-        _ => Err(cause),
-    })
 }

@@ -1,67 +1,55 @@
 //! Sees one run through: starts its processes, collects their output, and ends them.
 
 use std::fs::File;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use nix::fcntl::OFlag;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use super::capture::{Capture, Output};
-use super::cell::{Cell, Exit, Port, Run, Starter, Status};
+use super::cell::Cell;
 use super::channel::{Notice, Order, Packet, Slot, Spawn};
-use super::steer::Steering;
+use super::run::{Exit, Run, Starter, Status};
+use super::stopwatch::{LONGEST_LAP, Stopwatch};
+use crate::backend::Entrance;
 use crate::error::{Error, OnHost, Result};
-use crate::live::Fate;
+use crate::scheduler::{Handover, Move};
 
 const SOURCE_FD: i32 = 4;
 
 pub(super) struct Supervisor<'a> {
     pub cell: &'a mut Cell,
-    pub run: &'a Run,
+    run: &'a Run,
     /// By actor; `None` until it is started.
-    pub children: Vec<Option<Child>>,
-    pub steering: Steering,
+    children: Vec<Option<Child>>,
 }
 
-pub(super) struct Child {
+struct Child {
     id: u64,
     /// Its id in the cell, which is also its process group's.
-    pub pid: Option<i32>,
-    pub status: Option<Status>,
+    pid: Option<i32>,
+    status: Option<Status>,
     /// What its status will be, because savecheck has killed it.
-    pub sentence: Option<Status>,
+    sentence: Option<Status>,
     /// Time that counts toward its timeout.
     spent: Duration,
     answer: Capture,
     log: Capture,
-    go: Option<OwnedFd>,
 }
 
 impl<'a> Supervisor<'a> {
     pub fn new(cell: &'a mut Cell, run: &'a Run) -> Self {
-        Self {
-            cell,
-            run,
-            children: run.launches.iter().map(|_| None).collect(),
-            steering: Steering::new(),
-        }
+        Self { cell, run, children: run.launches.iter().map(|_| None).collect() }
     }
 
     /// The exits, and whether other processes were left running.
     pub fn run(mut self) -> Result<(Vec<Exit>, bool)> {
         let watched = self.watch();
-        self.cell.live.update(|state| {
-            state
-                .actors
-                .iter_mut()
-                .filter(|actor| actor.fate == Fate::Alive)
-                .for_each(|actor| actor.fate = Fate::Fenced)
-        });
+        (0..self.children.len()).for_each(|actor| self.cell.live.fence(actor));
         let left = self.cell.processes.kill_all();
-        (0..self.children.len()).for_each(|actor| self.bury(actor));
+        (0..self.children.len()).for_each(|actor| self.cell.live.bury(actor));
         if left > 0 {
             self.cell.sweep()?;
         }
@@ -82,7 +70,8 @@ impl<'a> Supervisor<'a> {
     }
 
     fn watch(&mut self) -> Result<()> {
-        let mut clock = Instant::now();
+        let mut stopwatch = Stopwatch::start();
+        self.cell.steering.note_progress();
         loop {
             let succeeded =
                 self.children.iter().flatten().any(|child| child.status == Some(Status::Code(0)));
@@ -93,10 +82,10 @@ impl<'a> Supervisor<'a> {
                     self.start(actor).on_host("start the workload")?;
                 }
             }
-            if self.running().is_empty() || self.cell.live.lock().trouble.is_some() {
+            if self.running().is_empty() || self.cell.live.is_in_trouble() {
                 return Ok(());
             }
-            self.charge(std::mem::replace(&mut clock, Instant::now()).elapsed());
+            self.charge(stopwatch.lap());
             self.kill_fenced();
             let longest = self
                 .children
@@ -111,8 +100,48 @@ impl<'a> Supervisor<'a> {
             } else {
                 self.run.timeout.saturating_sub(longest) + Duration::from_millis(1)
             };
-            self.listen(pause)?;
+            self.listen(pause.min(LONGEST_LAP))?;
         }
+    }
+
+    /// Moves the turn on if it is time to, and says how soon to look again.
+    fn steer(&mut self) -> Duration {
+        let (gate, mut steering) =
+            (self.cell.live.with_gate(|gate| gate.glance()), self.cell.steering);
+        let next = steering.next_move(&gate, self, self.run.timeout);
+        self.cell.steering = steering;
+        match next {
+            Move::Wait(pause) => pause,
+            Move::HandOver(pause) => {
+                if self.cell.live.hand_over(&gate) == Handover::Nobody {
+                    self.stranded().into_iter().for_each(|actor| self.cell.live.fence(actor));
+                }
+                pause
+            }
+        }
+    }
+
+    /// Ranks of a save of which another rank has failed. They run until they block.
+    pub fn stranded(&self) -> Vec<usize> {
+        let team = |actor: usize| self.run.launches[actor].team;
+        let failed = |actor: usize| {
+            self.children[actor]
+                .as_ref()
+                .is_some_and(|child| child.status.is_some_and(|status| status != Status::Code(0)))
+        };
+        let unsentenced = |actor: usize| {
+            self.children[actor].as_ref().is_some_and(|child| child.sentence.is_none())
+        };
+        let mut running = self.running();
+        running.retain(|&actor| {
+            unsentenced(actor)
+                && (0..self.children.len()).any(|other| team(other) == team(actor) && failed(other))
+        });
+        running
+    }
+
+    pub fn leader(&self, actor: usize) -> Option<i32> {
+        self.children[actor].as_ref()?.pid
     }
 
     pub fn running(&self) -> Vec<usize> {
@@ -135,21 +164,16 @@ impl<'a> Supervisor<'a> {
             .transpose()?
             .map(|fd| Arc::new(File::from(fd)));
         fds.extend(source.as_ref().map(|source| (Slot::Fd(SOURCE_FD), source.as_fd())));
-        cell.live.lock().actors[actor].source = source.clone();
-        let (mut filter, mut go) = (Vec::new(), None);
-        match &cell.port {
-            Port::Mounts(mounts) => {
-                let namespace = mounts[actor].1.as_fd();
-                let inode = nix::sys::stat::fstat(namespace)?.st_ino;
-                cell.live.lock().actors[actor].namespace = Some(inode);
-                fds.push((Slot::Namespace, namespace));
+        cell.live.set_source(actor, source.clone());
+        let (entrance, mut filter) = (cell.driver.entrance(actor)?, Vec::new());
+        match &entrance {
+            Entrance::Open => {}
+            Entrance::Namespace(namespace) => fds.push((Slot::Namespace, *namespace)),
+            Entrance::Traced { go, filter: wanted } => {
+                fds.push((Slot::Go, go.as_fd()));
+                filter.clone_from(wanted);
             }
-            Port::Traced(tracers) => {
-                (filter, go) = (tracers.filter(), Some(nix::unistd::pipe2(OFlag::O_CLOEXEC)?))
-            }
-            Port::Shared(..) => {}
         }
-        fds.extend(go.as_ref().map(|(theirs, _)| (Slot::Go, theirs.as_fd())));
         let (channel, argv) = match (&launch.starter, &cell.worker) {
             (Starter::Exec(argv), _) => (&cell.init, argv.clone()),
             (Starter::Fork, worker) => {
@@ -179,7 +203,6 @@ impl<'a> Supervisor<'a> {
             spent: Duration::ZERO,
             answer,
             log,
-            go: go.map(|(_, ours)| ours),
         });
         Ok(())
     }
@@ -243,7 +266,7 @@ impl<'a> Supervisor<'a> {
             Some((actor, child.as_mut().filter(|child| child.id == id)?))
         });
         let Some((actor, child)) = found else { return Ok(()) };
-        self.steering.note_progress();
+        self.cell.steering.note_progress();
         if let Notice::Exited { status, .. } = packet.message {
             let own = if libc::WIFEXITED(status) {
                 Status::Code(libc::WEXITSTATUS(status))
@@ -253,38 +276,34 @@ impl<'a> Supervisor<'a> {
             child.status = Some(child.sentence.unwrap_or(own));
         } else if let Notice::Started { pid, .. } = packet.message {
             child.pid = Some(pid);
-            if let (Port::Traced(tracers), Some(process), Some(go)) =
-                (&mut self.cell.port, packet.sender, child.go.take())
-            {
-                tracers.attach(actor, process, go)?;
-            }
+            packet.sender.map_or(Ok(()), |process| self.cell.driver.started(actor, process))?;
         }
         Ok(())
     }
 
-    /// A process is not charged while another has the turn that it may be waiting for.
     fn charge(&mut self, elapsed: Duration) {
-        let mut state = self.cell.live.lock();
-        let contested = (0..self.children.len()).any(|actor| state.gate.is_held(actor));
+        self.cell.steering.pass_time(elapsed);
+        let gate = self.cell.live.with_gate(|gate| gate.glance());
         for (actor, child) in self.children.iter_mut().enumerate() {
             let Some(child) =
                 child.as_mut().filter(|child| child.status.is_none() && child.sentence.is_none())
             else {
                 continue;
             };
-            if !contested || state.gate.current() == actor {
+            if gate.charges(actor) {
                 child.spent += elapsed;
             }
             if child.spent >= self.run.timeout {
                 child.sentence = Some(Status::Hung);
-                state.actors[actor].fate = Fate::Fenced;
+                self.cell.live.fence(actor);
             }
         }
     }
 
     fn kill_fenced(&mut self) {
-        let fates: Vec<_> = self.cell.live.lock().actors.iter().map(|actor| actor.fate).collect();
-        for actor in self.running().into_iter().filter(|&actor| fates[actor] != Fate::Alive) {
+        let mut fenced = self.running();
+        fenced.retain(|&actor| self.cell.live.is_fenced(actor));
+        for actor in fenced {
             let Some(child) = &mut self.children[actor] else { continue };
             child.sentence.get_or_insert(Status::Killed);
             let Some(leader) = child.pid else { continue };
@@ -296,16 +315,7 @@ impl<'a> Supervisor<'a> {
             {
                 processes.kill(process.pid);
             }
-            self.bury(actor);
+            self.cell.live.bury(actor);
         }
-    }
-
-    /// Answers the held calls of a process that has been sent SIGKILL, so that it can die.
-    fn bury(&self, actor: usize) {
-        self.cell.live.update(|state| {
-            state.actors[actor].fate = Fate::Killed;
-            state.gate.release(actor);
-            state.locks.interrupt(actor, None);
-        });
     }
 }

@@ -9,9 +9,10 @@ use std::sync::Arc;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-use super::Crew;
+use super::crew::Crew;
 use super::folder_locks::lock_folder;
-use crate::live::{Live, Pace};
+use crate::live::Live;
+use crate::scheduler::Pace;
 use crate::sys;
 
 /// Answers `listener` until the last process under its filter is gone.
@@ -53,7 +54,7 @@ fn note_sync(call: &libc::seccomp_notif, live: &Live, mount: &Path) -> bool {
         || fs::read_link(process.join("fd").join(call.data.args[0].to_string()))
             .is_ok_and(|file| file.starts_with(mount))
     {
-        let actor = live.lock().gate.current();
+        let actor = live.with_gate(|gate| gate.current());
         if let Ok(mut call) = live.enter(actor, Pace::Free) {
             call.sync_all();
         }

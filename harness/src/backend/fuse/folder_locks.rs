@@ -8,8 +8,9 @@ use std::sync::Arc;
 
 use nix::errno::Errno;
 
-use super::Crew;
-use crate::live::{Live, Lock, LockKind, Pace};
+use super::crew::Crew;
+use crate::live::{Live, Lock, LockKind};
+use crate::scheduler::Pace;
 
 /// Calls `answer` once the call may go on to the kernel, or has failed.
 pub fn lock_folder(
@@ -42,10 +43,9 @@ fn wanted(call: &libc::seccomp_notif, live: &Live, mount: &Path) -> Option<Lock>
     let path = fs::read_link(process.join("fd").join(fd.to_string())).ok()?;
     let path = path.strip_prefix(mount).ok()?;
     let namespace = fs::metadata(process.join("ns/mnt")).ok()?.ino();
-    let state = live.lock();
-    let actor = state.actors.iter().position(|actor| actor.namespace == Some(namespace))?;
-    let ino = state.disk.find(path)?;
+    let actor = live.actor_in(namespace)?;
+    let ino = live.disk().find(path)?;
     // Which open a descriptor came from is not told. It is taken to be the latest.
-    let handle = state.latest_open_folder(actor, ino).filter(|_| state.actors.len() > 1)?;
+    let handle = *live.folder_handles(actor, ino).last()?;
     Some(Lock { ino, actor, owner: fd as u64, handle, range: None, kind, pid: call.pid })
 }

@@ -4,71 +4,103 @@ mod attributes;
 mod bypass;
 mod crew;
 mod folder_locks;
+mod mount;
 mod server;
 
-use std::ffi::OsStr;
+use std::collections::HashSet;
 use std::io;
-use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
-use fuser::{Config, INodeNo, MountOption, Notifier, Session, SessionACL};
+pub use mount::Mount;
 
-pub use bypass::watch_bypass;
-pub use crew::Crew;
-
+use super::{Driver, Entrance, Mounter};
+use crate::disk::{Disk, Name, ROOT};
+use crate::error::{OnHost, Result};
 use crate::live::Live;
-use server::Server;
+use bypass::watch_bypass;
+use crew::Crew;
 
-/// A served mount. Its thread ends when the mount does.
-pub struct Mount {
-    notifier: Notifier,
-    thread: Arc<AtomicI32>,
+/// What the backend gets from a cell that has been set up.
+pub struct Premises {
+    /// Where the cell's processes find the disk.
+    pub path: PathBuf,
+    /// Reports the calls that bypass FUSE, where the host allows that.
+    pub listener: Option<OwnedFd>,
+    /// The one mount for all processes, where there are no namespaces.
+    pub shared: Option<Mount>,
 }
 
-impl Mount {
-    /// Serves a mount that another process made with `device`.
-    pub fn serve(device: OwnedFd, live: Arc<Live>, actor: usize) -> io::Result<Self> {
-        Self::start(
-            live,
-            actor,
-            || (),
-            |server| Session::from_fd(server, device, SessionACL::All, Config::default()),
-        )
+struct Mounts {
+    live: Arc<Live>,
+    path: PathBuf,
+    shared: Option<Mount>,
+    /// A mount for each process, and the namespace that it is in.
+    own: Vec<(Mount, OwnedFd)>,
+    bypass: Option<Crew>,
+    /// How many processes the run has, and the names in the root when it began.
+    actors: usize,
+    names: HashSet<Name>,
+}
+
+pub fn driver(
+    live: Arc<Live>,
+    Premises { path, listener, shared }: Premises,
+) -> Result<Box<dyn Driver>> {
+    let bypass = listener
+        .map(|listener| watch_bypass(listener, live.clone(), path.clone()))
+        .transpose()
+        .on_host("start a thread")?;
+    let (own, names) = Default::default();
+    Ok(Box::new(Mounts { live, path, shared, own, bypass, actors: 0, names }))
+}
+
+fn names_in_root(disk: &Disk) -> impl Iterator<Item = Name> {
+    disk.folder(ROOT).into_iter().flat_map(|root| root.entries.keys().cloned())
+}
+
+impl Mounts {
+    fn all(&self) -> impl Iterator<Item = &Mount> {
+        self.shared.iter().chain(self.own.iter().map(|(mount, _)| mount))
+    }
+}
+
+impl Driver for Mounts {
+    fn prepare(&mut self, disk: &Disk, actors: usize, mounter: &mut dyn Mounter) -> Result<()> {
+        (self.actors, self.names) = (actors, names_in_root(disk).collect());
+        while self.shared.is_none() && self.own.len() < actors {
+            let [device, namespace] =
+                mounter.mount(&self.path).on_host("mount FUSE in a namespace")?;
+            let mount = Mount::serve(device, self.live.clone(), self.own.len())
+                .on_host("serve a FUSE mount")?;
+            // The scheduler must know the mount's thread, which only a call reveals.
+            mounter.greet(&self.path, namespace.as_fd()).on_host("reach a FUSE mount")?;
+            self.own.push((mount, namespace));
+        }
+        Ok(())
     }
 
-    /// Mounts at `path`, through `fusermount3` if need be, and calls `ended` once that is undone.
-    pub fn at(path: &Path, live: Arc<Live>, ended: fn()) -> io::Result<Self> {
-        let mut config = Config::default();
-        config.mount_options = vec![MountOption::FSName("savecheck".into())];
-        Self::start(live, 0, ended, |server| Session::new(server, path, &config))
+    fn entrance(&mut self, actor: usize) -> io::Result<Entrance<'_>> {
+        let Some((_, namespace)) = self.own.get(actor) else { return Ok(Entrance::Open) };
+        self.live.set_namespace(actor, nix::sys::stat::fstat(namespace)?.st_ino);
+        Ok(Entrance::Namespace(namespace.as_fd()))
     }
 
-    fn start(
-        live: Arc<Live>,
-        actor: usize,
-        ended: fn(),
-        connect: impl FnOnce(Server) -> io::Result<Session<Server>>,
-    ) -> io::Result<Self> {
-        let thread = Arc::new(AtomicI32::new(0));
-        let session = connect(Server::new(live, actor, thread.clone()))?;
-        let mount = Self { notifier: session.notifier(), thread };
-        std::thread::Builder::new().name("fuse".into()).spawn(move || {
-            let _ = session.run();
-            ended();
-        })?;
-        Ok(mount)
+    fn servers(&self) -> Option<Vec<i32>> {
+        let crew = self.bypass.as_ref().map_or(Some(Vec::new()), Crew::threads)?;
+        Some(self.all().map(Mount::thread).chain(crew).collect())
     }
 
-    /// The id of the thread that answers requests, or 0 until it has had one.
-    pub fn thread(&self) -> i32 {
-        self.thread.load(Relaxed)
+    fn finish(&mut self, _: bool) -> Result<()> {
+        self.names.extend(names_in_root(&self.live.disk()));
+        for mount in self.all().take(self.actors) {
+            self.names.iter().for_each(|name| mount.forget(name));
+        }
+        Ok(())
     }
 
-    /// Makes the kernel forget a name in the root, and all below it. Only while nothing runs.
-    pub fn forget(&self, name: &OsStr) {
-        // It fails if the kernel never knew the name.
-        let _ = self.notifier.inval_entry(INodeNo::ROOT, name);
+    fn sees_bypass(&self) -> bool {
+        self.bypass.is_some()
     }
 }

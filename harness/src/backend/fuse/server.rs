@@ -21,7 +21,8 @@ use super::attributes::{disk_time, file_attr, file_type};
 use crate::disk::{
     Attributes, Backing, Change, Entry, Hasher, Ino, Name, PAGE, PIECE, RenameMode, Seed, SyncScope,
 };
-use crate::live::{Call, Live, Lock, LockKind, Pace, WriteMode};
+use crate::live::{Call, Live, Lock, LockKind, WriteMode};
+use crate::scheduler::Pace;
 
 const NEVER_CACHED: Duration = Duration::ZERO;
 const UNTIL_FORGOTTEN: Duration = Duration::from_secs(1 << 24);
@@ -57,9 +58,8 @@ macro_rules! answer {
 
 fn found(call: &mut Call, ino: Ino) -> Result<Found, Errno> {
     let attr = file_attr(ino, call.disk().get(ino)?);
-    let state = call.state();
-    let name_ttl = if state.single_view { UNTIL_FORGOTTEN } else { NEVER_CACHED };
-    Ok(Found { attr, name_ttl, generation: Generation(state.generation) })
+    let name_ttl = if call.has_single_view() { UNTIL_FORGOTTEN } else { NEVER_CACHED };
+    Ok(Found { attr, name_ttl, generation: Generation(call.generation()) })
 }
 
 fn seed(mode: u32, owner: Owner) -> Seed {
@@ -186,7 +186,7 @@ impl Filesystem for Server {
     }
 
     fn interrupt(&self, _: &Request, request: RequestId) -> Result<(), fuser::Errno> {
-        self.live.lock().locks.interrupt(self.actor, Some(request.0));
+        self.live.interrupt(self.actor, request.0);
         Ok(())
     }
 

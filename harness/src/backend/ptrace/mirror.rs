@@ -9,9 +9,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::disk::{Content, Disk, Ino, Inode, Node, PAGE, PIECE, ROOT};
-use crate::live::{Live, Pace, WriteMode};
-use crate::sandbox::empty_folder;
+use crate::disk::{Content, Disk, Ino, Inode, Node, PAGE, PIECE, ROOT, empty_folder};
+use crate::live::{Live, WriteMode};
+use crate::scheduler::Pace;
 
 pub struct Mirror {
     real: PathBuf,
@@ -70,7 +70,7 @@ impl Mirror {
     /// Stores into a mapping make no call, so they are found by comparing pages.
     pub fn take_stores(&self, live: &Live, actor: usize, ino: Ino, pace: Pace) {
         let Some((_, file)) = self.mappings.lock().get(&ino).cloned() else { return };
-        let Ok(known) = live.lock().disk.content(ino).cloned() else { return };
+        let Ok(known) = live.disk().content(ino).cloned() else { return };
         for start in (0..known.len()).step_by(PIECE) {
             let before = known.read(start..start + PIECE as u64);
             let mut after = before.clone();

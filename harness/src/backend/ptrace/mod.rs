@@ -12,45 +12,55 @@ mod tracer;
 mod transfer;
 mod translate;
 
+use std::collections::HashMap;
+use std::io;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
-use nix::unistd::{Pid, gettid};
+use nix::fcntl::OFlag;
+use nix::unistd::{Pid, gettid, pipe2};
 
+use super::{Driver, Entrance, Mounter};
 use crate::disk::Disk;
 use crate::error::{Error, OnHost, Result};
-use crate::live::{Live, Pace};
+use crate::live::Live;
+use crate::scheduler::Pace;
 use mirror::Mirror;
 use tracer::Tracer;
 
 /// A tracing thread for each process of a run, so that holding one holds no other.
-pub struct Tracers {
+struct Tracers {
     live: Arc<Live>,
     mirror: Arc<Mirror>,
+    /// The pipe on which each process waits until it is traced.
+    waiting: HashMap<usize, OwnedFd>,
     threads: Vec<(Pid, JoinHandle<()>)>,
 }
 
-impl Tracers {
-    /// The scratch folder is at `real` for savecheck, and at `seen_as` for the workload.
-    pub fn new(live: Arc<Live>, real: PathBuf, seen_as: PathBuf) -> Result<Self> {
-        Ok(Self { live, mirror: Arc::new(Mirror::new(real, seen_as)), threads: Vec::new() })
-    }
+/// The scratch folder is at `real` for savecheck, and at `seen_as` for the workload.
+pub fn driver(live: Arc<Live>, real: PathBuf, seen_as: PathBuf) -> Result<Box<dyn Driver>> {
+    let mirror = Arc::new(Mirror::new(real, seen_as));
+    Ok(Box::new(Tracers { live, mirror, waiting: HashMap::new(), threads: Vec::new() }))
+}
 
-    /// What a process installs once it is traced.
-    pub fn filter(&self) -> Vec<u64> {
-        decode::filter()
-    }
-
-    pub fn prepare(&mut self, disk: &Disk) -> Result<()> {
+impl Driver for Tracers {
+    fn prepare(&mut self, disk: &Disk, _: usize, _: &mut dyn Mounter) -> Result<()> {
         self.mirror.reset(disk).on_host(
             "write the checkpoint into the scratch folder (SAVECHECK_SCRATCH chooses another)",
         )
     }
 
-    /// Traces `process` and all that it starts, then lets it go on by writing to `go`.
-    pub fn attach(&mut self, actor: usize, process: Pid, go: OwnedFd) -> Result<()> {
+    fn entrance(&mut self, actor: usize) -> io::Result<Entrance<'_>> {
+        let (go, ours) = pipe2(OFlag::O_CLOEXEC)?;
+        self.waiting.insert(actor, ours);
+        Ok(Entrance::Traced { go, filter: decode::filter() })
+    }
+
+    /// Traces `process` and all that it starts, then lets it go on.
+    fn started(&mut self, actor: usize, process: Pid) -> Result<()> {
+        let Some(go) = self.waiting.remove(&actor) else { return Ok(()) };
         let tracer = Tracer::new(self.live.clone(), self.mirror.clone(), actor);
         let (sender, seized) = mpsc::channel();
         let trace = move || {
@@ -67,20 +77,25 @@ impl Tracers {
         nix::unistd::write(go, b"!").map(drop).on_host("start the workload")
     }
 
-    pub fn threads(&self) -> Vec<i32> {
-        self.threads.iter().map(|(id, _)| id.as_raw()).collect()
+    fn servers(&self) -> Option<Vec<i32>> {
+        Some(self.threads.iter().map(|(id, _)| id.as_raw()).collect())
     }
 
-    /// Once every process is gone. A kill can come between a call and its real counterpart, so
-    /// only a run that was `undisturbed` must leave the folder and the disk alike.
-    pub fn finish(&mut self, undisturbed: bool) -> Result<()> {
+    fn sees_bypass(&self) -> bool {
+        true
+    }
+
+    /// A kill can come between a call and its real counterpart, so only a run that was
+    /// `undisturbed` must leave the folder and the disk alike.
+    fn finish(&mut self, undisturbed: bool) -> Result<()> {
+        self.waiting.clear();
         for (_, thread) in self.threads.drain(..) {
             thread.join().map_err(|_| Error::Host("the ptrace backend failed".into()))?;
         }
         for (actor, ino) in self.mirror.mapped() {
             self.mirror.take_stores(&self.live, actor, ino, Pace::Free);
         }
-        let disk = self.live.lock().disk.clone();
+        let disk = self.live.disk();
         match self.mirror.difference(&disk).filter(|_| undisturbed) {
             Some(difference) => Err(Error::Host(format!(
                 "the ptrace backend missed something that the workload did: {difference}. It cannot see writes by processes that the workload did not start, or sockets made in the folder. Try --backend fuse"

@@ -13,7 +13,8 @@ use super::decode::Place;
 use super::mirror::Mirror;
 use super::tracee::Tracee;
 use crate::disk::{Entry, Ino, Node, ROOT};
-use crate::live::{Call, Live, Mark, Pace};
+use crate::live::{Call, Live, Mark};
+use crate::scheduler::Pace;
 
 const MOST_LINKS: usize = 40;
 
@@ -41,8 +42,8 @@ pub struct Visit<'a> {
 
 impl<'a> Visit<'a> {
     pub fn enter(&self, pace: Pace) -> Result<Call<'a>, Errno> {
-        let mut call = self.live.enter(self.actor, pace)?;
-        self.before.get_or_init(|| call.state().mark());
+        let call = self.live.enter(self.actor, pace)?;
+        self.before.get_or_init(|| call.mark());
         Ok(call)
     }
 

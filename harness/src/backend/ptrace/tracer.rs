@@ -17,7 +17,8 @@ use super::tracee::Tracee;
 use super::translate::{Action, Patch, Sequel};
 use crate::disk::scratch_folder;
 use crate::error::Error;
-use crate::live::{Live, Mark, Pace};
+use crate::live::{Live, Mark};
+use crate::scheduler::Pace;
 use crate::sys;
 
 const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
@@ -169,9 +170,7 @@ impl Tracer {
                 call.deny_lock()
             }
             // The kernel found fault with it where the disk did not, as with a closed descriptor.
-            _ if result < 0 && !out_of_space => {
-                before.into_iter().for_each(|mark| call.state().undo(mark))
-            }
+            _ if result < 0 && !out_of_space => before.into_iter().for_each(|mark| call.undo(mark)),
             Sequel::Moves(len, _) if result as u64 == len => {}
             _ if result < 0 || matches!(sequel, Sequel::Moves(..)) => {
                 let folder = scratch_folder();

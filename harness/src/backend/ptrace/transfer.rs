@@ -9,7 +9,8 @@ use super::decode::Buffers;
 use super::resolve::Visit;
 use super::translate::{Action, Patch, Sequel, or_pass};
 use crate::disk::{Ino, PIECE};
-use crate::live::{Pace, WriteMode};
+use crate::live::WriteMode;
+use crate::scheduler::Pace;
 
 /// The most that Linux moves in one call.
 const MOST_BYTES: u64 = 0x7fff_f000;
@@ -29,7 +30,7 @@ impl Visit<'_> {
 
     /// The file behind `fd`, unless it is elsewhere, or a pipe or folder.
     fn regular_file(&self, fd: i32) -> Option<Ino> {
-        self.file(fd).filter(|ino| self.live.lock().disk.content(*ino).is_ok())
+        self.file(fd).filter(|ino| self.live.disk().content(*ino).is_ok())
     }
 
     pub(super) fn read(

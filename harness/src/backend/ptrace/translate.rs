@@ -7,7 +7,8 @@ use nix::errno::Errno;
 use super::decode::{Alteration, Look, Place, Syscall, TimeUnit};
 use super::resolve::{Target, Visit};
 use crate::disk::{Attributes, Change, Entry, Ino, Node, Paths, RenameMode, Seed, SyncScope, Time};
-use crate::live::{LockScope, Pace};
+use crate::live::LockScope;
+use crate::scheduler::Pace;
 
 pub enum Action {
     /// It changes nothing on the disk, and may block.
@@ -146,7 +147,7 @@ impl Visit<'_> {
                 let ino = or_pass!(self.file(fd));
                 let call = self.call()?;
                 call.contend(ino);
-                Ok(match call.state().locks.scope {
+                Ok(match call.lock_scope() {
                     LockScope::Ineffective => Action::Answer(0),
                     LockScope::Effective if waits => Action::Pass,
                     LockScope::Effective => Action::Make(Sequel::TriesLock),
@@ -220,7 +221,7 @@ impl Visit<'_> {
             Look::Body => drop(call.link_target(ino)),
             Look::Listing => drop(call.list(ino)),
             Look::Xattrs => drop(call.with_xattrs(ino)),
-            Look::Unknown => call.state().observer = None,
+            Look::Unknown => call.see_unknown(),
         }
         Ok(())
     }

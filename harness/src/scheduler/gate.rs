@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
+use super::{Access, Resource, Schedule, Step, Turn};
 use crate::disk::{Digest, Ino};
-use crate::fault::{Access, Resource, Schedule, Step, Turn};
 
 /// A process that asks this many old questions in a row, changing nothing, waits for another.
 const SPIN_LIMIT: usize = 60;
@@ -46,16 +46,44 @@ pub struct Gate {
     /// Processes that have spun since the disk last changed.
     stalled: HashSet<usize>,
     pub steps: Vec<Step>,
-    /// Rises with every call, so that the supervisor can tell whether what it saw still holds.
-    pub activity: u64,
+    /// Rises with every call, so that steering can tell whether what it saw still holds.
+    activity: u64,
+}
+
+/// The gate at one instant. Looking at processes takes too long to keep the gate still meanwhile.
+pub struct Glance {
+    pub(super) activity: u64,
+    pub(super) current: usize,
+    pub(super) held: Vec<bool>,
+    pub(super) expects: Expectation,
+}
+
+/// Whether the schedule counts on more steps from the current process.
+#[derive(Clone, Copy)]
+pub(super) enum Expectation {
+    None,
+    /// The schedule names it, but no run has shown that it has a step to take.
+    FirstStep,
+    /// An earlier run took the steps.
+    Repeat,
 }
 
 /// What came of offering the turn to another process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Handover {
     Done,
+    /// A process has made a call meanwhile, so it was not at rest.
+    TooLate,
     /// No process is ready to do anything but wait.
     Nobody,
+}
+
+impl Glance {
+    /// Whether time counts toward `actor`'s timeout. It does not while another process has the
+    /// turn that this one may be waiting for.
+    pub fn charges(&self, actor: usize) -> bool {
+        actor == self.current || !self.held.contains(&true)
+    }
 }
 
 impl Gate {
@@ -94,18 +122,13 @@ impl Gate {
         self.current
     }
 
-    pub fn is_held(&self, actor: usize) -> bool {
-        self.held.get(actor) == Some(&true)
-    }
-
-    /// Whether the schedule counts on more steps from the current process, and how firmly: `true`
-    /// where an earlier run took them.
-    pub fn expects_more(&self) -> Option<bool> {
-        match self.left {
-            Some(1..) => Some(true),
-            None if self.awaited => Some(false),
-            _ => None,
-        }
+    pub fn glance(&self) -> Glance {
+        let expects = match self.left {
+            Some(1..) => Expectation::Repeat,
+            None if self.awaited => Expectation::FirstStep,
+            _ => Expectation::None,
+        };
+        Glance { activity: self.activity, current: self.current, held: self.held.clone(), expects }
     }
 
     fn next_turn(&mut self) {
@@ -120,8 +143,14 @@ impl Gate {
         }
     }
 
-    /// Passes the turn on. The supervisor calls this once every process has come to rest.
-    pub fn hand_over(&mut self) -> Handover {
+    /// Passes the turn on, if no call has come since every process was `seen` at rest.
+    pub fn hand_over(&mut self, seen: &Glance) -> Handover {
+        if seen.activity != self.activity {
+            return Handover::TooLate;
+        }
+        if !self.scheduled {
+            return Handover::Nobody;
+        }
         if self.is_spinning() {
             self.stalled.insert(self.current);
             self.steps.last_mut().into_iter().for_each(|step| step.spun = true);
@@ -161,7 +190,7 @@ impl Gate {
         !self.follows_plan() && self.repeats > SPIN_LIMIT.saturating_add(self.patience)
     }
 
-    pub(super) fn continues(&self, actor: usize, pace: &Pace) -> bool {
+    pub(crate) fn continues(&self, actor: usize, pace: &Pace) -> bool {
         match (self.last.get(&actor), pace) {
             (
                 Some(Pace::Transfer { ino, offset, len, full: true }),
@@ -172,7 +201,7 @@ impl Gate {
         }
     }
 
-    pub(super) fn admit(&mut self, actor: usize, pace: &Pace, event: usize) -> bool {
+    pub(crate) fn admit(&mut self, actor: usize, pace: &Pace, event: usize) -> bool {
         self.activity += 1;
         if self.scheduled && *pace != Pace::Free {
             let same_step = self.continues(actor, pace)
@@ -198,7 +227,7 @@ impl Gate {
     }
 
     /// True if `actor` was not held already.
-    pub(super) fn hold(&mut self, actor: usize) -> bool {
+    pub(crate) fn hold(&mut self, actor: usize) -> bool {
         self.held.get_mut(actor).is_some_and(|held| !std::mem::replace(held, true))
     }
 
@@ -210,11 +239,11 @@ impl Gate {
     }
 
     /// The write just made was cut short or failed, so the next one is a new call.
-    pub(super) fn end_call(&mut self, actor: usize) {
+    pub(crate) fn end_call(&mut self, actor: usize) {
         self.last.remove(&actor);
     }
 
-    pub(super) fn touch(&mut self, actor: usize, resource: Resource, access: Access) {
+    pub(crate) fn touch(&mut self, actor: usize, resource: Resource, access: Access) {
         let Some(step) = self.steps.last_mut().filter(|step| step.actor == actor) else { return };
         let touch = (resource, access);
         if step.touches.contains(&touch) {

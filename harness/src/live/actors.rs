@@ -1,0 +1,105 @@
+//! The processes of a run as the disk knows them, and how they are killed.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::sync::Arc;
+
+use nix::errno::Errno;
+
+use super::{Call, Live};
+use crate::disk::Ino;
+
+/// A process that the run started, with all its threads and children.
+#[derive(Default)]
+pub struct Actor {
+    pub denied_a_lock: bool,
+    pub(super) fate: Fate,
+    /// Holds the source line that the process is on, if it keeps that up.
+    pub(super) source: Option<Arc<File>>,
+    /// The inode of its mount namespace, if it has a mount of its own.
+    namespace: Option<u64>,
+    pub(super) open_folders: Vec<u64>,
+    /// Its mapped pages are being written back by a `sync`.
+    pub(super) syncing: bool,
+    /// It ran out of space in a mapping, so what it stored from there on never happened.
+    pub(super) faulted: bool,
+    pub(super) unclosed: HashSet<Ino>,
+}
+
+/// A process is killed before its held call is answered; otherwise it could make one more call.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Fate {
+    #[default]
+    Alive,
+    /// Its calls are held, and it is about to be killed.
+    Fenced,
+    Killed,
+}
+
+impl Actor {
+    fn fence(&mut self) {
+        if self.fate == Fate::Alive {
+            self.fate = Fate::Fenced;
+        }
+    }
+}
+
+impl Live {
+    pub fn set_source(&self, actor: usize, source: Option<Arc<File>>) {
+        self.state.lock().actors[actor].source = source;
+    }
+
+    pub fn set_namespace(&self, actor: usize, inode: u64) {
+        self.state.lock().actors[actor].namespace = Some(inode);
+    }
+
+    /// The process in this mount namespace, if it is one of several.
+    pub fn actor_in(&self, namespace: u64) -> Option<usize> {
+        let actors = &self.state.lock().actors;
+        actors.iter().position(|actor| actors.len() > 1 && actor.namespace == Some(namespace))
+    }
+
+    /// The handles that `actor` has on this folder, the oldest first.
+    pub fn folder_handles(&self, actor: usize, ino: Ino) -> Vec<u64> {
+        let state = self.state.lock();
+        let open = state.actors.get(actor).into_iter().flat_map(|actor| &actor.open_folders);
+        open.copied().filter(|handle| state.handles.get(handle) == Some(&ino)).collect()
+    }
+
+    /// Holds all its calls from now on, so that it can be killed.
+    pub fn fence(&self, actor: usize) {
+        self.state.lock().actors[actor].fence();
+    }
+
+    pub fn is_fenced(&self, actor: usize) -> bool {
+        self.state.lock().actors[actor].fate != Fate::Alive
+    }
+
+    /// Answers the held calls of a process that has been sent SIGKILL, so that it can die.
+    pub fn bury(&self, actor: usize) {
+        self.update(|state| {
+            state.actors[actor].fate = Fate::Killed;
+            state.gate.release(actor);
+            state.locks.interrupt(actor, None);
+        });
+    }
+
+    /// A signal has ended the wait of `actor`'s `request` for a lock.
+    pub fn interrupt(&self, actor: usize, request: u64) {
+        self.state.lock().locks.interrupt(actor, Some(request));
+    }
+}
+
+impl Call<'_> {
+    /// Has the supervisor kill this process or all, and returns once it has.
+    pub(super) fn die(&mut self, all: bool) -> Errno {
+        let (me, generation) = (self.actor, self.state.generation);
+        let victims = if all { 0..self.state.actors.len() } else { me..me + 1 };
+        self.state.actors[victims].iter_mut().for_each(Actor::fence);
+        self.live.ring();
+        self.live.changed.wait_while(&mut self.state, |state| {
+            state.generation == generation && state.actors[me].fate == Fate::Fenced
+        });
+        Errno::EIO
+    }
+}

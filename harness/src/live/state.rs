@@ -1,0 +1,129 @@
+//! A run from its conditions, through its state, to its record.
+
+use std::collections::{HashMap, HashSet};
+
+use super::Call;
+use super::actors::Actor;
+use super::locks::{LockScope, Locks};
+use super::observe::Observer;
+use super::space::Account;
+use super::writeback::Writeback;
+use crate::crash::Model;
+use crate::disk::{Disk, Ino, Trace};
+use crate::error::{Error, Result};
+use crate::fault::Injector;
+use crate::scheduler::Gate;
+
+/// What a run starts from.
+pub struct Conditions {
+    pub disk: Disk,
+    pub actors: usize,
+    pub model: Model,
+    pub locks: LockScope,
+    pub injector: Injector,
+    pub gate: Gate,
+    /// Whether to note what the processes look at.
+    pub observe: bool,
+    /// Whether every change goes through one kernel's view, which may then remember names.
+    pub single_view: bool,
+    /// Off for a plain mount, whose trace would grow without end.
+    pub recording: bool,
+}
+
+/// The parts of a run that is under way. Only `live` sees them.
+pub(super) struct State {
+    pub disk: Disk,
+    pub trace: Trace,
+    pub injector: Injector,
+    pub gate: Gate,
+    pub locks: Locks,
+    pub observer: Option<Observer>,
+    pub actors: Vec<Actor>,
+    pub space: Account,
+    pub writeback: Writeback,
+    /// The inode of each open file.
+    pub handles: HashMap<u64, Ino>,
+    pub model: Model,
+    pub single_view: bool,
+    pub recording: bool,
+    pub generation: u64,
+    /// Why this run can give no verdict.
+    pub trouble: Option<Error>,
+}
+
+/// What a run leaves.
+pub struct Record {
+    pub disk: Disk,
+    pub trace: Trace,
+    pub injector: Injector,
+    pub gate: Gate,
+    pub observer: Option<Observer>,
+    pub actors: Vec<Actor>,
+    /// Files written through a mapping, and by whom.
+    pub mapped: HashSet<(usize, Ino)>,
+}
+
+/// A moment to which a run can be taken back.
+pub struct Mark {
+    disk: Disk,
+    events: usize,
+}
+
+impl Conditions {
+    /// An empty disk without faults, of which no trace is kept.
+    pub fn plain(actors: usize) -> Self {
+        Self {
+            disk: Disk::default(),
+            actors,
+            model: Model::default(),
+            locks: LockScope::default(),
+            injector: Injector::default(),
+            gate: Gate::open(),
+            observe: false,
+            single_view: true,
+            recording: false,
+        }
+    }
+}
+
+impl State {
+    pub fn new(conditions: Conditions, generation: u64) -> Self {
+        let disk = conditions.disk;
+        Self {
+            trace: Trace::new(disk.clone()),
+            injector: conditions.injector,
+            gate: conditions.gate,
+            locks: Locks::new(conditions.locks),
+            observer: conditions.observe.then(|| Observer::new(disk.clone())),
+            actors: (0..conditions.actors).map(|_| Actor::default()).collect(),
+            space: Account::default(),
+            writeback: Writeback::default(),
+            handles: HashMap::new(),
+            model: conditions.model,
+            single_view: conditions.single_view,
+            recording: conditions.recording,
+            generation,
+            trouble: None,
+            disk,
+        }
+    }
+
+    pub fn into_record(self) -> Result<Record> {
+        let Self { disk, trace, injector, gate, observer, actors, writeback, trouble, .. } = self;
+        let mapped = writeback.mapped;
+        trouble.map_or(Ok(Record { disk, trace, injector, gate, observer, actors, mapped }), Err)
+    }
+}
+
+impl Call<'_> {
+    pub fn mark(&self) -> Mark {
+        Mark { disk: self.state.disk.clone(), events: self.state.trace.events.len() }
+    }
+
+    /// Takes back all that was done since `mark`.
+    pub fn undo(&mut self, Mark { disk, events }: Mark) {
+        self.state.disk = disk;
+        self.state.trace.events.truncate(events);
+        self.state.writeback.forget_from(events);
+    }
+}

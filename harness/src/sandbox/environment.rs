@@ -1,0 +1,49 @@
+//! The variables of savecheck's own environment that a workload does not inherit.
+//!
+//! savecheck may itself run under a launcher, or inside another savecheck. What those say of a
+//! process's place in a job is true of savecheck, and not of the saves that it starts.
+
+use std::ffi::OsStr;
+
+const NAMES: [&str; 19] = [
+    "RANK",
+    "LOCAL_RANK",
+    "GROUP_RANK",
+    "ROLE_RANK",
+    "NODE_RANK",
+    "ROLE_NAME",
+    "WORLD_SIZE",
+    "LOCAL_WORLD_SIZE",
+    "GROUP_WORLD_SIZE",
+    "ROLE_WORLD_SIZE",
+    "MASTER_ADDR",
+    "MASTER_PORT",
+    "MPI_LOCALRANKID",
+    "MPI_LOCALNRANKS",
+    "SAVECHECK_RANK",
+    "SAVECHECK_RANKS",
+    "SAVECHECK_ROLE",
+    "SAVECHECK_TELL_SOURCE",
+    "SAVECHECK_VERSION",
+];
+
+/// Slurm, torchrun, the MPIs, LSF's jsrun, Horovod, and JAX.
+const PREFIXES: [&str; 11] = [
+    "SLURM_",
+    "TORCHELASTIC_",
+    "OMPI_COMM_WORLD_",
+    "OMPI_MCA_orte_",
+    "PMI_",
+    "PMIX_",
+    "MV2_COMM_WORLD_",
+    "JSM_NAMESPACE_",
+    "HOROVOD_RANK",
+    "HOROVOD_LOCAL_",
+    "JAX_COORDINATOR_",
+];
+
+pub fn is_withheld(name: &OsStr) -> bool {
+    name.to_str().is_some_and(|name| {
+        NAMES.contains(&name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+    })
+}

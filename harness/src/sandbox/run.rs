@@ -1,0 +1,71 @@
+//! What to run in a cell, and what came of it.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::capture::Output;
+use crate::crash::Model;
+use crate::disk::Disk;
+use crate::fault::Aim;
+use crate::live::{LockScope, Record};
+
+/// Some processes to run on a disk.
+pub struct Run {
+    pub disk: Disk,
+    pub launches: Vec<Launch>,
+    pub folder: PathBuf,
+    pub model: Model,
+    pub locks: LockScope,
+    pub aim: Option<Aim>,
+    /// Whether to note what the processes look at.
+    pub observe: bool,
+    /// Process ids follow this one, where they can be chosen.
+    pub last_pid: u32,
+    pub timeout: Duration,
+}
+
+#[derive(Clone)]
+pub struct Launch {
+    pub starter: Starter,
+    pub env: Vec<(String, String)>,
+    /// The descriptor on which it gives its answer. Its other output is its log.
+    pub answer_fd: i32,
+    /// Whether it gets descriptor 4, on which to keep its current source line.
+    pub tells_source: bool,
+    /// The ranks of one save share this.
+    pub team: usize,
+    /// Starts only once another process has succeeded.
+    pub after_first_success: bool,
+}
+
+#[derive(Clone)]
+pub enum Starter {
+    Exec(Vec<OsString>),
+    /// A fork of the cell's warm worker.
+    Fork,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Code(i32),
+    Signal(i32),
+    /// By a fault, or because another rank had failed.
+    Killed,
+    Hung,
+    NeverStarted,
+}
+
+#[derive(Clone, Debug)]
+pub struct Exit {
+    pub status: Status,
+    pub answer: Output,
+    pub log: Output,
+}
+
+pub struct Ran {
+    pub state: Record,
+    pub exits: Vec<Exit>,
+    /// Whether processes were still running when those that the run started had ended.
+    pub left_processes: bool,
+}
