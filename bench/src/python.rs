@@ -27,6 +27,7 @@ pub const STRATEGIES: &[PythonStrategy] = &[
     strategy("safetensors", "with_safetensors.py", SAFETENSORS),
     strategy("dcp", "with_dcp.py", TORCH),
     strategy("dcp-async", "with_dcp_async.py", TORCH),
+    strategy("dcp-async-tuned", "with_dcp_async_tuned.py", TORCH),
     strategy("safe-safetensors", "with_safe.py", SAFETENSORS),
     strategy("safe-background", "with_safe_background.py", SAFETENSORS),
 ];
@@ -46,8 +47,9 @@ macro_rules! embedded {
 }
 
 const SCRIPTS: &[(&str, &str)] = embedded!("python/":
-    "model_state.py", "probe.py", "with_dcp.py", "with_dcp_async.py", "with_safe.py",
-    "with_safe_background.py", "with_safetensors.py", "with_torch_save.py", "worker.py",
+    "model_state.py", "probe.py", "with_dcp.py", "with_dcp_async.py", "with_dcp_async_tuned.py",
+    "with_safe.py", "with_safe_background.py", "with_safetensors.py", "with_torch_save.py",
+    "worker.py",
 );
 
 /// A load is compared with its state as `savecheck run` does it.
@@ -56,10 +58,10 @@ const DIGEST: &[(&str, &str)] =
 
 /// The safe saver travels with the command, so the interpreter needs nothing of savecheck.
 const SAFE_SAVER: &[(&str, &str)] = embedded!("../../python/savecheck/safe/":
-    "__init__.py", "_background.py", "_checksum.py", "_errors.py", "_full_disk.py",
-    "_manifest.py", "_parallel.py", "_ranks.py", "_scratch.py", "_seal.py", "_snapshot.py",
-    "_staging.py",
-    "_store.py", "_verify.py",
+    "__init__.py", "_background.py", "_checksum.py", "_disk.py", "_errors.py", "_full_disk.py",
+    "_layout.py", "_loading.py", "_manifest.py", "_parallel.py", "_protect.py", "_prune.py",
+    "_ranks.py", "_saving.py", "_seal.py", "_snapshot.py", "_staging.py", "_stamp.py", "_store.py",
+    "_team.py", "_verify.py",
 );
 
 #[derive(Deserialize)]

@@ -18,6 +18,7 @@ STRATEGIES = [
     "safetensors",
     "dcp",
     "dcp-async",
+    "dcp-async-tuned",
     "safe-safetensors",
     "safe-background",
 ]

@@ -6,37 +6,14 @@ import errno
 import fcntl
 import os
 import signal
-import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from safe_support import names, put, python, read
 
 from savecheck import safe
-
-PYTHON_PATH = str(Path(safe.__file__).parents[2])
-
-
-def put(store: safe.Store, step: int) -> None:
-    with store.save(step) as folder:
-        (folder / "model").write_text(f"step {step}")
-
-
-def read(folder: Path) -> str:
-    return (folder / "model").read_text()
-
-
-def names(root: Path) -> list[str]:
-    return sorted(os.listdir(root))
-
-
-def python(code: str, root: Path) -> subprocess.CompletedProcess[str]:
-    code = f"import os, sys, savecheck\nstore = savecheck.safe.Store(sys.argv[1])\n{code}"
-    environment = {**os.environ, "PYTHONPATH": PYTHON_PATH}
-    command = [sys.executable, "-c", code, str(root)]
-    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
 
 
 def test_the_last_saves_are_kept_and_other_files_are_left_alone(tmp_path: Path) -> None:

@@ -7,6 +7,10 @@ from typing import Any
 
 import pytest
 import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import Shard, distribute_tensor
 
 from savecheck import safe
 
@@ -40,3 +44,43 @@ def test_snapshots_keep_values_and_ties_and_reuse_their_buffers(
         assert isinstance(bias, torch.nn.Parameter)
         assert sparse.to_dense().equal(torch.eye(2))
     assert addresses[0] == addresses[1] != layer.weight.data_ptr()
+
+
+def write_state(copy: object, folder: Path) -> None:
+    torch.save(copy, folder / "state.pt")
+
+
+def test_a_save_in_inference_mode_does_not_spoil_the_next(tmp_path: Path) -> None:
+    store = safe.Store(tmp_path)
+    with torch.inference_mode():
+        made_there = torch.ones(2)
+        store.save_in_background(1, [made_there, torch.nn.Parameter(torch.ones(2))], write_state)
+    store.save_in_background(2, [made_there, torch.zeros(2)], write_state)
+    loaded = store.load(lambda folder: torch.load(folder / "state.pt"))
+    assert [tensor.tolist() for tensor in loaded] == [[1, 1], [0, 0]]
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=no_gpu)])
+def test_a_dtensors_shard_goes_to_a_reused_host_buffer(tmp_path: Path, device: str) -> None:
+    backend = "gloo" if device == "cpu" else "cpu:gloo,cuda:nccl"
+    dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        mesh = init_device_mesh(device, (1,))
+        weight = torch.nn.Parameter(distribute_tensor(torch.ones(4, 2), mesh, [Shard(0)]))
+        store, shards = safe.Store(tmp_path), []
+
+        def write(copy: dict[str, Any], folder: Path) -> None:
+            assert (copy["weight"].placements, copy["weight"].shape) == ((Shard(0),), (4, 2))
+            shards.append(copy["weight"].to_local())
+            dcp.save(copy, checkpoint_id=folder)
+
+        for step in (1, 2):
+            store.save_in_background(step, {"weight": weight}, write)
+            weight.detach().add_(1)
+        loaded = {"weight": torch.zeros(4, 2)}
+        store.load(lambda folder: dcp.load(loaded, checkpoint_id=folder))
+        assert loaded["weight"].unique().tolist() == [2]
+        assert shards[0].device.type == "cpu"
+        assert shards[0].data_ptr() == shards[1].data_ptr() != weight.to_local().data_ptr()
+    finally:
+        dist.destroy_process_group()

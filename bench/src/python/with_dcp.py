@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from model_state import RANKS, Tensors, layout, rank, share, state, step_of
+from model_state import DEVICE, RANKS, Tensors, layout, rank, share, state, step_of
 from torch.distributed.checkpoint import state_dict_loader, state_dict_saver
 
 __all__ = ["load", "save", "state"]
@@ -25,7 +25,10 @@ def save(state: Tensors, folder: Path) -> None:
 
 
 def load(folder: Path) -> Tensors:
-    tensors = {name: torch.empty(shape, dtype=dtype) for name, (shape, dtype) in layout().items()}
+    tensors = {
+        name: torch.empty(shape, dtype=dtype, device=DEVICE)
+        for name, (shape, dtype) in layout().items()
+    }
     tensors["step"] = torch.tensor([0])
     state_dict_loader.load(tensors, checkpoint_id=folder, no_dist=True)
     return tensors

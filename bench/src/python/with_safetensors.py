@@ -1,8 +1,9 @@
 """safetensors, a file for each rank."""
 
+from functools import partial
 from pathlib import Path
 
-from model_state import Tensors, own_file, read_shares, share, state
+from model_state import DEVICE, Tensors, own_file, read_shares, share, state
 from safetensors.torch import load_file, save_file
 
 __all__ = ["load", "save", "state"]
@@ -17,4 +18,4 @@ def write_share(tensors: Tensors, folder: Path) -> None:
 
 
 def load(folder: Path) -> Tensors:
-    return read_shares(folder, "safetensors", load_file)
+    return read_shares(folder, "safetensors", partial(load_file, device=DEVICE))

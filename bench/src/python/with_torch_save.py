@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from model_state import Tensors, own_file, read_shares, share, state
+from model_state import DEVICE, Tensors, own_file, read_shares, share, state
 
 __all__ = ["load", "save", "state"]
 
@@ -14,4 +14,4 @@ def save(state: Tensors, folder: Path) -> None:
 
 
 def load(folder: Path) -> Tensors:
-    return read_shares(folder, "pt", partial(torch.load, map_location="cpu"))
+    return read_shares(folder, "pt", partial(torch.load, map_location=DEVICE))

@@ -38,7 +38,7 @@ def size_of(value: object) -> int:
 
 def touch_pages(value: Any) -> None:
     """A loader that maps its file has read nothing yet."""
-    if size_of(value) and hasattr(value, "reshape"):
+    if size_of(value) and hasattr(value, "reshape") and not getattr(value, "is_cuda", False):
         value.reshape(-1)[:: max(1, PAGE // value.itemsize)].tolist()
 
 

@@ -4,6 +4,9 @@ store = savecheck.safe.Store("checkpoints", keep=5)
 with store.save(step) as folder:
     torch.save(state, folder / "model.pt")
 state = store.load(lambda folder: torch.load(folder / "model.pt"))
+
+`protect(trainer)` does the same for Hugging Face and Lightning, and the module `dcp` for
+`torch.distributed.checkpoint`.
 """
 
 from ._errors import (
@@ -11,20 +14,28 @@ from ._errors import (
     CheckpointError,
     DamagedCheckpointWarning,
     DiskFullError,
+    ForeignCheckpointError,
     NoCheckpointError,
+    RejectedError,
 )
+from ._layout import Checkpoint
+from ._protect import protect
 from ._ranks import Ranks
 from ._store import Store
 from ._verify import Damage, verify
 
 __all__ = [
     "AllDamagedError",
+    "Checkpoint",
     "CheckpointError",
     "Damage",
     "DamagedCheckpointWarning",
     "DiskFullError",
+    "ForeignCheckpointError",
     "NoCheckpointError",
     "Ranks",
+    "RejectedError",
     "Store",
+    "protect",
     "verify",
 ]

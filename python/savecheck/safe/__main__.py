@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import io
 import sys
 from pathlib import Path
 
-from . import _manifest
-from ._store import checkpoints
+from . import _layout, _manifest
+from ._disk import names_in
 from ._verify import printable, verify
 
 
@@ -28,11 +29,15 @@ def main() -> int:
     )
     command.add_argument("folder", type=Path, help="one checkpoint, or a store of them")
     folder: Path = parser.parse_args().folder
+    # A console of Windows, or a pipe there, cannot show every name.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        if not folder.is_dir():
-            command.error(f"{printable(str(folder))} is not a folder")
-        stored = [] if (folder / _manifest.NAME).exists() else checkpoints(folder)
-        results = [_report(each) for each in [found.folder for found in stored] or [folder]]
+        if not (folder.is_dir() or folder.is_file()):
+            command.error(f"{printable(str(folder))} is not a folder or a file")
+        is_store = folder.is_dir() and not _manifest.is_in(folder)
+        stored = _layout.committed(names_in(folder)) if is_store else []
+        results = [_report(each) for each in [folder / slot.name for slot in stored] or [folder]]
     except OSError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2

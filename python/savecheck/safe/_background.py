@@ -16,21 +16,21 @@ _unclaimed: list[BaseException] = []
 
 
 class BackgroundSave:
-    def __init__(self, step: int, save: Callable[[], None]) -> None:
+    def __init__(self, what: str, save: Callable[[], None]) -> None:
         self._failure: BaseException | None = None
         self._over = threading.Event()
         # Not a daemon, so the interpreter waits for it before it exits.
         threading.Thread(
-            target=self._run, args=(step, save), name="savecheck", daemon=False
+            target=self._run, args=(what, save), name="savecheck", daemon=False
         ).start()
 
-    def _run(self, step: int, save: Callable[[], None]) -> None:
+    def _run(self, what: str, save: Callable[[], None]) -> None:
         try:
             save()
         except BaseException as failure:
             self._failure = failure
             _unclaimed.append(failure)
-            log.error("the background save of step %d failed: %s", step, failure)
+            log.error("the background save of %s failed: %s", what, failure)
         finally:
             self._over.set()
 

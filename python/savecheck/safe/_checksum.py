@@ -37,7 +37,7 @@ class _Checksum:
         with self._path.open("rb") as file:
             file.seek(blocks[0] * BLOCK)
             for index in blocks:
-                block = buffer[: file.readinto(buffer)]
+                block = buffer[: file.readinto(buffer[: self._size - index * BLOCK])]
                 if index == 0:
                     self._head.update(block)
                 else:
@@ -51,7 +51,7 @@ class _Checksum:
 
 
 def checksums(files: Sequence[tuple[Path, int]], meanwhile: Sequence[Task] = ()) -> list[str]:
-    """The checksums of files of these sizes, computed while the other tasks run."""
+    """The checksums of so many bytes of each file, computed while the other tasks run."""
     sums = [_Checksum(path, size) for path, size in files]
     hashing = [task for checksum in sums for task in checksum.tasks()]
     run_all([*meanwhile, *hashing], threaded=sum(size for _, size in files) > BLOCK)

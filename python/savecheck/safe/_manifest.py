@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import json
+import math
+import os
+import stat
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
+
+from ._disk import patiently
 
 NAME = "savecheck-manifest.json"
 FORMAT = 1
@@ -17,6 +22,11 @@ class Entry(NamedTuple):
     checksum: str
 
 
+class Manifest(NamedTuple):
+    entries: list[Entry]
+    loss: float | None
+
+
 def is_valid_name(name: str) -> bool:
     """Whether this is a relative path in UTF-8 that stays inside its folder."""
     if any(char in "\0\\" or "\ud800" <= char <= "\udfff" for char in name):
@@ -24,18 +34,29 @@ def is_valid_name(name: str) -> bool:
     return all(part not in ("", ".", "..") for part in name.split("/"))
 
 
-def write(folder: Path, step: int, entries: Iterable[Entry]) -> Path:
+def is_in(folder: Path) -> bool:
+    return os.path.isfile(folder / NAME)
+
+
+def encode(step: int | None, entries: Iterable[Entry], loss: float | None = None) -> bytes:
     files = [entry._asdict() for entry in sorted(entries)]
-    text = json.dumps({"format": FORMAT, "step": step, "files": files}, indent=2)
+    fields = {"format": FORMAT, "step": step, "loss": loss, "files": files}
+    given = {key: value for key, value in fields.items() if value is not None}
+    return f"{json.dumps(given, indent=2)}\n".encode()
+
+
+def read(folder: Path) -> Manifest:
     path = folder / NAME
-    path.write_bytes(f"{text}\n".encode())
-    return path
+    # Opening a pipe would block.
+    if not stat.S_ISREG(patiently(path.stat).st_mode):
+        raise ValueError("it is not a regular file")
+    return parse(patiently(path.read_bytes))
 
 
-def read(folder: Path) -> list[Entry]:
+def parse(text: bytes) -> Manifest:
     """Raises `ValueError`, with the reason, for anything but a manifest of this format."""
     try:
-        manifest = json.loads((folder / NAME).read_bytes().decode())
+        manifest = json.loads(text.decode())
     except (ValueError, RecursionError) as error:
         raise ValueError(f"it is not JSON: {error}") from error
     version = manifest.get("format") if isinstance(manifest, dict) else None
@@ -46,7 +67,11 @@ def read(folder: Path) -> list[Entry]:
     files = manifest.get("files")
     if not isinstance(files, list):
         raise ValueError("it has no list of files")
-    return [_entry(file) for file in files]
+    if not files:
+        raise ValueError("it lists no file")
+    loss = manifest.get("loss")
+    has_loss = isinstance(loss, float) and math.isfinite(loss)
+    return Manifest([_entry(file) for file in files], loss if has_loss else None)
 
 
 def _entry(file: object) -> Entry:

@@ -14,41 +14,64 @@ class Snapshots:
     """Keeps the last snapshot's buffers for the next: fresh memory costs more than the copy."""
 
     def __init__(self) -> None:
-        self._buffers: list[Any] = []
+        self._buffers: dict[object, list[Any]] = {}
 
     def take(self, state: State) -> State:
         """A deep copy with its tensors on the host. It overwrites the previous one."""
         torch = sys.modules.get("torch")
-        return copy.deepcopy(state, self._copy_tensors(torch, state) if torch else {})
-
-    def _copy_tensors(self, torch: Any, state: object) -> dict[int, Any]:
-        """The copy of each tensor by the original's `id`, as `deepcopy` takes them."""
-        spare: dict[object, list[Any]] = {}
-        for kind, buffer in self._buffers:
-            spare.setdefault(kind, []).append(buffer)
-        self._buffers = []
-        by_memory: dict[object, Any] = {}  # Tied weights stay tied.
-        copies = {}
-        gpus = set()
-        for tensor in _leaves(state, set()):
-            if not _is_plain_tensor(torch, tensor):
-                continue
-            kind = (tensor.shape, tensor.dtype, tensor.device)
-            memory = (kind, tensor.data_ptr(), tensor.stride(), tensor.is_conj(), tensor.is_neg())
-            if memory not in by_memory:
-                buffer = spare[kind].pop() if spare.get(kind) else _host_buffer(torch, tensor)
-                buffer.copy_(tensor.detach(), non_blocking=tensor.is_cuda)
-                self._buffers.append((kind, buffer))
-                by_memory[memory] = buffer
-                if tensor.is_cuda:
-                    gpus.add(tensor.device)
-            copied = by_memory[memory].detach()
-            if isinstance(tensor, torch.nn.Parameter):
-                copied = torch.nn.Parameter(copied, tensor.requires_grad)
-            copies[id(tensor)] = copied
-        for gpu in gpus:
+        if not torch:
+            return copy.deepcopy(state)
+        copier = _Copier(torch, self._buffers)
+        self._buffers = copier.used
+        # A buffer that is made in inference mode can never be written outside it.
+        with torch.inference_mode(False):
+            leaves = ((id(leaf), copier.copy(leaf)) for leaf in _leaves(state, set()))
+            copies = {original: copied for original, copied in leaves if copied is not None}
+        for gpu in copier.gpus:
             torch.cuda.current_stream(gpu).synchronize()
-        return copies
+        return copy.deepcopy(state, copies)
+
+
+class _Copier:
+    def __init__(self, torch: Any, spare: dict[object, list[Any]]) -> None:
+        self._torch, self._spare = torch, spare
+        self._by_memory: dict[object, Any] = {}  # Tied weights stay tied.
+        self.used: dict[object, list[Any]] = {}
+        self.gpus: set[Any] = set()
+
+    def copy(self, value: Any) -> Any:
+        """`None` for what is left to its own deep copy."""
+        sharded = sys.modules.get("torch.distributed.tensor")
+        if sharded and isinstance(value, sharded.DTensor):
+            return self._copy_shard(value)
+        return self._copy_plain(value) if _is_plain_tensor(self._torch, value) else None
+
+    def _copy_shard(self, tensor: Any) -> Any:
+        """`DTensor.from_local` would move the copy back to the device of its mesh."""
+        names, layout = tensor.detach().__tensor_flatten__()
+        parts = {name: getattr(tensor, name) for name in names}
+        for name, part in parts.items():
+            if isinstance(part, self._torch.Tensor):
+                parts[name] = self.copy(part)
+                if parts[name] is None:
+                    return None
+        return type(tensor).__tensor_unflatten__(parts, layout, tensor.size(), tensor.stride())
+
+    def _copy_plain(self, tensor: Any) -> Any:
+        kind = (tensor.shape, tensor.dtype, tensor.device)
+        memory = (kind, tensor.data_ptr(), tensor.stride(), tensor.is_conj(), tensor.is_neg())
+        if memory not in self._by_memory:
+            spare = self._spare.get(kind)
+            buffer = spare.pop(0) if spare else _host_buffer(self._torch, tensor)
+            buffer.copy_(tensor.detach(), non_blocking=tensor.is_cuda)
+            self.used.setdefault(kind, []).append(buffer)
+            self._by_memory[memory] = buffer
+            if tensor.is_cuda:
+                self.gpus.add(tensor.device)
+        copied = self._by_memory[memory].detach()
+        if isinstance(tensor, self._torch.nn.Parameter):
+            return self._torch.nn.Parameter(copied, tensor.requires_grad)
+        return copied
 
 
 def _host_buffer(torch: Any, tensor: Any) -> Any:

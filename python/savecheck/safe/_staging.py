@@ -1,29 +1,62 @@
 """The temporary folders of a store, and how a dead save's is told from a live one's.
 
 Each has a lock file beside it, which its save holds from before the folder exists. The kernel
-frees the lock however the save ends, so a folder whose lock is free or gone is litter.
+frees the lock however the save ends. But a lock may bind one host only, or not work at all, so
+the name says which host it is from, and where the lock proves nothing the folder must lie still
+for a while. A wrong guess makes a live save fail, and can never commit a part of one.
 """
 
 from __future__ import annotations
 
 import errno
-import fcntl
+import hashlib
 import os
-import shutil
-from collections.abc import Iterator
+import platform
+import sys
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from enum import Enum, auto
 from pathlib import Path
 
+from . import _manifest
+from ._disk import create, is_listed, names_in, remove_tree, walk
 from ._errors import CheckpointError
+from ._layout import COMMITTED, slot_of
+
+if sys.platform != "win32":
+    import fcntl
 
 PREFIX = ".savecheck-tmp-"
 LOCK_SUFFIX = ".lock"
-_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+# A file of this name says that the store's folder named after it goes when the staging folder
+# does, unless a marker has committed it.
+_OWNS = ".savecheck-owns-"
+# The last is the kernel's own ENOTSUPP, which Cray's DVS lets out.
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL, 524)
+_SECONDS_STILL_ON_ANOTHER_HOST = 600
+_SECONDS_STILL_WITHOUT_LOCKS = 3600
 _ATTEMPTS = 100
 
 
-def fresh_name(root: Path, label: str = "") -> Path:
-    return root / f"{PREFIX}{label}{os.urandom(8).hex()}"
+class Lock(Enum):
+    HELD = auto()
+    FREE = auto()
+    GONE = auto()
+    UNKNOWN = auto()
+
+
+def token() -> str:
+    return os.urandom(8).hex()
+
+
+def _this_host() -> str:
+    return hashlib.sha256(os.fsencode(platform.node())).hexdigest()[:8]
+
+
+def fresh_name(root: Path) -> Path:
+    """Whatever has such a name has no lock file, so it is litter."""
+    return root / f"{PREFIX}{token()}"
 
 
 def lock_of(folder: Path) -> Path:
@@ -31,68 +64,150 @@ def lock_of(folder: Path) -> Path:
 
 
 @contextmanager
-def staging(root: Path, label: str) -> Iterator[Path]:
+def staging(root: Path, label: str = "") -> Iterator[Path]:
     """A new folder that counts as live until the block ends, and is then removed."""
     for _ in range(_ATTEMPTS):
-        folder = fresh_name(root, label)
-        lock = os.open(lock_of(folder), os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
+        folder = root / f"{PREFIX}{label}{token()}@{_this_host()}"
         try:
-            _hold(lock)
-            # A rival may have swept the lock file in the moment before it was held.
-            if lock_of(folder).exists():
-                folder.mkdir()
-                yield folder
-                return
+            with _holding(lock_of(folder)):
+                # A rival may have swept the lock file in the moment before it was held.
+                if lock_of(folder).exists():
+                    folder.mkdir()
+                    yield folder
+                    return
         finally:
-            with suppress(OSError):
-                os.close(lock)
             remove(folder)
     raise CheckpointError(f"something keeps removing the lock files in {root}")
 
 
-def _hold(lock: int) -> None:
+@contextmanager
+def _holding(path: Path) -> Iterator[None]:
+    # A bucket shows a file to other hosts only once it has been closed.
+    create(path)
+    descriptor = None
     try:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        with suppress(FileNotFoundError):
+            try:
+                descriptor = os.open(path, os.O_RDWR)  # NFS locks only a writer's file.
+            except PermissionError:
+                descriptor = os.open(path, os.O_RDONLY)  # Mountpoint alters no stored file.
+            _flock(descriptor, exclusive=True)
+        yield
+    finally:
+        if descriptor is not None:
+            with suppress(OSError):
+                os.close(descriptor)
+
+
+def _flock(descriptor: int, *, exclusive: bool) -> bool:
+    """False if there are no locks here."""
+    if sys.platform == "win32":
+        return False
+    try:
+        # A probe shares, so that two who probe do not take each other for the owner.
+        fcntl.flock(descriptor, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH | fcntl.LOCK_NB)
     except OSError as error:
         if error.errno not in _NO_LOCKS:
             raise
+        return False
+    return True
 
 
 @contextmanager
-def _probe(folder: Path) -> Iterator[bool]:
-    """Whether the folder's save is known to be over. If so, it stays so inside the block."""
-    lock = None
+def _probing(folder: Path) -> Iterator[Lock]:
+    """A lock that is free stays so inside the block."""
+    descriptor = None
     try:
-        lock = os.open(lock_of(folder), os.O_RDONLY)
-        # Shared, so that two who probe do not take each other for the owner.
-        fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        dead = True
-    except OSError as error:
-        dead = error.errno == errno.ENOENT
+        descriptor = os.open(lock_of(folder), os.O_RDONLY)
+        lock = Lock.FREE if _flock(descriptor, exclusive=False) else Lock.UNKNOWN
+    except FileNotFoundError:
+        lock = Lock.GONE
+    except BlockingIOError:
+        lock = Lock.HELD
+    except OSError:
+        lock = Lock.UNKNOWN
     try:
-        yield dead
+        yield lock
     finally:
-        if lock is not None:
+        if descriptor is not None:
             with suppress(OSError):
-                os.close(lock)
+                os.close(descriptor)
 
 
-def is_dead(folder: Path) -> bool:
-    with _probe(folder) as dead:
-        return dead
+def probe(folder: Path) -> Lock:
+    with _probing(folder) as lock:
+        return lock
 
 
-def sweep(root: Path) -> None:
+def confirm_whole(folder: Path) -> None:
+    """A sweep takes the lock file first, so a save that still has it has lost nothing."""
+    if not is_listed(lock_of(folder)):
+        raise CheckpointError(
+            f"{folder} was cleared away during the save: do locks there reach across hosts?"
+        )
+
+
+def own(staged: Path, name: str) -> None:
+    create(staged / f"{_OWNS}{name}")
+
+
+def _owned_by(staged: Path) -> list[Path]:
+    notes = [name.removeprefix(_OWNS) for name in names_in(staged) if name.startswith(_OWNS)]
+    return [staged.parent / slot.name for slot in map(slot_of, notes) if slot and slot.needs_marker]
+
+
+def without_marker_or_owner(root: Path) -> list[str]:
+    """Whole checkpoints that a marker should commit, as in a copy that left the markers out."""
+    slots = [slot for slot in map(slot_of, names_in(root)) if slot and slot.needs_marker]
+    # In this order, since a save ends by making its marker and then dropping its note.
+    staged = [root / name for name in names_in(root) if name.startswith(PREFIX)]
+    owned = [folder for each in staged if each.is_dir() for folder in _owned_by(each)]
+    return [
+        slot.name
+        for slot in slots
+        if root / slot.name not in owned
+        and _manifest.is_in(root / slot.name)
+        and not is_listed(root / f"{slot.name}{COMMITTED}")
+    ]
+
+
+def sweep(root: Path, spare: Callable[[Path], bool] = lambda _: False) -> None:
     """Removes the litter of dead saves."""
-    names = {name.removesuffix(LOCK_SUFFIX) for name in os.listdir(root) if name.startswith(PREFIX)}
-    for name in sorted(names):
-        with _probe(root / name) as dead:
-            if dead:
-                remove(root / name)
+    names = {name.removesuffix(LOCK_SUFFIX) for name in names_in(root) if name.startswith(PREFIX)}
+    for folder in (root / name for name in sorted(names)):
+        with _probing(folder) as lock, suppress(OSError):
+            if _is_dead(folder, lock) and not spare(folder) and _release(folder):
+                # Its save may be alive after all. Of that save's rename and this, one fails.
+                with suppress(OSError):
+                    folder = folder.rename(fresh_name(root))
+                remove_tree(folder)
+
+
+def _is_dead(folder: Path, lock: Lock) -> bool:
+    if lock is Lock.FREE:
+        is_local = folder.name.partition("@")[2] in ("", _this_host())
+        return is_local or _seconds_still(folder) > _SECONDS_STILL_ON_ANOTHER_HOST
+    if lock is Lock.UNKNOWN:
+        return _seconds_still(folder) > _SECONDS_STILL_WITHOUT_LOCKS
+    return lock is Lock.GONE
+
+
+def _seconds_still(folder: Path) -> float:
+    trees = [tree for tree in (folder, *_owned_by(folder)) if tree.is_dir()]
+    paths = [lock_of(folder), *trees, *(child for tree in trees for child in walk(tree))]
+    return time.time() - max(os.lstat(path).st_mtime for path in paths)
+
+
+def _release(folder: Path) -> bool:
+    """Removes the lock file, then what the folder owns. False if some of that stays."""
+    lock_of(folder).unlink(missing_ok=True)
+    owned = _owned_by(folder)
+    uncommitted = [each for each in owned if not is_listed(Path(f"{each}{COMMITTED}"))]
+    return all(map(remove_tree, uncommitted))
 
 
 def remove(folder: Path) -> None:
     """What cannot be removed now is left to a later sweep."""
     with suppress(OSError):
-        lock_of(folder).unlink()
-    shutil.rmtree(folder, ignore_errors=True)
+        if _release(folder):
+            remove_tree(folder)

@@ -5,13 +5,17 @@ from __future__ import annotations
 import errno
 import os
 import stat
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from . import _manifest
+from . import _manifest, _stamp
 from ._checksum import checksums
+from ._disk import local_path, names_in, patiently
 from ._manifest import Entry
+from ._team import Team
 
 
 @dataclass(frozen=True)
@@ -32,29 +36,73 @@ def printable(text: str) -> str:
 
 
 def verify(folder: str | os.PathLike[str]) -> list[Damage]:
-    """Reads every file that the checkpoint's manifest lists. An empty list means intact."""
+    """Reads every file that the checkpoint's manifest lists. An empty list means intact.
+
+    A read that keeps failing says nothing about the checkpoint, so its `OSError` is raised.
+    """
+    path = local_path(folder)
+    if not _manifest.is_in(path):
+        stamped = path / _stamp.DCP_METADATA if path.is_dir() else path
+        if stamped.is_file() and (damage := verify_stamped(stamped, Team())) is not None:
+            return damage
+    return verify_share(path, Team())
+
+
+def verify_share(folder: Path, team: Team) -> list[Damage]:
+    """Reads this rank's share of the files."""
     root = Path(os.path.realpath(folder))
     try:
-        _size_inside(root, _manifest.NAME)
-        entries = _manifest.read(root)
-        if not entries:
-            raise ValueError("it lists no file")
+        _look_again(root)
+        patiently(lambda: _size_inside(root, _manifest.NAME))
+        entries = _manifest.read(root).entries
     except (OSError, ValueError) as error:
         return [_damage_from(_manifest.NAME, error)]
-    found = (_check(root, entry) for entry in entries)
-    return [damage for damage in found if damage]
+    return _check_share(root, entries, team)
+
+
+def verify_stamped(file: Path, team: Team) -> list[Damage] | None:
+    """Reads this rank's share of a file and of those that its stamp lists. `None` without one."""
+    file = Path(os.path.realpath(file))
+    try:
+        _look_again(file.parent)
+        stamp = patiently(lambda: _stamp.read(file))
+        if stamp is None:
+            return None
+        if team.rank == 0:
+            [found] = patiently(lambda: checksums([(file, stamp.offset)]))
+            if (stamp.offset, found) != (stamp.own.size, stamp.own.checksum):
+                return [Damage(file.name, "changed", "its checksum differs")]
+    except (OSError, ValueError) as error:
+        return [_damage_from(file.name, error)]
+    return _check_share(file.parent, stamp.others, team)
+
+
+def _look_again(folder: Path) -> None:
+    """An NFS client may remember that a name was missing, until it lists the folder above."""
+    for each in (folder.parent, folder):
+        with suppress(PermissionError):
+            names_in(each)
+
+
+def _check_share(root: Path, entries: list[Entry], team: Team) -> list[Damage]:
+    share = set(team.share({entry.name: entry.size for entry in entries}))
+    found = []
+    for entry in entries:
+        try:
+            if entry.name in share and (damage := patiently(partial(_check, root, entry))):
+                found.append(damage)
+        except (OSError, ValueError) as error:
+            found.append(_damage_from(entry.name, error))
+    return found
 
 
 def _check(root: Path, entry: Entry) -> Damage | None:
-    try:
-        size = _size_inside(root, entry.name)
-        if size != entry.size:
-            detail = f"{size} bytes, not {entry.size}"
-            return Damage(entry.name, "short" if size < entry.size else "long", detail)
-        if checksums([(root / entry.name, size)]) != [entry.checksum]:
-            return Damage(entry.name, "changed", "its checksum differs")
-    except (OSError, ValueError) as error:
-        return _damage_from(entry.name, error)
+    size = _size_inside(root, entry.name)
+    if size != entry.size:
+        detail = f"{size} bytes, not {entry.size}"
+        return Damage(entry.name, "short" if size < entry.size else "long", detail)
+    if checksums([(root / entry.name, size)]) != [entry.checksum]:
+        return Damage(entry.name, "changed", "its checksum differs")
     return None
 
 
@@ -62,10 +110,11 @@ def _size_inside(root: Path, name: str) -> int:
     path = Path(os.path.realpath(root / name))
     if root not in path.parents:
         raise ValueError("it is a link that leads outside the checkpoint")
-    status = path.stat()
-    if not stat.S_ISREG(status.st_mode):
+    if not stat.S_ISREG(path.stat().st_mode):
         raise ValueError("it is not a regular file")
-    return status.st_size
+    # An NFS client asks its server for the size only when the file is opened.
+    with path.open("rb", buffering=0) as file:
+        return os.fstat(file.fileno()).st_size
 
 
 def _damage_from(name: str, error: OSError | ValueError) -> Damage:
@@ -73,7 +122,9 @@ def _damage_from(name: str, error: OSError | ValueError) -> Damage:
         return Damage(name, "unreadable", str(error))
     if error.errno in (errno.ENOENT, errno.ENOTDIR):
         return Damage(name, "missing")
-    if error.errno in (errno.EIO, errno.ESTALE, errno.ELOOP, errno.ENAMETOOLONG, errno.EBADMSG):
+    if error.errno in (errno.ELOOP, errno.ENAMETOOLONG, errno.EBADMSG):
         return Damage(name, "unreadable", os.strerror(error.errno))
-    # No permission or no descriptors left says nothing about the checkpoint.
+    # Another rank may read the same file well, and must not be left on another checkpoint.
+    if error.errno and error.filename is None:
+        error.filename = name
     raise error

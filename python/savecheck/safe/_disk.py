@@ -1,0 +1,183 @@
+"""The filesystem calls that the rest is made of, in forms that NFS and bucket mounts take."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+import shutil
+import stat
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from ._errors import CheckpointError, log
+
+if sys.platform != "win32":
+    import fcntl
+
+T = TypeVar("T")
+
+# `Path` turns the two slashes of a URL into one. A drive of Windows has one letter.
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:/")
+_PAUSES_BEFORE_RETRIES = (0.01, 0.1, 1.0)
+_NO_SUCH_CALL = (errno.EPERM, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
+
+
+def local_path(path: str | os.PathLike[str]) -> Path:
+    if _URL.match(os.fspath(path)):
+        raise ValueError(
+            f"{os.fspath(path)!r} is a URL, and savecheck.safe works on files: "
+            "mount the bucket, and give a path in the mount"
+        )
+    return Path(path).absolute()
+
+
+def refuse_to_save_on_windows() -> None:
+    if sys.platform == "win32":
+        raise CheckpointError("savecheck.safe can load and verify on Windows, but not save")
+
+
+def patiently(read: Callable[[], T]) -> T:
+    """Repeats a read that fails in a way that a network filesystem may get over."""
+    for pause in _PAUSES_BEFORE_RETRIES:
+        try:
+            return read()
+        except OSError as error:
+            if error.errno not in (errno.EIO, errno.ESTALE, errno.ETIMEDOUT):
+                raise
+        time.sleep(pause)
+    return read()
+
+
+def names_in(folder: Path) -> list[str]:
+    """A listing makes an NFS client ask its server, where a lookup may come from its cache."""
+    try:
+        return sorted(patiently(lambda: os.listdir(folder)))
+    except FileNotFoundError:
+        return []
+
+
+def is_listed(path: Path) -> bool:
+    return path.name in names_in(path.parent)
+
+
+def walk(folder: Path) -> Iterator[os.DirEntry[str]]:
+    """Everything below the folder. Unlike `os.walk`, it does not pass over errors."""
+    with os.scandir(folder) as listing:
+        children = sorted(listing, key=lambda child: child.name)
+    for child in children:
+        yield child
+        if child.is_dir(follow_symlinks=False):
+            yield from walk(Path(child.path))
+
+
+def files_below(folder: Path) -> dict[str, os.DirEntry[str]]:
+    """All but the folders, by their names in a manifest."""
+    found = (child for child in walk(folder) if not child.is_dir(follow_symlinks=False))
+    return {Path(child.path).relative_to(folder).as_posix(): child for child in found}
+
+
+def folders_below(folder: Path) -> list[Path]:
+    return [Path(child.path) for child in walk(folder) if child.is_dir(follow_symlinks=False)]
+
+
+def flush_to_disk(descriptor: int) -> None:
+    if sys.platform == "darwin":
+        # The fsync of macOS leaves the data in the drive's cache. Network mounts have only that.
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.ENOTTY, errno.EINVAL):
+                raise
+    os.fsync(descriptor)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        flush_to_disk(descriptor)
+    except OSError as error:
+        # Some network filesystems have no fsync for folders.
+        if error.errno != errno.EINVAL or not path.is_dir():
+            raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        os.close(descriptor)
+
+
+def sync_path_to(folder: Path) -> None:
+    """Syncs the folders above this one: this save, or a dead one, may have made any of them."""
+    folder = folder.resolve()
+    device = folder.stat().st_dev
+    for parent in folder.parents:
+        if parent.stat().st_dev != device or not os.access(parent, os.R_OK | os.W_OK):
+            return
+        sync(parent)
+
+
+def create(path: Path, data: bytes = b"\n", *, synced: bool = False) -> None:
+    """Makes a new file. It is never empty, because Mountpoint uploads an empty one late."""
+    with path.open("xb") as file:
+        file.write(data)
+        if synced:
+            file.flush()
+            flush_to_disk(file.fileno())
+
+
+def copy_synced(source: Path, target: Path) -> None:
+    """Writes in order, as a bucket needs, and checks `close`, where it reports a lost upload."""
+    with source.open("rb") as original, target.open("xb") as copy:
+        shutil.copyfileobj(original, copy, 8 << 20)
+        copy.flush()
+        flush_to_disk(copy.fileno())
+
+
+def is_bucket(own_folder: Path) -> bool:
+    """Whether a rename of a folder cannot be relied on here.
+
+    Trying one would not tell, since gcsfuse may move the files one by one and report success.
+    No bucket mount has hard links, though.
+    """
+    probe, link = own_folder / "probe", own_folder / "link"
+    create(probe)
+    try:
+        os.link(probe, link)
+    except OSError as error:
+        if error.errno not in _NO_SUCH_CALL:
+            raise
+        with suppress(PermissionError):  # A bucket may be mounted without the right to delete.
+            probe.unlink()
+        return True
+    link.unlink()
+    probe.unlink()
+    return False
+
+
+def make_writable(folder: Path) -> None:
+    """Lets the owner remove what is below the folder. It follows no link."""
+    with suppress(OSError):
+        mode = folder.lstat().st_mode
+        if stat.S_ISDIR(mode):
+            if mode & stat.S_IRWXU != stat.S_IRWXU:
+                folder.chmod(mode | stat.S_IRWXU)
+            for name in os.listdir(folder):
+                make_writable(folder / name)
+
+
+def remove_tree(folder: Path) -> bool:
+    """Whether the folder is gone. If it is not, the log says why."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if os.path.lexists(folder):
+        make_writable(folder)
+        try:
+            shutil.rmtree(folder)
+        except FileNotFoundError:
+            pass  # A rival is removing it too.
+        except OSError as error:
+            log.warning("could not remove %s: %s", folder, error)
+            return False
+    return True

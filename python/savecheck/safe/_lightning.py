@@ -1,0 +1,117 @@
+"""The adapter for Lightning: a `CheckpointIO` that stamps each file, and commits it by a rename."""
+
+from __future__ import annotations
+
+import os
+import warnings
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from . import _staging, _stamp
+from ._disk import local_path, patiently, refuse_to_save_on_windows, sync, sync_path_to
+from ._errors import CheckpointError
+from ._full_disk import reporting_full_disk
+from ._team import Team, torch_team
+from ._verify import Damage, verify_stamped
+
+# Each further attempt means that a rival has replaced the file meanwhile.
+_ATTEMPTS = 100
+
+
+def protect_lightning(trainer: Any) -> None:
+    strategy = trainer.strategy
+    if isinstance(strategy.checkpoint_io, _SafeCheckpointIO):
+        return
+    if type(strategy.checkpoint_io).__name__ != "TorchCheckpointIO":
+        name = type(strategy.checkpoint_io).__name__
+        raise CheckpointError(f"protect would replace this trainer's {name}: remove that plugin")
+    sharding = {"FSDPStrategy", "DeepSpeedStrategy", "ModelParallelStrategy"}
+    if sharding & {each.__name__ for each in type(strategy).__mro__}:
+        name = type(strategy).__name__
+        raise CheckpointError(f"{name} writes its checkpoints itself, so protect cannot guard them")
+    if any(getattr(each, "save_last", None) == "link" for each in trainer.checkpoint_callbacks):
+        message = (
+            'with save_last="link", Lightning removes last.ckpt before it links the next, and a '
+            "job that is killed then starts afresh. Use save_last=True"
+        )
+        warnings.warn(message, stacklevel=3)
+    strategy.checkpoint_io = _SafeCheckpointIO(strategy.checkpoint_io)
+
+
+class _SafeCheckpointIO:
+    """It wraps the stock one, because `lightning` and `pytorch_lightning` each have their own."""
+
+    def __init__(self, stock: Any) -> None:
+        self._stock = stock
+
+    def save_checkpoint(self, checkpoint: Any, path: Any, storage_options: Any = None) -> None:
+        refuse_to_save_on_windows()
+        if storage_options is not None:
+            raise TypeError("a protected trainer takes no storage_options")
+        target = local_path(path)
+        folder = target.parent
+        with reporting_full_disk(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            _staging.sweep(folder)
+            with _staging.staging(folder) as staged, reporting_full_disk(folder, probe_in=staged):
+                draft = staged / "draft"
+                with draft.open("xb") as file:
+                    torch.save(checkpoint, file)
+                _stamp.append(draft, as_zip_comment=True)
+                draft.replace(target)
+                sync(folder)
+                sync_path_to(folder)
+
+    def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> Any:
+        if "://" not in os.fspath(path):
+            file, team = Path(path), torch_team()
+            # Each rank has chosen its file by itself, perhaps from a stale listing.
+            if len(set(team.each(lambda: patiently(lambda: _identity(file))))) > 1:
+                raise CheckpointError(f"the ranks see different checkpoints at {file}")
+            team.lead(lambda: _verify(file))
+        return self._stock.load_checkpoint(path, *args, **kwargs)
+
+    def remove_checkpoint(self, path: Any) -> None:
+        self._stock.remove_checkpoint(path)
+
+    def teardown(self) -> None:
+        self._stock.teardown()
+
+
+def _identity(file: Path) -> bytes:
+    """The end of the file has its stamp, or else the CRCs of a zip archive."""
+    with file.open("rb") as opened:
+        opened.seek(max(0, opened.seek(0, os.SEEK_END) - 4096))
+        return opened.read()
+
+
+def _verify(file: Path) -> None:
+    for _ in range(_ATTEMPTS):
+        before = patiently(lambda: _identity(file))
+        damage = verify_stamped(file, Team())
+        if damage is None:
+            damage = patiently(lambda: _verify_crcs(file))
+        if not damage:
+            return
+        if patiently(lambda: _identity(file)) == before:
+            raise CheckpointError(f"{file.parent / str(damage[0])}. Resume from another checkpoint")
+    raise CheckpointError(f"{file} is replaced faster than it can be verified")
+
+
+def _verify_crcs(file: Path) -> list[Damage]:
+    """A file from before the adapter has only the CRCs of its records, which torch never checks."""
+    if not zipfile.is_zipfile(file):
+        with file.open("rb") as opened:
+            is_cut = b"PK".startswith(opened.read(2))
+        # Anything else has the legacy format, or torch will refuse it.
+        return [Damage(file.name, "short", "its zip archive has no end")] if is_cut else []
+    try:
+        with zipfile.ZipFile(file) as archive:
+            has_crcs = any(record.CRC for record in archive.infolist())
+            changed = archive.testzip() if has_crcs else None
+    except zipfile.BadZipFile as error:
+        return [Damage(file.name, "unreadable", str(error))]
+    return [Damage(file.name, "changed", "a record's CRC differs")] if changed else []

@@ -1,0 +1,173 @@
+"""One load: the ranks choose a checkpoint, verify a share of it each, and read it."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Generic, Literal, TypeVar, Union
+
+from . import _layout, _manifest, _staging
+from ._disk import names_in
+from ._errors import (
+    AllDamagedError,
+    CheckpointError,
+    DamagedCheckpointWarning,
+    ForeignCheckpointError,
+    NoCheckpointError,
+    RejectedError,
+    log,
+)
+from ._ranks import Meeting, Ranks
+from ._team import Team
+from ._verify import printable, verify_share
+
+T = TypeVar("T")
+
+#: A step, or the order in which to try them all.
+Choice = Union[int, Literal["newest", "best"]]
+#: What is wrong with a checkpoint. `None` means that a rival has pruned it.
+Objections = Union[list[str], None]
+
+# Each further attempt means that a rival has committed meanwhile.
+_ATTEMPTS = 100
+_SECONDS_TO_MEET = 30.0
+_CALLER = 4
+_WEIGHTS = r"\.(ckpt|pt|pth|safetensors|bin|distcp|npz|msgpack|keras|h5)"
+_CHECKPOINT = re.compile(
+    rf"(.*[^a-z])?(checkpoint|ckpt|step|epoch|iter)[-_=]?[0-9]+(.*{_WEIGHTS})?"
+    rf"|.*\.ckpt|\.metadata|{re.escape(_manifest.NAME)}",
+    re.IGNORECASE,
+)
+_PERHAPS_CHECKPOINT = re.compile(rf"[0-9]+|.*{_WEIGHTS}|checkpoints?", re.IGNORECASE)
+
+
+class Load(Generic[T]):
+    def __init__(self, root: Path, read: Callable[[Path], T], choice: Choice) -> None:
+        self._root, self._read, self._choice = root, read, choice
+        self._team = Team()
+        self._may_reject = True
+
+    def run(self, ranks: Ranks) -> T:
+        with ExitStack() as stack:
+            if ranks.count > 1:
+                self._join(stack, ranks)
+            return self._search()
+
+    def _join(self, stack: ExitStack, ranks: Ranks) -> None:
+        """A rank that is left alone still makes the same choice as any other would, since only
+        damage on the disk makes it fall back. So a full or read-only store loads too."""
+        meeting = Meeting(ranks, f"loading ({self._choice})")
+        try:
+            with ExitStack() as attempt:
+                self._root.mkdir(parents=True, exist_ok=True)
+                staging = _staging.staging(self._root, meeting.label(ranks.rank))
+                joined = meeting.joined(
+                    attempt.enter_context(staging), min(ranks.timeout, _SECONDS_TO_MEET)
+                )
+                self._team = attempt.enter_context(joined)
+                stack.push(attempt.pop_all())
+        except (OSError, CheckpointError) as error:
+            log.warning("rank %d verifies and loads by itself, because: %s", ranks.rank, error)
+            self._may_reject = False
+
+    def _search(self) -> T:
+        for _ in range(_ATTEMPTS):
+            listed = self._team.lead(self._candidates)
+            passed_over: list[str] = []
+            for name in listed:
+                objections = self._ask(self._verify, name)
+                if objections == []:
+                    objections = self._ask(self._try_reader, name)
+                if objections is None:
+                    break
+                if not objections:
+                    if passed_over:
+                        details = "; ".join(passed_over)
+                        message = f"loaded {self._root / name}, and passed over: {details}"
+                        warnings.warn(message, DamagedCheckpointWarning, stacklevel=_CALLER)
+                    return self._loaded
+                passed_over += objections
+            else:
+                if self._team.lead(self._candidates) == listed:
+                    raise self._none_loads(passed_over)
+        raise CheckpointError(f"checkpoints in {self._root} are pruned faster than they load")
+
+    def _committed(self) -> list[_layout.Slot]:
+        return _layout.committed(names_in(self._root))
+
+    def _candidates(self) -> list[str]:
+        if self._choice == "best":
+            return [each.folder.name for each in _layout.by_loss(_layout.checkpoints(self._root))]
+        return [slot.name for slot in self._committed() if self._choice in ("newest", slot.step)]
+
+    def _ask(self, check: Callable[[str], list[str]], name: str) -> Objections:
+        """Every rank's objections."""
+
+        def is_there() -> bool:
+            return any(slot.name == name for slot in self._committed())
+
+        def own() -> Objections:
+            try:
+                objections = check(name)
+            except Exception:
+                if is_there():
+                    raise
+                return None
+            # A reader that lists its folder sees no error when files are pruned from it.
+            return objections if is_there() else None
+
+        def join(each: list[Objections]) -> Objections:
+            if None in each:
+                return None
+            return list(dict.fromkeys(text for texts in each for text in texts or []))
+
+        return self._team.agree(own, join)
+
+    def _verify(self, name: str) -> list[str]:
+        return [f"{name}/{damage}" for damage in verify_share(self._root / name, self._team)]
+
+    def _try_reader(self, name: str) -> list[str]:
+        try:
+            self._loaded = self._read(self._root / name)
+        except RejectedError as rejection:
+            if not self._may_reject:
+                raise
+            return [f"{name}: rejected ({rejection})"]
+        return []
+
+    def _none_loads(self, passed_over: list[str]) -> CheckpointError:
+        root = self._root
+        which = {"newest": "", "best": " with a loss"}.get(
+            str(self._choice), f" of step {self._choice}"
+        )
+        if passed_over:
+            details = "; ".join(passed_over)
+            return AllDamagedError(
+                f"every checkpoint{which} in {root} is damaged or rejected: {details}"
+            )
+        if which:
+            return CheckpointError(f"there is no checkpoint{which} in {root}")
+        surely, perhaps = self._team.lead(lambda: _foreign(root))
+        if surely:
+            return ForeignCheckpointError(
+                f"{root} has no checkpoint of this store, but it has {surely}. Load that with its "
+                "own loader and save it here, or move it away to start afresh"
+            )
+        if perhaps:
+            message = f"{root} has no checkpoint of this store, but it has {perhaps}"
+            warnings.warn(message, stacklevel=_CALLER + 1)
+        return NoCheckpointError(f"there is no checkpoint in {root} yet")
+
+
+def _foreign(root: Path) -> tuple[str, str]:
+    """The names that are surely another saver's checkpoints, and those that may be."""
+    # A name of the store's own form is a save in progress here, or one that has just ended.
+    names = [name for name in names_in(root) if not _layout.slot_of(name)]
+    names = [name for name in names if not name.startswith(_staging.PREFIX)]
+    surely = [name for name in names if _CHECKPOINT.fullmatch(name) or _manifest.is_in(root / name)]
+    perhaps = [name for name in names if _PERHAPS_CHECKPOINT.fullmatch(name)]
+    surely += _staging.without_marker_or_owner(root)
+    return ", ".join(map(printable, surely[-3:])), ", ".join(map(printable, perhaps[-3:]))

@@ -1,0 +1,81 @@
+"""Removes old checkpoints, and of each only the files that its manifest lists."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from . import _layout, _manifest, _staging
+from ._disk import files_below, folders_below, make_writable, names_in, remove_tree, sync
+from ._errors import log
+from ._layout import Checkpoint, Slot
+
+
+class Retention(NamedTuple):
+    last: int | None
+    best: int
+
+
+def prune(root: Path, earlier: list[Slot], loss: float | None, keep: Retention) -> None:
+    """`earlier` came before the new checkpoint, which has this loss. No error fails its save."""
+    if keep.last is None:
+        return
+    try:
+        own = _own(root, earlier)
+    except OSError as error:
+        log.warning("could not prune %s: %s", root, error)
+        return
+    new = Checkpoint(0, root, loss, pinned=False)
+    best = _layout.by_loss([new, *own])[: keep.best]
+    for checkpoint in own[keep.last - 1 :]:
+        if not checkpoint.pinned and checkpoint not in best:
+            try:
+                _discard(checkpoint.folder)
+            except FileNotFoundError:
+                pass  # A rival was first.
+            except (OSError, ValueError) as error:
+                log.warning("could not prune %s: %s", checkpoint.folder, error)
+
+
+def _own(root: Path, slots: list[Slot]) -> list[Checkpoint]:
+    names = names_in(root)
+    own = []
+    for slot in slots:
+        folder = root / slot.name
+        if folder.is_symlink():
+            continue
+        if checkpoint := _layout.describe(root, slot, names):
+            own.append(checkpoint)
+        elif (folder / _manifest.NAME).exists():
+            log.warning("%s is never pruned, because its manifest is unreadable", folder)
+    return own
+
+
+def _discard(folder: Path) -> None:
+    """The first step takes the checkpoint out of the store, so a load finds all of it or none."""
+    root, marker = folder.parent, Path(f"{folder}{_layout.COMMITTED}")
+    make_writable(folder)
+    listed = {_manifest.NAME, *(entry.name for entry in _manifest.read(folder).entries)}
+    has_others = not listed.issuperset(files_below(folder))
+    if _layout.committed([marker.name]):
+        with _staging.staging(root) as note:
+            if not has_others:
+                _staging.own(note, folder.name)
+            marker.unlink()
+            sync(root)
+    elif has_others:
+        folder = folder.rename(f"{folder}.pruned")
+    else:
+        remove_tree(folder.rename(_staging.fresh_name(root)))
+    if has_others:
+        _remove_only(listed, folder)
+        log.warning("%s holds files that were added to a checkpoint, which has been pruned", folder)
+
+
+def _remove_only(listed: set[str], folder: Path) -> None:
+    for name in listed.intersection(files_below(folder)):
+        (folder / name).unlink()
+    for below in reversed(folders_below(folder)):
+        with suppress(OSError):
+            below.rmdir()

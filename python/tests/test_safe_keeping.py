@@ -1,0 +1,198 @@
+"""Which checkpoints a store keeps and loads, and what it must leave alone."""
+
+import math
+import os
+import shutil
+import warnings
+from pathlib import Path
+
+import pytest
+from safe_support import names, put, python, read
+
+from savecheck import safe
+
+SAMPLE = Path(__file__).parents[2] / "safe/samples/safe-format-1"
+
+
+def steps(store):
+    return [checkpoint.step for checkpoint in store.checkpoints()]
+
+
+def test_a_users_folder_file_or_link_with_a_checkpoints_name_stays(tmp_path):
+    root, elsewhere = tmp_path / "store", tmp_path / "elsewhere"
+    put(safe.Store(elsewhere), 7)
+    (root / "20240101-step-500").mkdir(parents=True)
+    (root / "20240101-step-500/results.csv").write_text("a year's work")
+    (root / "000002-step-2").write_text("a file")
+    (root / "000003-step-7").symlink_to(elsewhere / "000001-step-7")
+    store = safe.Store(root, keep=2)
+    for step in range(4):
+        put(store, step)
+    assert (root / "20240101-step-500/results.csv").read_text() == "a year's work"
+    assert (root / "000002-step-2").is_file()
+    assert read(root / "000003-step-7") == "step 7"
+    assert steps(store) == [3, 2, 7]
+    assert store.load(read) == "step 3"
+
+
+def test_files_that_were_added_to_a_checkpoint_outlast_it(tmp_path, caplog):
+    store = safe.Store(tmp_path, keep=1)
+    put(store, 1)
+    (tmp_path / "000001-step-1/eval").mkdir()
+    (tmp_path / "000001-step-1/eval/scores").write_text("0.9")
+    put(store, 2)
+    put(store, 3)
+    assert names(tmp_path) == ["000001-step-1.pruned", "000003-step-3"]
+    assert [file.name for file in tmp_path.glob("*.pruned/**/*")] == ["eval", "scores"]
+    assert "000001-step-1.pruned holds files that were added" in caplog.text
+
+
+def test_a_checkpoint_whose_manifest_is_unreadable_is_not_pruned(tmp_path, caplog):
+    store = safe.Store(tmp_path, keep=1)
+    put(store, 1)
+    (tmp_path / "000001-step-1/savecheck-manifest.json").write_text('{"format": 2}')
+    put(store, 2)
+    assert read(tmp_path / "000001-step-1") == "step 1"
+    assert "never pruned" in caplog.text
+
+
+def test_a_read_only_subfolder_is_pruned(tmp_path):
+    code = """
+os.chdir(sys.argv[1])
+if os.geteuid() == 0:
+    # Root may remove anything. The store's parents are closed to others, so it becomes the root.
+    os.chroot(".")
+    os.setuid(65534)
+store = savecheck.safe.Store("store", keep=1)
+for step in (1, 2):
+    with store.save(step) as folder:
+        (folder / "tokenizer").mkdir()
+        (folder / "tokenizer/vocabulary").write_text("a")
+        (folder / "tokenizer").chmod(0o555)
+"""
+    tmp_path.chmod(0o777)
+    ended = python(code, tmp_path)
+    assert (ended.returncode, ended.stderr) == (0, "")
+    assert names(tmp_path / "store") == ["000002-step-2"]
+
+
+def test_what_cannot_be_removed_is_logged_and_tried_again(tmp_path, monkeypatch, caplog):
+    store, unlink = safe.Store(tmp_path, keep=1), os.unlink
+
+    def refuse(path, **options):
+        if path == "model":
+            raise PermissionError(1, "Operation not permitted")
+        unlink(path, **options)
+
+    put(store, 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "unlink", refuse)
+        put(store, 2)
+    assert "could not remove" in caplog.text
+    put(store, 3)
+    assert names(tmp_path) == ["000003-step-3"]
+
+
+@pytest.mark.parametrize("url", ["s3://bucket/run", Path("gs://bucket/run")])
+def test_a_url_is_refused(tmp_path, url):
+    with pytest.raises(ValueError, match="is a URL"):
+        safe.Store(url)
+    with pytest.raises(ValueError, match="is a URL"):
+        safe.Store(tmp_path, scratch=url)
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "checkpoint-90000/config.json",
+        "global_step400/shard",
+        "model_epoch_3.pt",
+        "last.ckpt",
+        "savecheck-manifest.json",
+        "renamed/savecheck-manifest.json",
+    ],
+)
+def test_another_savers_checkpoint_is_no_reason_to_start_afresh(tmp_path, path):
+    (tmp_path / path).parent.mkdir(exist_ok=True)
+    (tmp_path / path).touch()
+    store = safe.Store(tmp_path)
+    with pytest.raises(safe.ForeignCheckpointError, match=path.split("/")[0]) as raised:
+        store.load(read)
+    assert not isinstance(raised.value, safe.NoCheckpointError)
+    put(store, 1)
+    assert store.load(read) == "step 1"
+
+
+def test_weights_beside_an_empty_store_get_a_warning_and_logs_get_none(tmp_path):
+    for name in ("train.log", "config.yaml", "epoch_1.png"):
+        (tmp_path / name).touch()
+    with warnings.catch_warnings(), pytest.raises(safe.NoCheckpointError):
+        warnings.simplefilter("error")
+        safe.Store(tmp_path).load(read)
+    (tmp_path / "model.pt").touch()
+    with pytest.warns(match="model.pt") as caught, pytest.raises(safe.NoCheckpointError):
+        safe.Store(tmp_path).load(read)
+    assert caught[0].filename == __file__
+
+
+def test_the_best_and_the_pinned_outlast_the_rest(tmp_path):
+    store = safe.Store(tmp_path, keep=1, keep_best=2)
+    put(store, 1, loss=0.9)
+    store.pin(1)
+    store.pin(1)
+    for step, loss in [(2, 0.5), (3, 0.2), (4, math.nan), (5, 0), (6, None)]:
+        put(safe.Store(tmp_path, keep=1, keep_best=2), step, loss=loss)
+    listed = [(each.step, each.loss, each.pinned) for each in store.checkpoints()]
+    assert listed == [(6, None, False), (5, 0, False), (3, 0.2, False), (1, 0.9, True)]
+    assert store.load_best(read) == "step 5"
+    (store.checkpoints()[1].folder / "model").write_text("")
+    with pytest.warns(safe.DamagedCheckpointWarning):
+        assert store.load_best(read) == "step 3"
+    store.unpin(1)
+    store.save_in_background(7, "step 7", lambda text, to: (to / "model").write_text(text), loss=-1)
+    assert steps(store) == [7, 5]
+    assert len(names(tmp_path)) == 2
+
+
+def test_a_given_step_is_loaded_or_nothing_is(tmp_path):
+    store = safe.Store(tmp_path)
+    for step in (0, 10, 20):
+        put(store, step)
+    assert [store.load(read, step=step) for step in (0, 10)] == ["step 0", "step 10"]
+    (tmp_path / "000002-step-10/model").unlink()
+    with pytest.raises(safe.AllDamagedError, match="of step 10"):
+        store.load(read, step=10)
+    for call in (
+        lambda: store.load(read, step=5),
+        lambda: store.pin(5),
+        lambda: store.load_best(read),
+    ):
+        with pytest.raises(safe.CheckpointError, match="there is no checkpoint") as raised:
+            call()
+        assert not isinstance(raised.value, safe.NoCheckpointError)
+
+
+def test_a_reader_can_reject_a_checkpoint(tmp_path):
+    def picky(folder):
+        if read(folder) != "step 1":
+            raise safe.RejectedError("its weights are NaN")
+        return read(folder)
+
+    store = safe.Store(tmp_path)
+    put(store, 2)
+    with pytest.raises(safe.AllDamagedError, match="NaN"):
+        store.load(picky)
+    put(store, 1)
+    put(store, 3)
+    with pytest.warns(safe.DamagedCheckpointWarning, match="step-3: rejected") as caught:
+        assert store.load(picky) == "step 1"
+    assert caught[0].filename == __file__
+
+
+def test_a_released_store_is_listed_loaded_and_carried_on(tmp_path):
+    store = safe.Store(shutil.copytree(SAMPLE, tmp_path / "store"), keep=2)
+    assert steps(store) == [120]
+    assert store.load(lambda folder: (folder / "optimizer/état.txt").read_text()) == "moments\n"
+    put(store, 130)
+    put(store, 140)
+    assert names(tmp_path / "store") == ["000002-step-130", "000003-step-140"]
