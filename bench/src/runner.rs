@@ -132,9 +132,9 @@ impl Runner {
             }
             Self::Rust { strategy, payload } => {
                 let start = Instant::now();
-                let loaded = (strategy.load)(folder).context("the load failed")?;
+                let loaded = strategy.load_in_place(folder).context("the load failed")?;
                 let seconds = start.elapsed().as_secs_f64();
-                (seconds, (loaded != **payload).then(|| "its bytes".into()))
+                (seconds, (**loaded != ***payload).then(|| "its bytes".into()))
             }
             Self::Python { workers, file } => {
                 let reply = workers.borrow_mut().ask(Action::Load, *file, folder);

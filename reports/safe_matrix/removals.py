@@ -28,7 +28,6 @@ FIRST_SAVE = "--faults power --history 0"
 CORRUPT = "--faults corrupt"
 READER = "--faults concurrent --races reader"
 RIVALS = "--faults concurrent --races rivals"
-NO_LOCKS = f"{RIVALS} --locks ineffective"
 EARLY_READER = "--faults concurrent --ranks 2 --races early-reader"
 #: A race that needs three preemptions is in some samples of the schedules, and not in others.
 SEARCHES = [("quick", 0), ("standard", 0), *(("thorough", seed) for seed in range(10))]
@@ -39,7 +38,7 @@ PYTHON_JOBS = {"": "safe_shards.py", NO_LOSER: "safe_no_loser.py"}
 LOAD_WHAT_IS_LISTED = """
 import os, savecheck.safe
 store = savecheck.safe.Store(os.environ["SAVECHECK_DIR"] + "/run/checkpoints")
-print(store.load(lambda folder: [file.read_bytes() for file in sorted(folder.glob("*"))]))
+print(store.load(lambda folder: [file.read_bytes() for file in sorted(folder.glob("shards/*"))]))
 """
 RUST_JOBS = {
     "": ("{}", "{}"),
@@ -49,74 +48,71 @@ RUST_JOBS = {
 
 PYTHON = [
     Removal("fsync of each file", "_seal.py", "meanwhile=syncs", "meanwhile=[]", POWER),
-    Removal("fsync of the manifest", "_seal.py", "sync(manifest)", "pass", POWER),
-    Removal("fsync of each subfolder", "_seal.py", "sync(Path(child.path))", "pass", POWER),
+    Removal("fsync of the manifest", "_saving.py", "manifest, synced=True", "manifest", POWER),
+    Removal("fsync of each subfolder", "_seal.py", "sync(below)", "pass", POWER),
     Removal("fsync of the staged folder", "_seal.py", "    sync(folder)", "    pass", POWER),
-    Removal("fsync of the store's parents", "_seal.py", "sync(parent)", "pass", FIRST_SAVE),
-    Removal("fsync of the store", "_store.py", "sync(self._root)", "pass", POWER),
+    Removal("fsync of the store's parents", "_disk.py", "sync(parent)", "pass", FIRST_SAVE),
+    Removal("fsync of the store", "_saving.py", "            sync(root)\n", "", POWER),
     Removal("checksum on load", "_verify.py", "!= [entry.checksum]", "is None", CORRUPT),
+    Removal("second look when the read fails", "_loading.py", "if is_there():", "if True:", READER),
     Removal(
-        "second look when none is intact",
-        "_store.py",
-        "if checkpoints(self._root) != listed:",
-        "if False:",
+        "second look after the read",
+        "_loading.py",
+        "objections if is_there() else None",
+        "objections",
         READER,
-    ),
-    Removal(
-        "second look when the read fails", "_store.py", "if intact.exists():", "if True:", READER
-    ),
-    Removal(
-        "second look after the read", "_store.py", "if not intact.exists():", "if False:", READER
     ),
     Removal(
         "rename before pruning",
-        "_store.py",
-        "checkpoint.folder.rename(doomed)",
-        "doomed = checkpoint.folder",
+        "_prune.py",
+        "folder.rename(_staging.fresh_name(root))",
+        "folder",
         READER,
     ),
-    Removal("lock test before sweeping", "_staging.py", "if dead:", "if True:", RIVALS, NO_LOSER),
     Removal(
-        "lock test before the commit",
-        "_store.py",
-        "if not _staging.lock_of(staged).exists():",
-        "if False:",
-        NO_LOCKS,
+        "lock test before sweeping",
+        "_staging.py",
+        "if _is_dead(folder, lock)",
+        "if True",
+        RIVALS,
+        NO_LOSER,
     ),
     Removal(
         "ranks wait for the commit",
-        "_ranks.py",
-        "_await_mark(self._ranks, self._staged, _COMMITTED, self._leader, 0)",
-        "os._exit(0)",
+        "_saving.py",
+        'lambda: self._deliver(plan["names"][team.rank], target)',
+        'lambda: self._deliver(plan["names"][team.rank], target)'
+        ' or (team.rank and (team._gather({"value": 0}), __import__("os")._exit(0)))',
         EARLY_READER,
     ),
 ]
 
 RUST = [
-    Removal("fsync of each file", "file.rs", "file.sync_all()?;", "", POWER),
-    Removal("fsync of the manifest", "manifest.rs", "manifest.sync_all()", "Ok(())", POWER),
-    Removal("fsync of the staged folder", "lib.rs", "sync_folder(staged)?;", "", POWER),
-    Removal("fsync of the store's parents", "lib.rs", "sync_folder(parent)?;", "", FIRST_SAVE),
-    Removal("fsync of the store", "lib.rs", "sync_folder(root)?;", "", POWER),
+    Removal("fsync of each file", "save.rs", "is_final.then(", "false.then(", POWER),
+    Removal("fsync of the manifest", "disk.rs", "    file.sync_all()?;", "", POWER),
+    Removal("fsync of each subfolder", "save.rs", "disk::sync(&target.join(path))?;", "", POWER),
+    Removal("fsync of the staged folder", "save.rs", "disk::sync(&target)?;", "", POWER),
+    Removal("fsync of the store's parents", "disk.rs", "sync(parent)?;", "", FIRST_SAVE),
+    Removal("fsync of the store", "save.rs", "disk::sync(root).map(", "Ok(()).map(", POWER),
     Removal("checksum on load", "file.rs", "!= entry.checksum", '== ""', CORRUPT),
     Removal(
-        "second look when none is intact", "lib.rs", "checkpoints(root)? != listed", "false", READER
-    ),
-    Removal(
-        "second look when the read fails", "lib.rs", "!root.join(name).exists()", "false", READER
+        "second look after the read",
+        "load.rs",
+        "!layout::committed(root)?.contains(slot)",
+        "false",
+        READER,
     ),
     Removal(
         "rename before pruning",
-        "staging.rs",
-        "let doomed = fresh_name(root);",
-        "let doomed = checkpoint.to_owned();",
+        "prune.rs",
+        "staging::fresh_name(root)",
+        "folder.clone()",
         READER,
         PYTHON_LOAD,
     ),
     Removal(
         "lock test before sweeping", "staging.rs", "if is_dead {", "if true {", RIVALS, NO_LOSER
     ),
-    Removal("lock test before the commit", "lib.rs", "staging.confirm_whole()?;", "", NO_LOCKS),
 ]
 
 

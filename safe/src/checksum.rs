@@ -9,12 +9,15 @@ pub fn crcs(piece: &[u8]) -> Vec<u32> {
     piece.chunks(BLOCK).map(crc32fast::hash).collect()
 }
 
-/// Takes the whole file, and the [`crcs`] of its pieces in order.
-pub fn finish(data: &[u8], pieces: &[Vec<u32>]) -> String {
-    let mut digest = Sha256::new_with_prefix(&data[..data.len().min(BLOCK)]);
+/// Takes the file's first block or more, and the [`crcs`] of its pieces in order.
+pub fn finish(start: &[u8], pieces: &[Vec<u32>]) -> String {
+    let mut digest = Sha256::new_with_prefix(&start[..start.len().min(BLOCK)]);
     for crc in pieces.iter().flatten().skip(1) {
         digest.update(crc.to_le_bytes());
     }
-    let bytes = digest.finalize();
+    hex(&digest.finalize())
+}
+
+pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

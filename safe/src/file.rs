@@ -2,29 +2,121 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
+use std::ops::{Deref, DerefMut};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Mutex;
-use std::thread;
+use std::time::Duration;
+use std::{fmt, thread};
 
 use memmap2::{Advice, MmapMut};
-use rustix::fs::{FallocateFlags, OFlags, fallocate};
-use rustix::io::Errno;
+use nix::errno::Errno;
+use nix::fcntl::{FallocateFlags, OFlag, fallocate};
 
-use super::checksum::{self, BLOCK};
-use super::invalid;
-use super::manifest::Entry;
+use crate::checksum::{self, BLOCK};
+use crate::disk::errno_of;
+use crate::manifest::Entry;
 
 const PIECE: usize = 4 * BLOCK;
 const HUGE_PAGE: usize = 2 << 20;
+const MILLISECONDS_BEFORE_RETRIES: [u64; 3] = [10, 100, 1000];
+
+/// The contents of a file, as a byte slice.
+///
+/// They lie in huge pages where the kernel has them, which fill far faster than a `Vec` does.
+pub struct Bytes {
+    memory: MmapMut,
+    start: usize,
+    len: usize,
+}
+
+impl Bytes {
+    fn zeroed(len: usize) -> io::Result<Self> {
+        if len < HUGE_PAGE {
+            return Ok(Self { memory: MmapMut::map_anon(len)?, start: 0, len });
+        }
+        let memory = MmapMut::map_anon(len + HUGE_PAGE)?;
+        // Only for speed.
+        let _ = memory.advise(Advice::HugePage);
+        Ok(Self { start: memory.as_ptr().align_offset(HUGE_PAGE), memory, len })
+    }
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.memory[self.start..][..self.len]
+    }
+}
+
+impl DerefMut for Bytes {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.memory[self.start..][..self.len]
+    }
+}
+
+impl AsRef<[u8]> for Bytes {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl fmt::Debug for Bytes {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "Bytes({})", self.len)
+    }
+}
+
+/// Why a file of a checkpoint cannot be used.
+pub enum Problem {
+    Damage(String),
+    /// It says nothing about the checkpoint.
+    Io(io::Error),
+}
+
+impl From<io::Error> for Problem {
+    fn from(error: io::Error) -> Self {
+        match errno_of(&error) {
+            Errno::ENOENT | Errno::ENOTDIR => Self::Damage("missing".into()),
+            Errno::ELOOP | Errno::ENAMETOOLONG | Errno::EBADMSG => {
+                Self::Damage(format!("unreadable ({error})"))
+            }
+            _ => Self::Io(error),
+        }
+    }
+}
+
+/// Names the file in any damage, and repeats a read that a network filesystem may get over.
+pub fn inspect<T>(name: &str, read: impl Fn() -> Result<T, Problem>) -> Result<T, Problem> {
+    let mut pauses = MILLISECONDS_BEFORE_RETRIES.into_iter();
+    loop {
+        match (read(), pauses.next()) {
+            (Err(Problem::Damage(what)), _) => {
+                return Err(Problem::Damage(format!("{}: {what}", name.escape_debug())));
+            }
+            (Err(Problem::Io(error)), Some(pause))
+                if matches!(errno_of(&error), Errno::EIO | Errno::ESTALE | Errno::ETIMEDOUT) =>
+            {
+                thread::sleep(Duration::from_millis(pause));
+            }
+            (result, _) => return result,
+        }
+    }
+}
 
 /// Creates the file, gets it onto the disk, and returns its checksum.
 pub fn write_synced(path: &Path, data: &[u8]) -> io::Result<String> {
     let file = File::create_new(path)?;
-    let direct = (data.len() > PIECE).then(|| open_direct(path, data.len())).flatten();
+    let direct = open_direct(path, data.len(), File::options().write(true));
+    if let Some(direct) = &direct {
+        // Direct writes that extend a file run one at a time. They report any error themselves.
+        let _ = fallocate(direct, FallocateFlags::empty(), 0, data.len() as _);
+    }
     let crcs = in_parallel(data.chunks(PIECE), |offset, piece, buffer| {
         if let Some(direct) = direct.as_ref().filter(|_| piece.len() == PIECE) {
-            let aligned = aligned_copy(piece, buffer)?;
+            let aligned = piece_of(buffer, PIECE)?;
+            aligned.copy_from_slice(piece);
             let crcs = checksum::crcs(aligned);
             match direct.write_all_at(aligned, offset) {
                 // The filesystem wants another alignment, or a short write has upset it.
@@ -39,85 +131,90 @@ pub fn write_synced(path: &Path, data: &[u8]) -> io::Result<String> {
     Ok(checksum::finish(data, &crcs))
 }
 
-/// A way past the page cache, if the filesystem has one.
-fn open_direct(path: &Path, size: usize) -> Option<File> {
-    let mut options = File::options();
-    options.custom_flags(OFlags::DIRECT.bits().cast_signed());
-    let file = options.write(true).open(path).ok()?;
-    // Direct writes that extend a file run one at a time. They report any error themselves.
-    let _ = fallocate(&file, FallocateFlags::empty(), 0, size as u64);
-    Some(file)
+/// A way past the page cache for a large file, if the filesystem has one.
+fn open_direct(path: &Path, size: usize, options: &mut std::fs::OpenOptions) -> Option<File> {
+    (size > PIECE).then(|| options.custom_flags(OFlag::O_DIRECT.bits()).open(path).ok())?
 }
 
-/// Direct I/O needs aligned memory, and is far faster from a huge page, which is one segment.
-fn aligned_copy<'a>(piece: &[u8], buffer: &'a mut Option<MmapMut>) -> io::Result<&'a [u8]> {
-    let buffer = match buffer {
-        Some(buffer) => buffer,
-        None => {
-            let fresh = MmapMut::map_anon(HUGE_PAGE + PIECE)?;
-            // Only for speed.
-            let _ = fresh.advise(Advice::HugePage);
-            buffer.insert(fresh)
-        }
-    };
-    let start = buffer.as_ptr().align_offset(HUGE_PAGE);
-    let copy = &mut buffer[start..start + piece.len()];
-    copy.copy_from_slice(piece);
-    Ok(copy)
+/// The start of a thread's own buffer, which is aligned as direct I/O needs.
+fn piece_of(buffer: &mut Option<Bytes>, len: usize) -> io::Result<&mut [u8]> {
+    if buffer.as_ref().is_none_or(|buffer| buffer.len() < len) {
+        *buffer = Some(Bytes::zeroed(len)?);
+    }
+    Ok(&mut buffer.as_mut().expect("it has just been made")[..len])
 }
 
-/// Reads a file of the checkpoint in the canonical `folder`. Damage is `InvalidData`.
-pub fn read_verified(folder: &Path, entry: &Entry) -> io::Result<Vec<u8>> {
-    let read = || {
-        let file = open_inside(folder, &entry.name)?;
-        let size = file.metadata()?.len();
-        if size != entry.size {
-            let kind = if size < entry.size { "short" } else { "long" };
-            let expected = entry.size;
-            return Err(invalid(format!("{kind} ({size} bytes, not {expected})")));
+/// Reads the file through small buffers, so that it need not fit in memory.
+pub fn checksum_of(file: &File, size: u64) -> io::Result<String> {
+    let size = usize::try_from(size).map_err(io::Error::other)?;
+    let head = Mutex::new(Vec::new());
+    let lengths = (0..size).step_by(PIECE).map(|offset| PIECE.min(size - offset));
+    let crcs = in_parallel(lengths, |offset, len, buffer| {
+        let piece = piece_of(buffer, len)?;
+        file.read_exact_at(piece, offset)?;
+        if offset == 0 {
+            *head.lock().expect("only one thread takes it") = piece[..len.min(BLOCK)].to_vec();
         }
-        let mut data = vec![0; usize::try_from(size).map_err(io::Error::other)?];
+        Ok(checksum::crcs(piece))
+    })?;
+    Ok(checksum::finish(&head.into_inner().expect("only one thread took it"), &crcs))
+}
+
+/// Checks a file of the checkpoint in the canonical `folder`.
+pub fn verify(folder: &Path, entry: &Entry) -> Result<(), Problem> {
+    inspect(&entry.name, || compare(&checksum_of(&open_whole(folder, entry)?, entry.size)?, entry))
+}
+
+/// As [`verify`], and keeps what it reads.
+pub fn read_verified(folder: &Path, entry: &Entry) -> Result<Bytes, Problem> {
+    inspect(&entry.name, || {
+        let file = open_whole(folder, entry)?;
+        let mut data = Bytes::zeroed(usize::try_from(entry.size).map_err(io::Error::other)?)?;
+        let direct = open_direct(&folder.join(&entry.name), data.len(), File::options().read(true));
         let crcs = in_parallel(data.chunks_mut(PIECE), |offset, piece, _| {
-            file.read_exact_at(piece, offset)?;
+            let direct = direct.as_ref().filter(|_| piece.len() == PIECE);
+            if direct.is_none_or(|direct| direct.read_exact_at(piece, offset).is_err()) {
+                file.read_exact_at(piece, offset)?;
+            }
             Ok(checksum::crcs(piece))
         })?;
-        if checksum::finish(&data, &crcs) != entry.checksum {
-            return Err(invalid("changed (its checksum differs)".into()));
-        }
-        Ok(data)
-    };
-    read().map_err(|error| as_damage(&entry.name, error))
+        compare(&checksum::finish(&data, &crcs), entry).map(|()| data)
+    })
 }
 
-pub fn open_inside(folder: &Path, name: &str) -> io::Result<File> {
+fn compare(checksum: &str, entry: &Entry) -> Result<(), Problem> {
+    if checksum != entry.checksum {
+        return Err(Problem::Damage("changed (its checksum differs)".into()));
+    }
+    Ok(())
+}
+
+fn open_whole(folder: &Path, entry: &Entry) -> Result<File, Problem> {
+    let file = open_inside(folder, &entry.name)?;
+    let (size, expected) = (file.metadata()?.len(), entry.size);
+    if size != expected {
+        let kind = if size < expected { "short" } else { "long" };
+        return Err(Problem::Damage(format!("{kind} ({size} bytes, not {expected})")));
+    }
+    Ok(file)
+}
+
+pub fn open_inside(folder: &Path, name: &str) -> Result<File, Problem> {
+    let unreadable = |why| Err(Problem::Damage(format!("unreadable ({why})")));
     let path = folder.join(name).canonicalize()?;
     if !path.starts_with(folder) {
-        let problem = "unreadable (it is a link that leads outside the checkpoint)";
-        return Err(invalid(problem.into()));
+        return unreadable("it is a link that leads outside the checkpoint");
     }
     if !path.metadata()?.is_file() {
-        return Err(invalid("unreadable (it is not a regular file)".into()));
+        return unreadable("it is not a regular file");
     }
-    File::open(path)
-}
-
-/// Names the file in an error that is about it. No permission, say, is not.
-pub fn as_damage(name: &str, error: io::Error) -> io::Error {
-    let name = name.escape_debug();
-    match Errno::from_io_error(&error) {
-        Some(Errno::NOENT | Errno::NOTDIR) => invalid(format!("{name}: missing")),
-        Some(Errno::IO | Errno::STALE | Errno::LOOP | Errno::NAMETOOLONG | Errno::BADMSG) => {
-            invalid(format!("{name}: unreadable ({error})"))
-        }
-        Some(_) => error,
-        None => invalid(format!("{name}: {error}")),
-    }
+    Ok(File::open(path)?)
 }
 
 /// Calls `work` with each piece, its offset and the thread's own buffer. Results are in order.
 fn in_parallel<P: Send>(
     pieces: impl ExactSizeIterator<Item = P> + Send,
-    work: impl Fn(u64, P, &mut Option<MmapMut>) -> io::Result<Vec<u32>> + Sync,
+    work: impl Fn(u64, P, &mut Option<Bytes>) -> io::Result<Vec<u32>> + Sync,
 ) -> io::Result<Vec<Vec<u32>>> {
     // Enough requests in flight to keep a fast disk busy while some threads copy and checksum.
     let cores = thread::available_parallelism().map_or(1, usize::from);

@@ -1,182 +1,165 @@
-//! A saver that holds all six guarantees.
+//! Checkpoints that survive a full disk, a kill, a power cut, a rival and a damaged copy.
 //!
-//! It shares its layout, its locks and its manifest with the Python module `savecheck.safe`, so
-//! each reads what the other wrote, and they can be rivals. docs/safe-saver.md has the format.
+//! ```
+//! use std::fs;
+//!
+//! use savecheck_safe::{Error, Store};
+//!
+//! # let root = tempfile::tempdir()?;
+//! let store = Store::new(&root).keep(5);
+//! store.save(1200, |draft| fs::write(draft.folder().join("model.bin"), b"weights"))?;
+//!
+//! let weights = match store.load(|checkpoint| fs::read(checkpoint.folder()?.join("model.bin"))) {
+//!     Ok(loaded) => loaded.value,
+//!     Err(Error::NoCheckpoint) => Vec::new(),
+//!     Err(error) => return Err(error),
+//! };
+//! assert_eq!(weights, b"weights");
+//! # Ok::<(), Error>(())
+//! ```
+//!
+//! Nothing has to fit in memory. For what does, [`Draft::write`] and [`Reader::read`] are faster,
+//! since they checksum the bytes on their way.
+//!
+//! The layout, the locks and the manifest are those of the Python module `savecheck.safe`, so each
+//! reads what the other wrote, and they can be rivals. The crate runs on Linux.
+#![warn(missing_docs)]
 
 mod checksum;
+mod disk;
+mod error;
 mod file;
+mod layout;
+mod load;
 mod manifest;
+mod prune;
+mod save;
 mod staging;
 
-use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{self, ErrorKind};
-use std::num::NonZeroUsize;
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::io;
+use std::path::{Path, PathBuf};
 
-use rustix::fs::{Access, access};
-
-use manifest::{Entry, Manifest};
-use staging::Staging;
+pub use error::{Error, reject};
+pub use file::Bytes;
+pub use layout::Checkpoint;
+use load::Choice;
+pub use load::{Loaded, Reader, verify};
+use prune::Retention;
+pub use save::{Draft, Saved};
 
 /// Each further attempt means that a rival has committed meanwhile.
 const ATTEMPTS: usize = 100;
 
-/// The newest intact checkpoint.
-#[derive(Debug)]
-pub struct Loaded {
-    pub files: BTreeMap<String, Vec<u8>>,
-    /// What is wrong with each newer checkpoint.
-    pub passed_over: Vec<String>,
+/// The checkpoints in one folder.
+#[derive(Clone, Debug)]
+pub struct Store {
+    root: PathBuf,
+    retention: Retention,
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Checkpoint {
-    serial: u64,
-    name: String,
-}
-
-/// Commits the files as the newest checkpoint under `root`, then prunes to the last `keep`.
-pub fn save(root: &Path, step: u64, keep: NonZeroUsize, files: &[(&str, &[u8])]) -> io::Result<()> {
-    let is_plain = |name: &str| manifest::is_valid_name(name) && !name.contains('/');
-    if files.is_empty() || !files.iter().all(|(name, _)| is_plain(name)) {
-        let problem = "a checkpoint needs at least one file, and a plain name for each";
-        return Err(io::Error::new(ErrorKind::InvalidInput, problem));
+impl Store {
+    /// A store that keeps every checkpoint. The first save makes the folder.
+    pub fn new(root: impl AsRef<Path>) -> Self {
+        Self { root: root.as_ref().into(), retention: Retention { last: None, best: 0 } }
     }
-    fs::create_dir_all(root)?;
-    staging::sweep(root)?;
-    let staging = Staging::create(root)?;
-    let staged = staging.folder();
-    let entries = files.iter().map(|&(name, data)| {
-        Ok(Entry {
-            name: name.to_owned(),
-            size: data.len() as u64,
-            checksum: file::write_synced(&staged.join(name), data)?,
-        })
-    });
-    Manifest::new(step, entries.collect::<io::Result<_>>()?).write_synced(staged)?;
-    sync_folder(staged)?;
-    staging.confirm_whole()?;
-    let earlier = commit(root, staged, step)?;
-    for checkpoint in earlier.iter().skip(keep.get() - 1) {
-        staging::discard(root, &root.join(&checkpoint.name));
-    }
-    Ok(())
-}
 
-/// Fails with `NotFound` if there is no checkpoint yet, and `InvalidData` if all are damaged.
-pub fn load(root: &Path) -> io::Result<Loaded> {
-    for _ in 0..ATTEMPTS {
-        let listed = checkpoints(root)?;
-        let mut passed_over = Vec::new();
-        for Checkpoint { name, .. } in &listed {
-            match read_verified(&root.join(name)) {
-                Ok(files) => return Ok(Loaded { files, passed_over }),
-                // Pruned meanwhile, so there is a newer one than any listed.
-                Err(_) if !root.join(name).exists() => break,
-                Err(error) if error.kind() == ErrorKind::InvalidData => {
-                    passed_over.push(format!("{name}/{error}"));
-                }
-                Err(error) => return Err(error),
-            }
+    /// Has each save prune all but the last `count` checkpoints, the best and the pinned ones.
+    ///
+    /// # Panics
+    ///
+    /// If `count` is 0.
+    #[must_use]
+    pub fn keep(mut self, count: usize) -> Self {
+        assert!(count > 0, "a store must keep at least 1 checkpoint");
+        self.retention.last = Some(count);
+        self
+    }
+
+    /// Spares the `count` checkpoints with the lowest loss from pruning.
+    #[must_use]
+    pub fn keep_best(mut self, count: usize) -> Self {
+        self.retention.best = count;
+        self
+    }
+
+    /// Makes what `write` leaves the newest checkpoint, and returns once that is on the disk.
+    /// If `write` fails, nothing has changed.
+    pub fn save(
+        &self,
+        step: u64,
+        write: impl FnOnce(&Draft) -> io::Result<()>,
+    ) -> Result<Saved, Error> {
+        Ok(save::save(self.root()?, self.retention, step, None, write)?)
+    }
+
+    /// As [`save`](Self::save), with a loss to rank it by. One that is not finite counts as none.
+    pub fn save_with_loss(
+        &self,
+        step: u64,
+        loss: f64,
+        write: impl FnOnce(&Draft) -> io::Result<()>,
+    ) -> Result<Saved, Error> {
+        let loss = loss.is_finite().then_some(loss);
+        Ok(save::save(self.root()?, self.retention, step, loss, write)?)
+    }
+
+    /// What `read` returns for the newest checkpoint that is intact and that it does not [`reject`].
+    ///
+    /// `read` is called again if a checkpoint turns out to be damaged, or a rival prunes it.
+    pub fn load<T>(&self, read: impl FnMut(&Reader) -> io::Result<T>) -> Result<Loaded<T>, Error> {
+        load::load(self.root()?, Choice::Newest, read)
+    }
+
+    /// As [`load`](Self::load), among the checkpoints of one step.
+    pub fn load_step<T>(
+        &self,
+        step: u64,
+        read: impl FnMut(&Reader) -> io::Result<T>,
+    ) -> Result<Loaded<T>, Error> {
+        load::load(self.root()?, Choice::Step(step), read)
+    }
+
+    /// As [`load`](Self::load), from the lowest loss up.
+    pub fn load_best<T>(
+        &self,
+        read: impl FnMut(&Reader) -> io::Result<T>,
+    ) -> Result<Loaded<T>, Error> {
+        load::load(self.root()?, Choice::Best, read)
+    }
+
+    /// The checkpoints, newest first. They have not been verified.
+    pub fn checkpoints(&self) -> Result<Vec<Checkpoint>, Error> {
+        Ok(layout::checkpoints(self.root()?)?)
+    }
+
+    /// Keeps the newest checkpoint of this step from being pruned.
+    pub fn pin(&self, step: u64) -> Result<(), Error> {
+        let newest = &self.of_step(step)?[0];
+        if !newest.pinned {
+            disk::create_synced(&disk::suffixed(&newest.folder, layout::PINNED), &b"\n"[..])?;
         }
-        if checkpoints(root)? != listed {
-            continue;
-        }
-        return Err(if listed.is_empty() {
-            io::Error::new(ErrorKind::NotFound, "there is no checkpoint yet")
-        } else {
-            let details = passed_over.join("; ");
-            invalid(format!("every checkpoint is damaged: {details}"))
-        });
+        Ok(disk::sync(&self.root)?)
     }
-    Err(io::Error::other("checkpoints are pruned faster than they load"))
-}
 
-fn read_verified(folder: &Path) -> io::Result<BTreeMap<String, Vec<u8>>> {
-    let folder = folder.canonicalize()?;
-    let entries = Manifest::read(&folder)?.files.into_iter();
-    entries
-        .map(|entry| {
-            let data = file::read_verified(&folder, &entry)?;
-            Ok((entry.name, data))
-        })
-        .collect()
-}
-
-/// Returns the checkpoints that came before.
-fn commit(root: &Path, staged: &Path, step: u64) -> io::Result<Vec<Checkpoint>> {
-    for _ in 0..ATTEMPTS {
-        let earlier = checkpoints(root)?;
-        if earlier.is_empty() {
-            sync_path_to(root)?;
+    /// Lets the next save prune the checkpoints of this step.
+    pub fn unpin(&self, step: u64) -> Result<(), Error> {
+        for checkpoint in self.of_step(step)? {
+            disk::remove_file(&disk::suffixed(&checkpoint.folder, layout::PINNED))?;
         }
-        let serial = earlier.first().map_or(1, |newest| newest.serial + 1);
-        match fs::rename(staged, root.join(format!("{serial:06}-step-{step}"))) {
-            Ok(()) => {
-                sync_folder(root)?;
-                return Ok(earlier);
-            }
-            Err(error) => match error.kind() {
-                ErrorKind::DirectoryNotEmpty | ErrorKind::AlreadyExists => {}
-                _ => return Err(error),
-            },
+        Ok(())
+    }
+
+    fn of_step(&self, step: u64) -> Result<Vec<Checkpoint>, Error> {
+        let mut found = self.checkpoints()?;
+        found.retain(|checkpoint| checkpoint.step == step);
+        if found.is_empty() { Err(Error::NoMatch) } else { Ok(found) }
+    }
+
+    fn root(&self) -> Result<&Path, Error> {
+        let text = self.root.to_string_lossy();
+        match text.split_once(":/") {
+            Some((scheme, _)) if !scheme.contains('/') => Err(Error::Url(text.into_owned())),
+            _ => Ok(&self.root),
         }
     }
-    Err(io::Error::other("rivals took every name for this step"))
-}
-
-/// Newest first, by order of commit.
-fn checkpoints(root: &Path) -> io::Result<Vec<Checkpoint>> {
-    let names = match names_in(root) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
-        listed => listed?,
-    };
-    let is_number = |text: &str, lengths: std::ops::RangeInclusive<usize>| {
-        lengths.contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_digit())
-    };
-    let parse = |name: String| {
-        let (serial, step) = name.split_once("-step-")?;
-        let matches = is_number(serial, 6..=19) && is_number(step, 1..=20);
-        let serial = serial.parse().ok().filter(|_| matches)?;
-        Some(Checkpoint { serial, name })
-    };
-    let mut found: Vec<_> = names.into_iter().filter_map(parse).collect();
-    found.sort_by(|a, b| b.cmp(a));
-    Ok(found)
-}
-
-/// Leaves out names that are not UTF-8, since none of those is the store's.
-fn names_in(folder: &Path) -> io::Result<Vec<String>> {
-    fs::read_dir(folder)?
-        .map(|entry| Ok(entry?.file_name().into_string().ok()))
-        .filter_map(Result::transpose)
-        .collect()
-}
-
-fn sync_folder(folder: &Path) -> io::Result<()> {
-    match File::open(folder)?.sync_all() {
-        // Some network filesystems have no fsync for folders.
-        Err(error) if error.kind() == ErrorKind::InvalidInput => Ok(()),
-        synced => synced,
-    }
-}
-
-/// Syncs the folders above this one: this save, or a dead one, may have made any of them.
-fn sync_path_to(folder: &Path) -> io::Result<()> {
-    let folder = folder.canonicalize()?;
-    let device = folder.metadata()?.dev();
-    for parent in folder.ancestors().skip(1) {
-        let is_writable = access(parent, Access::READ_OK | Access::WRITE_OK).is_ok();
-        if parent.metadata()?.dev() != device || !is_writable {
-            break;
-        }
-        sync_folder(parent)?;
-    }
-    Ok(())
-}
-
-fn invalid(problem: String) -> io::Error {
-    io::Error::new(ErrorKind::InvalidData, problem)
 }

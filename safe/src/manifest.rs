@@ -1,14 +1,14 @@
 //! The manifest: the name, size and checksum of each file.
 
-use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::{file, invalid};
+use crate::disk;
+use crate::file::{self, Problem};
 
-const NAME: &str = "savecheck-manifest.json";
+pub const NAME: &str = "savecheck-manifest.json";
 const FORMAT: u64 = 1;
 
 #[derive(Serialize, Deserialize)]
@@ -16,10 +16,12 @@ pub struct Manifest {
     format: u64,
     #[serde(skip_deserializing)]
     step: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub loss: Option<f64>,
     pub files: Vec<Entry>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Entry {
     pub name: String,
     pub size: u64,
@@ -38,35 +40,33 @@ pub fn is_valid_name(name: &str) -> bool {
 }
 
 impl Manifest {
-    pub fn new(step: u64, mut files: Vec<Entry>) -> Self {
+    pub fn new(step: u64, loss: Option<f64>, mut files: Vec<Entry>) -> Self {
         files.sort_by(|a, b| a.name.cmp(&b.name));
-        Self { format: FORMAT, step, files }
+        Self { format: FORMAT, step, loss, files }
     }
 
     pub fn write_synced(&self, folder: &Path) -> io::Result<()> {
         let text = serde_json::to_string_pretty(self)? + "\n";
-        let mut manifest = File::create_new(folder.join(NAME))?;
-        manifest.write_all(text.as_bytes())?;
-        manifest.sync_all()
+        disk::create_synced(&folder.join(NAME), text.as_bytes())
     }
 
-    /// Reads the manifest in the canonical `folder`. Damage is `InvalidData`.
-    pub fn read(folder: &Path) -> io::Result<Self> {
-        let read = || {
-            let text = io::read_to_string(file::open_inside(folder, NAME)?)?;
-            Self::parse(&text).map_err(|problem| invalid(format!("unreadable ({problem})")))
-        };
-        read().map_err(|error| file::as_damage(NAME, error))
+    /// Reads the manifest in the canonical `folder`.
+    pub fn read(folder: &Path) -> Result<Self, Problem> {
+        file::inspect(NAME, || {
+            let mut text = Vec::new();
+            file::open_inside(folder, NAME)?.read_to_end(&mut text)?;
+            Self::parse(&text).map_err(|why| Problem::Damage(format!("unreadable ({why})")))
+        })
     }
 
-    fn parse(text: &str) -> Result<Self, String> {
-        let Versioned { format } = serde_json::from_str(text).map_err(|e| e.to_string())?;
+    fn parse(text: &[u8]) -> Result<Self, String> {
+        let Versioned { format } = serde_json::from_slice(text).map_err(|e| e.to_string())?;
         if format != FORMAT {
             return Err(format!(
                 "it has format {format}, and this savecheck reads format {FORMAT}"
             ));
         }
-        let manifest: Self = serde_json::from_str(text).map_err(|e| e.to_string())?;
+        let manifest: Self = serde_json::from_slice(text).map_err(|e| e.to_string())?;
         let mut names = manifest.files.iter().map(|entry| &entry.name);
         match names.find(|name| !is_valid_name(name)) {
             Some(name) => Err(format!("{name:?} is not a name inside the checkpoint")),

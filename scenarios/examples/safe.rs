@@ -1,10 +1,10 @@
 //! The safe saver as a pair of commands for `savecheck run`: `safe save KEEP SIZE` and `safe load`.
 
-use std::env;
 use std::error::Error;
 use std::path::PathBuf;
+use std::{env, fs};
 
-use savecheck_safe as safe;
+use savecheck_safe::Store;
 use xxhash_rust::xxh3::xxh3_128;
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -15,12 +15,20 @@ fn main() -> Result<(), Box<dyn Error>> {
             let step = version.parse()?;
             let mut weights = vec![0; size.parse()?];
             fastrand::Rng::with_seed(step).fill(&mut weights);
-            let files = [("step", version.as_bytes()), ("weights", &weights)];
-            safe::save(&root, step, keep.parse()?, &files)?;
+            Store::new(root).keep(keep.parse()?).save(step, |draft| {
+                let folder = draft.folder().join("shards");
+                fs::create_dir(&folder)?;
+                fs::write(folder.join("step"), &version)?;
+                fs::write(folder.join("weights"), &weights)
+            })?;
         }
         [command] if command == "load" => {
-            for (name, data) in safe::load(&root)?.files {
-                println!("{name} {:032x}", xxh3_128(&data));
+            let loaded = Store::new(root).load(|checkpoint| {
+                let folder = checkpoint.folder()?.join("shards");
+                Ok([fs::read(folder.join("step"))?, fs::read(folder.join("weights"))?])
+            })?;
+            for data in loaded.value {
+                println!("{:032x}", xxh3_128(&data));
             }
         }
         _ => return Err("usage: safe save KEEP SIZE | safe load".into()),

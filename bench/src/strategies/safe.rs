@@ -1,21 +1,25 @@
 //! The safe saver as a strategy.
 
 use std::io;
-use std::num::NonZeroUsize;
+use std::path::Path;
 
-use savecheck_safe::{load, save};
+use savecheck_safe::{Bytes, Store};
 
 use super::Strategy;
 use super::single_file::FILE;
 
-pub const KEEP: NonZeroUsize = NonZeroUsize::new(2).unwrap();
+pub const KEEP: usize = 2;
 
 pub const SAFE: Strategy = Strategy {
     name: "safe",
     summary: "commit a checksummed folder, and keep the last two",
-    save: |dir, version, payload| save(dir, version, KEEP, &[(FILE, payload)]),
-    load: |dir| {
-        let mut files = load(dir)?.files;
-        files.remove(FILE).ok_or_else(|| io::Error::other(format!("the checkpoint has no {FILE}")))
+    save: |dir, version, payload| {
+        Store::new(dir).keep(KEEP).save(version, |draft| draft.write(FILE, payload))?;
+        Ok(())
     },
+    load: |dir| Ok(load(dir)?.to_vec()),
 };
+
+pub(super) fn load(dir: &Path) -> io::Result<Bytes> {
+    Ok(Store::new(dir).load(|checkpoint| checkpoint.read(FILE))?.value)
+}

@@ -134,7 +134,7 @@ catalogue! {
         LOADS_DAMAGE,
     ]),
     safetensors_sealed: sound(crates::SAFETENSORS_SEALED),
-    safe: Entry { history: safe::KEEP.get() as u64 + 1, ..sound(safe::SAFE) },
+    safe: Entry { history: safe::KEEP as u64 + 1, ..sound(safe::SAFE) },
 }
 
 /// With the property tests, which show that each entry breaks what it lists and no more.

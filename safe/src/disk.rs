@@ -1,0 +1,139 @@
+//! The filesystem calls that the rest is made of, in forms that NFS and bucket mounts take.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::unistd::{AccessFlags, access, close};
+
+pub fn errno_of(error: &io::Error) -> Errno {
+    Errno::from_raw(error.raw_os_error().unwrap_or_default())
+}
+
+pub fn suffixed(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+/// Leaves out names that are not UTF-8, since none of those is the store's.
+pub fn names_in(folder: &Path) -> io::Result<Vec<String>> {
+    match fs::read_dir(folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        entries => entries?
+            .map(|entry| Ok(entry?.file_name().into_string().ok()))
+            .filter_map(Result::transpose)
+            .collect(),
+    }
+}
+
+/// A listing makes an NFS client ask its server, where a lookup may come from its cache.
+pub fn is_listed(path: &Path) -> io::Result<bool> {
+    let names = names_in(path.parent().unwrap_or(path))?;
+    Ok(names.iter().any(|name| path.ends_with(name)))
+}
+
+/// Everything below the folder, each folder before its contents, by its path from there.
+pub fn walk(folder: &Path) -> io::Result<Vec<(PathBuf, fs::FileType)>> {
+    let mut found = Vec::new();
+    let mut unlisted = vec![PathBuf::new()];
+    while let Some(parent) = unlisted.pop() {
+        for entry in fs::read_dir(folder.join(&parent))? {
+            let entry = entry?;
+            let (path, kind) = (parent.join(entry.file_name()), entry.file_type()?);
+            if kind.is_dir() {
+                unlisted.push(path.clone());
+            }
+            found.push((path, kind));
+        }
+    }
+    found.sort_by(|a, b| a.0.cmp(&b.0));
+    Ok(found)
+}
+
+pub fn sync(path: &Path) -> io::Result<()> {
+    match File::open(path)?.sync_all() {
+        // Some network filesystems have no fsync for folders.
+        Err(error) if error.kind() == ErrorKind::InvalidInput && path.is_dir() => Ok(()),
+        synced => synced,
+    }
+}
+
+/// Syncs the folders above this one: this save, or a dead one, may have made any of them.
+pub fn sync_path_to(folder: &Path) -> io::Result<()> {
+    let folder = folder.canonicalize()?;
+    let device = folder.metadata()?.dev();
+    for parent in folder.ancestors().skip(1) {
+        let is_writable = access(parent, AccessFlags::R_OK | AccessFlags::W_OK).is_ok();
+        if parent.metadata()?.dev() != device || !is_writable {
+            break;
+        }
+        sync(parent)?;
+    }
+    Ok(())
+}
+
+/// Makes a new file that is never empty, because Mountpoint uploads an empty one late.
+pub fn touch(path: &Path) -> io::Result<()> {
+    let mut file = File::create_new(path)?;
+    io::Write::write_all(&mut file, b"\n")?;
+    Ok(close(file)?)
+}
+
+/// Writes in order, as a bucket needs, and checks `close`, where it reports a lost upload.
+pub fn create_synced<R: Read>(path: &Path, mut contents: R) -> io::Result<()> {
+    let mut file = File::create_new(path)?;
+    io::copy(&mut contents, &mut file)?;
+    file.sync_all()?;
+    Ok(close(file)?)
+}
+
+/// Whether a rename of a folder cannot be relied on here.
+///
+/// Trying one would not tell, since gcsfuse may move the files one by one and report success.
+/// No bucket mount has hard links, though.
+pub fn is_bucket(own_folder: &Path) -> io::Result<bool> {
+    let (probe, link) = (own_folder.join("probe"), own_folder.join("link"));
+    touch(&probe)?;
+    match fs::hard_link(&probe, &link) {
+        Ok(()) => [link, probe].iter().try_for_each(fs::remove_file).map(|()| false),
+        Err(error) => match errno_of(&error) {
+            Errno::EPERM | Errno::ENOSYS | Errno::EOPNOTSUPP => Ok(true),
+            _ => Err(error),
+        },
+    }
+}
+
+fn or_gone(removed: io::Result<()>) -> io::Result<()> {
+    removed.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+pub fn remove_file(path: &Path) -> io::Result<()> {
+    or_gone(fs::remove_file(path))
+}
+
+/// Lets the owner remove what is below the folder. It follows no link.
+pub fn make_writable(folder: &Path) -> io::Result<()> {
+    let found = folder.symlink_metadata()?;
+    if found.is_dir() {
+        if found.mode() & 0o700 != 0o700 {
+            fs::set_permissions(folder, Permissions::from_mode(found.mode() | 0o700))?;
+        }
+        fs::read_dir(folder)?.try_for_each(|entry| make_writable(&entry?.path()))?;
+    }
+    Ok(())
+}
+
+pub fn remove_tree(folder: &Path) -> io::Result<()> {
+    or_gone(fs::remove_dir_all(folder)).or_else(|_| {
+        let _ = make_writable(folder);
+        // Mountpoint refuses to remove a folder, which goes by itself with its last file.
+        for (path, _) in walk(folder).unwrap_or_default().iter().filter(|(_, kind)| !kind.is_dir())
+        {
+            remove_file(&folder.join(path))?;
+        }
+        or_gone(fs::remove_dir_all(folder))
+    })
+}
