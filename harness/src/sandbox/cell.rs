@@ -1,5 +1,6 @@
 //! A cell: one init, its mounts and perhaps a warm worker, reused for run after run.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
 use std::io;
@@ -15,7 +16,7 @@ use super::capture::{Capture, Output};
 use super::channel::{Channel, Order, Setup, Slot, Spawn};
 use super::helper::{Janitor, start_init};
 use super::processes::Processes;
-use super::run::{Exit, Launch, Ran, Run, Starter, Status};
+use super::run::{Exit, Launch, Ran, Run, Shared, Starter, Status, Worker};
 use super::stopwatch::{LONGEST_LAP, Stopwatch};
 use super::supervise::Supervisor;
 use super::{Layout, Mode};
@@ -39,7 +40,9 @@ impl Drop for Init {
 
 pub struct Cell {
     pub(super) init: Channel,
-    pub(super) worker: Option<Channel>,
+    pub(super) workers: BTreeMap<Worker, Channel>,
+    /// The most that any of its workers has reported.
+    pub shared: Shared,
     _init: Init,
     pub(super) driver: Box<dyn Driver>,
     /// Undoes the mount of a cell without namespaces.
@@ -96,7 +99,8 @@ impl Cell {
         };
         Ok(Self {
             init,
-            worker: None,
+            workers: BTreeMap::new(),
+            shared: Shared::Nothing,
             _init: process,
             sees_bypass: driver.sees_bypass(),
             driver,
@@ -149,13 +153,18 @@ impl Cell {
     }
 
     pub fn is_warm(&self) -> bool {
-        self.worker.is_some()
+        self.has(Worker::Common)
+    }
+
+    pub fn has(&self, worker: Worker) -> bool {
+        self.workers.contains_key(&worker)
     }
 
     /// Starts a worker, which gets its channel as descriptor 3. If it ends or is not ready in
     /// time, the inner error is what it printed.
     pub fn warm(
         &mut self,
+        name: Worker,
         argv: Vec<OsString>,
         env: Vec<(String, String)>,
         folder: &Path,
@@ -186,20 +195,20 @@ impl Cell {
             if !answered {
                 continue;
             }
-            if worker.ready().is_err() {
+            if worker.ready_after(|shared| self.shared = self.shared.max(shared)).is_err() {
                 break;
             }
             self.processes.settle();
-            self.worker = Some(worker);
+            self.workers.insert(name, worker);
             return Ok(Ok(()));
         }
         self.cool()?;
         Ok(Err(log.finish()))
     }
 
-    /// Ends the worker, if there is one.
+    /// Ends the workers, if there are any.
     pub fn cool(&mut self) -> Result<()> {
-        self.worker = None;
+        self.workers.clear();
         self.processes.evict();
         self.sweep()
     }

@@ -15,6 +15,7 @@ use nix::unistd::Pid;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::run::Shared;
 use crate::sys;
 
 /// Room for a command line of the greatest length that the socket takes.
@@ -74,6 +75,8 @@ pub enum Notice {
     /// With the sender's process id as it sees it.
     Ready(i32),
     Failed(String),
+    /// From a warm worker, before `Ready` and whenever it has imported more.
+    Shares(Shared),
     /// A process to be traced sends this itself, so that the kernel tells savecheck its id outside.
     Started {
         id: u64,
@@ -160,9 +163,18 @@ impl Channel {
 
     /// Waits for `Ready`, and returns its process id and descriptors.
     pub fn ready(&mut self) -> io::Result<(i32, Vec<OwnedFd>)> {
+        self.ready_after(|_| ())
+    }
+
+    /// The same, for a worker.
+    pub fn ready_after(
+        &mut self,
+        mut shares: impl FnMut(Shared),
+    ) -> io::Result<(i32, Vec<OwnedFd>)> {
         loop {
             let packet = self.receive()?;
             match packet.message {
+                Notice::Shares(shared) => shares(shared),
                 Notice::Ready(pid) => return Ok((pid, packet.fds)),
                 Notice::Failed(cause) => return Err(io::Error::other(cause)),
                 // Of a process that an earlier run killed.

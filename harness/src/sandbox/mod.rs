@@ -19,7 +19,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 pub use capture::Output;
 pub use cell::Cell;
 pub use helper::Janitor;
-pub use run::{Exit, Launch, Ran, Run, Starter, Status};
+pub use run::{Exit, Launch, Ran, Run, Shared, Starter, Status, Worker};
 
 use crate::backend::Backend;
 use crate::disk::scratch_folder;

@@ -4,6 +4,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::capture::Output;
 use crate::crash::Model;
 use crate::disk::Disk;
@@ -42,8 +44,29 @@ pub struct Launch {
 #[derive(Clone)]
 pub enum Starter {
     Exec(Vec<OsString>),
-    /// A fork of the cell's warm worker.
-    Fork,
+    /// A fork of one of the cell's warm workers.
+    Fork(Worker),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Worker {
+    Common,
+    /// It did its imports with this rank's variables.
+    Rank(usize),
+}
+
+/// What forks of one worker have in common, though separate programs would not.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Shared {
+    #[default]
+    Nothing,
+    /// A library's idea of its rank, so each rank needs a worker of its own.
+    Rank,
+    /// A lock or other memory, so no process can be a fork.
+    Memory,
+    /// Whatever made a forked save differ from a fresh one. No process can be a fork.
+    Unknown,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

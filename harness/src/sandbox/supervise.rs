@@ -174,11 +174,9 @@ impl<'a> Supervisor<'a> {
                 filter.clone_from(wanted);
             }
         }
-        let (channel, argv) = match (&launch.starter, &cell.worker) {
-            (Starter::Exec(argv), _) => (&cell.init, argv.clone()),
-            (Starter::Fork, worker) => {
-                (worker.as_ref().expect("a cell is warmed before it forks"), Vec::new())
-            }
+        let (channel, argv) = match &launch.starter {
+            Starter::Exec(argv) => (&cell.init, argv.clone()),
+            Starter::Fork(worker) => (&cell.workers[worker], Vec::new()),
         };
         let (slots, fds): (Vec<_>, Vec<_>) = fds.into_iter().unzip();
         let (id, last_pid) =
@@ -226,7 +224,7 @@ impl<'a> Supervisor<'a> {
         let cell = &*self.cell;
         let channels = [cell.live.bell(), cell.init.as_fd()]
             .into_iter()
-            .chain(cell.worker.as_ref().map(AsFd::as_fd));
+            .chain(cell.workers.values().map(AsFd::as_fd));
         let mut fds: Vec<_> =
             channels.chain(self.pipes()).map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         let _ = ppoll(&mut fds, Some(pause.into()), None);
@@ -236,8 +234,8 @@ impl<'a> Supervisor<'a> {
             self.cell.live.silence_bell();
         }
         let from_init = next_is_ready().then(|| self.cell.init.receive());
-        let from_worker =
-            self.cell.worker.as_mut().and_then(|worker| next_is_ready().then(|| worker.receive()));
+        let workers = self.cell.workers.values_mut().filter(|_| next_is_ready());
+        let from_workers: Vec<_> = workers.map(|worker| worker.receive()).collect();
         for capture in
             self.children.iter_mut().flatten().flat_map(|child| [&mut child.answer, &mut child.log])
         {
@@ -252,7 +250,7 @@ impl<'a> Supervisor<'a> {
         };
         from_init
             .into_iter()
-            .chain(from_worker)
+            .chain(from_workers)
             .try_for_each(|packet| self.take_in(packet.map_err(lost)?))
     }
 
@@ -260,6 +258,10 @@ impl<'a> Supervisor<'a> {
         let id = match packet.message {
             Notice::Started { id, .. } | Notice::Exited { id, .. } => id,
             Notice::Failed(cause) => return Err(cause).on_host("start the workload"),
+            Notice::Shares(shared) => {
+                self.cell.shared = self.cell.shared.max(shared);
+                return Ok(());
+            }
             Notice::Ready(_) => return Ok(()),
         };
         let found = self.children.iter_mut().enumerate().find_map(|(actor, child)| {

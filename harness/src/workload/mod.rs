@@ -4,35 +4,26 @@ mod keys;
 mod message;
 mod pool;
 pub mod program;
+mod workers;
 
-use std::ffi::OsString;
 use std::net::TcpListener;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 pub use keys::{Difference, How, differences};
 pub use message::{complaint, headline, printed};
 pub use pool::Pool;
 
 use crate::disk::{Change, Disk, Entry, ROOT, Seed};
-use crate::error::{Error, OnHost, Result};
+use crate::error::{OnHost, Result};
 use crate::fault::Aim;
-use crate::sandbox::{Cell, Exit, Launch, Layout, Output, Ran, Run, Starter, Status};
+use crate::sandbox::{Exit, Launch, Layout, Ran, Run, Shared, Starter, Worker};
 use crate::scenario::{Isolation, Scenario, Tmpdir, Workload};
 
 /// The folder under test, and the `TMPDIR` beside it, in the root of the disk.
 pub const FOLDER: &str = "checkpoint";
 pub const TMP: &str = "tmp";
 
-const PYTHON_SOURCES: [(&str, &str); 5] = [
-    ("savecheck_worker.py", include_str!("python/savecheck_worker.py")),
-    ("savecheck_digest.py", include_str!("python/savecheck_digest.py")),
-    ("savecheck_warmth.py", include_str!("python/savecheck_warmth.py")),
-    ("savecheck_addresses.py", include_str!("python/savecheck_addresses.py")),
-    ("savecheck_fork.py", include_str!("python/savecheck_fork.py")),
-];
-/// Importing a large library can take longer than a whole trial is allowed to.
-const LEAST_TIME_TO_IMPORT: Duration = Duration::from_secs(120);
 const FIRST_PORT: u16 = 29500;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,6 +75,8 @@ pub struct Runner<'a> {
     pub with_sources: bool,
     /// Whether to note what saves look at. What a lone load looks at is always noted.
     pub observing: bool,
+    /// Whether a Python save first answers with its state, as `Role::Expect` does.
+    pub tells_state: bool,
 }
 
 /// A disk with nothing but the empty folders.
@@ -118,6 +111,7 @@ impl<'a> Runner<'a> {
             tmpdir: scenario.options.tmpdir,
             with_sources: false,
             observing: false,
+            tells_state: false,
         }
     }
 
@@ -130,7 +124,7 @@ impl<'a> Runner<'a> {
     }
 
     pub fn forks(&self) -> bool {
-        self.is_python() && self.isolation == Isolation::Fork
+        self.is_python() && self.isolation == Isolation::Fork && self.pool.shared() <= Shared::Rank
     }
 
     /// The same, with every process started afresh.
@@ -162,37 +156,29 @@ impl<'a> Runner<'a> {
     pub fn run(&self, disk: &Disk, roles: &[Role], aim: Option<Aim>, epoch: Epoch) -> Result<Ran> {
         let options = &self.scenario.options;
         let ports = self.ports(roles.len().div_ceil(options.ranks))?;
-        let run = Run {
-            disk: disk.clone(),
-            launches: roles.iter().map(|role| self.launch(*role, &ports)).collect(),
-            folder: self.scenario.folder.clone(),
-            model: options.model,
-            locks: options.locks,
-            aim,
-            observe: self.observing || roles == [Role::Load],
-            last_pid: epoch.last_pid(),
-            timeout: self.timeout() + self.time_to_import(roles),
-        };
         self.pool.with_cell(|cell| {
-            self.equip(cell)?;
-            cell.run(&run)
+            let worker_of = self.equip(cell, roles, &ports)?;
+            let forks = worker_of.iter().any(Option::is_some);
+            let launches = roles.iter().zip(worker_of);
+            cell.run(&Run {
+                disk: disk.clone(),
+                launches: launches
+                    .map(|(role, worker)| self.launch(*role, worker, &ports))
+                    .collect(),
+                folder: self.scenario.folder.clone(),
+                model: options.model,
+                locks: options.locks,
+                aim,
+                observe: self.observing || roles == [Role::Load],
+                last_pid: epoch.last_pid(),
+                timeout: self.timeout()
+                    + if forks { Duration::ZERO } else { self.time_to_import(roles) },
+            })
         })
     }
 
     fn timeout(&self) -> Duration {
         Duration::from_secs_f64(self.scenario.options.timeout)
-    }
-
-    /// `--timeout` is meant for forks, so the fresh processes that check on them get time to import.
-    fn time_to_import(&self, roles: &[Role]) -> Duration {
-        match roles {
-            _ if !self.is_python() || self.isolation == self.scenario.options.isolation => {
-                Duration::ZERO
-            }
-            // This can run before any worker has been timed.
-            [Role::Expect(_)] => LEAST_TIME_TO_IMPORT,
-            _ => *self.pool.longest_import.lock() * 3 * roles.len() as u32,
-        }
     }
 
     /// A rendezvous port for each writer.
@@ -209,49 +195,6 @@ impl<'a> Runner<'a> {
             .on_host("find a free port for the ranks")
     }
 
-    fn worker_argv(&self, file: &str, python: &str) -> Vec<OsString> {
-        vec![python.into(), self.layout().lasting().join(PYTHON_SOURCES[0].0).into(), file.into()]
-    }
-
-    /// Gives a cell the Python worker's sources, and warms it if forks are wanted.
-    fn equip(&self, cell: &mut Cell) -> Result<()> {
-        let Workload::Python { file, python } = &self.scenario.workload else { return Ok(()) };
-        if cell.is_warm() {
-            return Ok(());
-        }
-        for (name, source) in
-            PYTHON_SOURCES.iter().filter(|(name, _)| !cell.lasting().join(name).exists())
-        {
-            std::fs::write(cell.lasting().join(name), source)
-                .on_host("write the Python worker to the scratch folder")?;
-        }
-        if !self.forks() {
-            return Ok(());
-        }
-        let env = vec![
-            variable("SAVECHECK_ROLE", "serve"),
-            self.folder_variable(),
-            variable("TMPDIR", self.layout().lasting().display()),
-        ];
-        let started = Instant::now();
-        let warmed = cell.warm(
-            self.worker_argv(file, python),
-            env,
-            &self.scenario.folder,
-            self.timeout().max(LEAST_TIME_TO_IMPORT),
-        )?;
-        let mut longest = self.pool.longest_import.lock();
-        *longest = started.elapsed().max(*longest);
-        warmed.map_err(|log| {
-            let said =
-                self.complaint(&Exit { status: Status::Killed, answer: Output::default(), log });
-            Error::Workload(format!(
-                "cannot import {file}:\n{}",
-                if said.is_empty() { "it exits or hangs while it is imported" } else { &said }
-            ))
-        })
-    }
-
     fn folder_variable(&self) -> (String, String) {
         variable("SAVECHECK_DIR", self.layout().disk().join(FOLDER).display())
     }
@@ -263,35 +206,40 @@ impl<'a> Runner<'a> {
         }
     }
 
-    fn launch(&self, role: Role, ports: &[u16]) -> Launch {
-        let mut env = vec![self.folder_variable(), variable("TMPDIR", self.tmp_folder().display())];
+    /// What tells a rank which one it is, and where the others are.
+    fn rank_variables(&self, rank: usize, port: u16) -> Vec<(String, String)> {
         let ranks = self.scenario.options.ranks;
+        let mut env = vec![variable("SAVECHECK_RANK", rank), variable("SAVECHECK_RANKS", ranks)];
+        // Libraries take these as a sign to go distributed, so a lone save does not get them.
+        if ranks > 1 {
+            env.extend([
+                variable("RANK", rank),
+                variable("LOCAL_RANK", rank),
+                variable("WORLD_SIZE", ranks),
+                variable("LOCAL_WORLD_SIZE", ranks),
+                variable("MASTER_ADDR", "127.0.0.1"),
+                variable("MASTER_PORT", port),
+                variable("GLOO_SOCKET_IFNAME", "lo"),
+            ]);
+        }
+        env
+    }
+
+    fn launch(&self, role: Role, worker: Option<Worker>, ports: &[u16]) -> Launch {
+        let mut env = vec![self.folder_variable(), variable("TMPDIR", self.tmp_folder().display())];
         let mut team = usize::MAX;
         if let Role::Save { version, .. } | Role::Expect(version) = role {
             env.push(variable("SAVECHECK_VERSION", version));
         }
         if let Role::Save { rank, writer, .. } = role {
             team = writer;
-            env.extend([variable("SAVECHECK_RANK", rank), variable("SAVECHECK_RANKS", ranks)]);
-            // Libraries take these as a sign to go distributed, so a lone save does not get them.
-            if ranks > 1 {
-                env.extend([
-                    variable("RANK", rank),
-                    variable("LOCAL_RANK", rank),
-                    variable("WORLD_SIZE", ranks),
-                    variable("LOCAL_WORLD_SIZE", ranks),
-                ]);
-                env.extend([
-                    variable("MASTER_ADDR", "127.0.0.1"),
-                    variable("MASTER_PORT", ports[writer]),
-                    variable("GLOO_SOCKET_IFNAME", "lo"),
-                ]);
-            }
+            env.extend(self.rank_variables(rank, ports[writer]));
         }
         let tells_source =
             self.with_sources && self.is_python() && matches!(role, Role::Save { .. });
         env.extend(tells_source.then(|| variable("SAVECHECK_TELL_SOURCE", 1)));
         let role_name = match role {
+            Role::Save { .. } if self.tells_state && self.is_python() => "expect-and-save",
             Role::Save { .. } => "save",
             Role::Expect(_) => "expect",
             _ => "load",
@@ -311,10 +259,10 @@ impl<'a> Runner<'a> {
             (Workload::Commands { save, .. }, Role::Save { .. }) => shell(Some(save)),
             (Workload::Commands { expect, .. }, Role::Expect(_)) => shell(expect.as_ref()),
             (Workload::Commands { load, .. }, _) => shell(Some(load)),
-            (Workload::Python { .. }, _) if self.forks() => (Starter::Fork, 3),
-            (Workload::Python { file, python }, _) => {
-                (Starter::Exec(self.worker_argv(file, python)), 3)
-            }
+            (Workload::Python { file, python }, _) => (
+                worker.map_or_else(|| Starter::Exec(self.worker_argv(file, python)), Starter::Fork),
+                3,
+            ),
             (Workload::Program { argv, env: own }, _) => {
                 env.extend(own.iter().cloned());
                 (Starter::Exec(argv.clone()), 3)

@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::error::Result;
-use crate::sandbox::{Cell, Sandbox};
+use crate::sandbox::{Cell, Sandbox, Shared};
 use crate::scenario::Execution;
 
 pub struct Pool {
@@ -17,6 +17,7 @@ pub struct Pool {
     pub sees_bypass: bool,
     /// How long a Python worker has taken to get warm.
     pub(super) longest_import: Mutex<Duration>,
+    shared: Mutex<Shared>,
     jobs: usize,
 }
 
@@ -29,14 +30,26 @@ impl Pool {
             idle: Mutex::new(vec![cell]),
             sandbox,
             longest_import: Mutex::default(),
+            shared: Mutex::default(),
             jobs,
         })
+    }
+
+    /// What forks of a Python worker have been found to share. Later runs keep clear of it.
+    pub fn shared(&self) -> Shared {
+        *self.shared.lock()
+    }
+
+    pub fn note_shared(&self, found: Shared) {
+        let mut shared = self.shared.lock();
+        *shared = found.max(*shared);
     }
 
     pub fn with_cell<T>(&self, work: impl FnOnce(&mut Cell) -> Result<T>) -> Result<T> {
         let idle = self.idle.lock().pop();
         let mut cell = idle.map_or_else(|| self.sandbox.cell(), Ok)?;
         let result = work(&mut cell);
+        self.note_shared(cell.shared);
         self.idle.lock().push(cell);
         result
     }

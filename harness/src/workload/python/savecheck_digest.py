@@ -1,11 +1,18 @@
-"""Describes a nested state as one line for each leaf: its key, type, bits and runs of zeros."""
+"""Describes a nested state as one line for each leaf: its key, type, bits and runs of zeros.
+
+Two states have one description exactly if they are equal by the rule in docs/workloads.md. A value
+that cannot be compared whole is refused by name, and never compared in part.
+"""
 
 from __future__ import annotations
 
 import hashlib
+import os
 import sys
 from collections.abc import Iterator, Mapping
 from json.encoder import encode_basestring_ascii as quoted
+
+from savecheck_values import Parts, Undigestible, take_apart
 
 TYPE_CHECKING = False  # Importing `typing` would slow every fresh process.
 if TYPE_CHECKING:
@@ -13,92 +20,104 @@ if TYPE_CHECKING:
 
 ZERO_RUN = bytes(16)
 SLICE = 1 << 24
-SCALARS = frozenset({int, float, str, bytes, bool, type(None)})
-
-
-class Undigestible(TypeError):
-    """A value of a type whose contents savecheck cannot see."""
+#: This also ends the descent into a state that contains itself.
+DEEPEST = 200
 
 
 def describe(value: object, strict: bool) -> bytes:
-    """An unknown type is an error if `strict`; otherwise it matches no reference."""
-    return "".join(sorted(_lines("", value, strict))).encode()
+    """What cannot be compared is an error if `strict`; otherwise it matches no reference."""
+    return "".join(sorted(_lines("", value, strict, ()))).encode()
 
 
-def _lines(key: str, value: object, strict: bool) -> Iterator[str]:
-    children = None if type(value) in SCALARS else _children(value)
-    if children:
-        for name, child in children:
-            yield from _lines(f"{key}[{name!r}]", child, strict)
-        return
-    leaf = _leaf(value) if children is None else (_container_name(value), memoryview(b""))
-    if leaf is None:
+def _lines(key: str, value: object, strict: bool, above: tuple[int, ...]) -> Iterator[str]:
+    # A mapping may read its values only now, so what this raises is the load's own refusal.
+    items = list(value.items()) if isinstance(value, Mapping) else None
+    try:
+        if id(value) in above or len(above) > DEEPEST:
+            raise Undigestible(f"nested in itself, or more than {DEEPEST} deep")
+        parts = _container(value, items) or take_apart(value)
+    except Exception as error:
+        what = str(error)
+        if not isinstance(error, Undigestible):
+            what = f"a {type(value).__name__} that raises {error!r} when it is read"
         if strict:
             raise Undigestible(
-                f"state(){key} is a {type(value).__name__}, which savecheck cannot compare. Return"
-                " dicts, lists, numbers, strings, bytes, arrays and tensors, as state_dict() does"
-            )
-        leaf = type(value).__name__, memoryview(b"")
-    kind, bits = leaf
+                f"state(){key} is {what}, which savecheck cannot compare. Return dicts, lists,"
+                " numbers, strings, bytes, arrays and tensors, as state_dict() does"
+            ) from None
+        parts = Parts("incomparable")
+    if parts.kind is not None:
+        yield _line(key, parts.kind, parts.bits)
+    for step, child in parts.children:
+        yield from _lines(key + step, child, strict, (*above, id(value)))
+
+
+def _line(key: str, kind: str, bits: memoryview) -> str:
     zeros = sum(bytes(bits[at : at + SLICE]).count(ZERO_RUN) for at in range(0, len(bits), SLICE))
     blank = len(bits) < len(ZERO_RUN) and not any(bits)
     digest = hashlib.sha256(bits).hexdigest()[:32]
-    yield f'[{quoted(key)}, {quoted(kind)}, "{digest}", {zeros + blank}]\n'
+    return f'[{quoted(key)}, {quoted(kind)}, "{digest}", {zeros + blank}]\n'
 
 
-def _container_name(value: object) -> str:
-    return "empty list" if isinstance(value, (list, tuple)) else "empty dict"
-
-
-def _children(value: object) -> list[tuple[object, object]] | None:
-    if isinstance(value, Mapping):
-        return list(value.items())
+def _container(value: Any, items: list[tuple[object, object]] | None) -> Parts | None:
+    dataclasses = sys.modules.get("dataclasses")
+    is_record = dataclasses and dataclasses.is_dataclass(value) and not isinstance(value, type)
+    if items is None and dataclasses and is_record:
+        items = [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
+    if items is not None:
+        children = [(f"[{_name(key)}]", child) for key, child in items]
+        if len({step for step, _ in children}) < len(children):
+            raise Undigestible("a mapping with two keys that look alike")
+        # Keys that are strings show by themselves that this is a dict.
+        is_plain = items and all(isinstance(key, str) for key, _ in items)
+        return Parts(None if is_plain else "dict", children=children)
     # Most formats give a tuple back as a list.
     if isinstance(value, (list, tuple)):
-        return list(enumerate(value))
+        return Parts("list", children=[(f"[{index}]", item) for index, item in enumerate(value)])
     if isinstance(value, (set, frozenset)):
-        return [(item, "member") for item in value]
-    dataclasses = sys.modules.get("dataclasses")
-    if dataclasses and dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
+        return Parts("set", children=[(f"[{_name(item)}]", "member") for item in value])
     return None
 
 
-def _leaf(value: Any) -> tuple[str, memoryview] | None:
-    if isinstance(value, (bytes, bytearray, memoryview)):
-        return "bytes", memoryview(bytes(value))
-    if isinstance(value, str):
-        return "str", memoryview(value.encode(errors="surrogatepass"))
-    # A library is looked up, never imported: a value can only be of one that is loaded.
-    array, torch, numpy = map(sys.modules.get, ("array", "torch", "numpy"))
-    if array is not None and isinstance(value, array.array):
-        return f"array({value.typecode})", memoryview(value.tobytes())
-    if torch is not None and isinstance(value, torch.Tensor):
-        return _tensor(value)
-    if numpy is not None and hasattr(value, "__array__"):
-        found = numpy.asarray(value)
-        if found.dtype.hasobject:
-            return None
-        native = numpy.ascontiguousarray(found, found.dtype.newbyteorder("="))
-        return f"{found.dtype.name}{list(found.shape)}", memoryview(native.reshape(-1).view("u1"))
-    if isinstance(value, int) and not isinstance(value, bool):
-        return "int", memoryview(value.to_bytes(value.bit_length() // 8 + 1, "little", signed=True))
-    if value is None or isinstance(value, (bool, float, complex)):
-        return type(value).__name__, memoryview(repr(value).encode())
-    return None
+def _name(key: Any) -> str:
+    """The same text for keys that Python takes for one key, whatever their types."""
+    if isinstance(key, str):
+        return str.__repr__(key)
+    if isinstance(key, bytes):
+        return bytes.__repr__(key)
+    if isinstance(key, int):
+        return int.__repr__(int.__int__(key))
+    if isinstance(key, tuple):
+        return "(" + "".join(f"{_name(part)}," for part in key) + ")"
+    if isinstance(key, frozenset):
+        return "{" + ",".join(sorted(map(_name, key))) + "}"
+    numpy, torch, enum, numbers = map(sys.modules.get, ("numpy", "torch", "enum", "numbers"))
+    if numpy and isinstance(key, numpy.generic) and key.dtype.kind in "biufc":
+        key = key.item()
+    if isinstance(key, (float, complex)) or (numbers and isinstance(key, numbers.Number)):
+        return _number(key)
+    if enum and isinstance(key, enum.Enum):
+        return f"{type(key).__qualname__}({_name(key.value)})"
+    if isinstance(key, os.PathLike):
+        return f"Path({os.fspath(key)!r})"
+    if key is None or (torch and isinstance(key, (torch.dtype, torch.device))):
+        return repr(key)
+    datetime = sys.modules.get("datetime")
+    if datetime and type(key) in (datetime.date, datetime.datetime):
+        if getattr(key, "tzinfo", None) is not None:
+            key = key.astimezone(datetime.timezone.utc)
+        return f"date({key.isoformat()})"
+    raise Undigestible(f"keyed by a {type(key).__name__}")
 
 
-def _tensor(tensor: Any) -> tuple[str, memoryview]:
-    import ctypes
-
-    kind = f"{str(tensor.dtype).split('.')[-1]}{list(tensor.shape)}"
-    plain = tensor.detach().cpu()
-    plain = plain.dequantize() if plain.is_quantized else plain.to_dense()
-    plain = plain.resolve_conj().resolve_neg().contiguous()
-    size = plain.numel() * plain.element_size()
-    if size == 0:
-        return kind, memoryview(b"")
-    # Through its address, since numpy may be missing and lacks bfloat16.
-    bits: Any = (ctypes.c_ubyte * size).from_address(plain.data_ptr())
-    bits.owner = plain
-    return kind, memoryview(bits).cast("B")
+def _number(key: Any) -> str:
+    if key != key:
+        raise Undigestible("keyed by NaN")
+    if key.imag:
+        return f"complex({_number(key.real)},{_number(key.imag)})"
+    if key.real in (float("inf"), float("-inf")):
+        return repr(float(key.real))
+    top, bottom = key.real.as_integer_ratio()
+    if bottom == 1:
+        return repr(top)
+    return repr(top / bottom) if top / bottom == key.real else f"{top}/{bottom}"

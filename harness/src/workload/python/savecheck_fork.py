@@ -19,6 +19,7 @@ import sys
 from collections.abc import Callable
 
 from savecheck_addresses import give_own_addresses, use_up_free_memory
+from savecheck_sharing import Watch
 from savecheck_warmth import Lessons, libc, make_forks_cheap, rehearse
 
 TYPE_CHECKING = False
@@ -35,7 +36,10 @@ FILE = io.IOBase.__base__ or io.IOBase
 
 
 def serve(
-    channel: socket.socket, work: Callable[[], int], is_users: Callable[[str | None], bool]
+    channel: socket.socket,
+    work: Callable[[], int],
+    is_users: Callable[[str | None], bool],
+    watch: Watch,
 ) -> NoReturn:
     """Runs `work` in a fork for each order, until the channel closes."""
     rehearse()
@@ -51,6 +55,7 @@ def serve(
         os.dup2(nowhere.fileno(), 2)
     make_forks_cheap(is_users)
     children: dict[int, int] = {}
+    channel.send(watch.report())
     channel.send(b'{"ready":%d}' % os.getpid())
     while True:
         ready = select.select([channel.fileno(), woken], [], [])[0]
@@ -59,8 +64,13 @@ def serve(
             _report_exits(channel, children)
         if channel.fileno() in ready:
             order, fds = _receive(channel)
-            if lessons.adopt():
-                make_forks_cheap(is_users)
+            # A library may read its rank as it is imported, which savecheck must hear of first.
+            if (order["rank"] is None or "RANK" in os.environ) and lessons.has_news():
+                with watch.watching():
+                    took_memory = lessons.adopt()
+                channel.send(watch.report())
+                if took_memory:
+                    make_forks_cheap(is_users)
             if order["rank"] is not None:
                 use_up_free_memory()
             # Each fork would otherwise copy every page that the collector walks.

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 MADV_COLLAPSE = 25
+MFD_CLOEXEC = 1
 HUGE_PAGE = 2 << 20
 #: A small worker's forks write to most of its pages, and would only split huge ones again.
 SMALLEST_REGION = 8 << 20
@@ -80,7 +81,8 @@ class Lessons:
 
     def __init__(self, is_users: Callable[[str | None], bool]) -> None:
         self._is_users = is_users
-        self._told = os.memfd_create("lessons")
+        # Some builds of Python lack `os.memfd_create`.
+        self._told = libc.memfd_create(b"lessons", MFD_CLOEXEC)
         self._read = 0
         self._modules, self._count = set(sys.modules), len(sys.modules)
         self._sources = len(linecache.cache)
@@ -116,11 +118,12 @@ class Lessons:
         files = [(name, getattr(module, "__dict__", {}).get("__file__")) for name, module in new]
         return [name for name, file in files if file is not None and not self._is_users(file)]
 
+    def has_news(self) -> bool:
+        return os.fstat(self._told).st_size > self._read
+
     def adopt(self) -> bool:
         """In the worker. Says whether that took much memory."""
         told = os.pread(self._told, os.fstat(self._told).st_size - self._read, self._read)
-        if not told:
-            return False
         self._read += len(told)
         modules, patterns = len(sys.modules), len(self._patterns)
         for line in told.splitlines():

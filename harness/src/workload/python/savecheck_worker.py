@@ -8,23 +8,20 @@ from collections.abc import Callable
 from pathlib import Path
 from types import FrameType, ModuleType
 
-import savecheck_digest
-
 # A fresh process is mostly its imports, so the rarer ones are made where they are needed.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from savecheck_sharing import Watch
+
 ANSWER_FD = 3
 SOURCE_FD = 4
 SOURCE_SIZE = 256
-#: What differs between the processes of a run, and so must not be read once for all of them.
-PER_PROCESS = frozenset(
-    {"SAVECHECK_VERSION", "SAVECHECK_RANK", "SAVECHECK_RANKS", "TMPDIR"}
-    | {"RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"}
-)
 HERE = os.path.dirname(__file__)
 STANDARD_LIBRARY = os.path.dirname(os.__file__)
+#: savecheck looks for this line, so as not to blame the user's file.
+OWN_FAILURE = "savecheck's own worker fails under this interpreter"
 
 
 class Workload:
@@ -44,8 +41,10 @@ class Workload:
     def imported(self) -> ModuleType:
         if self.module is not None:
             return self.module
+        # A child that `multiprocessing` spawns must find the file by the module's name.
         name = Path(self.file).stem
-        module = ModuleType(name if name not in sys.modules else "savecheck_workload")
+        is_findable = name not in sys.modules and "." not in name and self.file.endswith(".py")
+        module = ModuleType(name if is_findable else "savecheck_workload")
         module.__file__ = self.file
         # pickle finds the file's classes by this name.
         sys.modules[module.__name__] = module
@@ -57,34 +56,27 @@ class Workload:
         self.module = module
         return module
 
-    def warm(self) -> None:
-        """Imports it for all forks, or only its libraries if it reads what differs between them."""
-        environ: Any = type(os.environ)
-        read = environ.__getitem__
-        personal = False
+    def warm(self, watch: Watch) -> None:
+        """Imports it for all forks, or only its libraries if each program would have its own of
+        something that its top level reads or makes."""
+        import gc
 
-        def watch(variables: object, name: str) -> object:
-            nonlocal personal
-            if name in PER_PROCESS:
-                reader = sys._getframe()
-                while reader.f_back and _is_plumbing(reader.f_code.co_filename):
-                    reader = reader.f_back
-                personal |= self.owns(reader.f_code.co_filename)
-            return read(variables, name)
+        from savecheck_sharing import open_files
 
-        environ.__getitem__ = watch
+        files = open_files()
         try:
-            self.imported()
+            with watch.watching():
+                self.imported()
         except Exception:
-            if not personal:
+            if not watch.user_asked:
                 raise
-        finally:
-            environ.__getitem__ = read
-        if personal:
+        if watch.user_asked or watch.shares_memory() or not open_files() <= files:
             self.module = None
             for name, module in list(sys.modules.items()):
                 if self.owns(getattr(module, "__dict__", {}).get("__file__")):
                     del sys.modules[name]
+            del module
+            gc.collect()
 
     def tell_source_lines(self) -> None:
         """Keeps the current line where savecheck reads it at each filesystem operation."""
@@ -116,18 +108,16 @@ class Workload:
             state = module.load(folder)
         else:
             state = module.state(int(os.environ["SAVECHECK_VERSION"]))
-        if role == "save":
+        # A save that is compared with its forks also says what its state was.
+        if role != "save":
+            from savecheck_digest import describe
+
+            with open(ANSWER_FD, "wb") as out:
+                out.write(describe(state, strict=role != "load"))
+        if role in ("save", "expect-and-save"):
             if os.environ.pop("SAVECHECK_TELL_SOURCE", None):
                 self.tell_source_lines()
             module.save(state, folder)
-        else:
-            with open(ANSWER_FD, "wb") as out:
-                out.write(savecheck_digest.describe(state, strict=role == "expect"))
-
-
-def _is_plumbing(file: str) -> bool:
-    name = os.path.basename(file).strip("<>").replace("frozen ", "")
-    return file == __file__ or name in ("os", "os.py", "_collections_abc", "_collections_abc.py")
 
 
 def exit_status(work: Callable[[], None]) -> int:
@@ -152,19 +142,31 @@ def exit_status(work: Callable[[], None]) -> int:
 
 def main() -> int:
     workload = Workload(sys.argv[1])
+    sys.argv = [workload.file]
+    # With PYTHONSAFEPATH, Python has not put this folder first. Last, it hides nothing.
+    sys.path[:] = [*(folder for folder in sys.path if folder != HERE), HERE]
+    # Or a child that `multiprocessing` spawns would run this file again.
+    del globals()["__file__"]
     if os.environ["SAVECHECK_ROLE"] != "serve":
-        sys.argv, sys.path[0] = [workload.file], workload.folder
+        if os.environ["SAVECHECK_ROLE"] != "save":
+            import savecheck_digest  # noqa: F401 (before the user's modules can hide what it needs)
+        sys.path.insert(0, workload.folder)
         os.set_inheritable(ANSWER_FD, False)
         return exit_status(workload.play)
 
     import savecheck_fork
+    from savecheck_sharing import Watch
 
     channel = savecheck_fork.take_channel(ANSWER_FD)
-    sys.argv, sys.path[0] = [workload.file], workload.folder
-    return exit_status(workload.warm) or savecheck_fork.serve(
-        channel, lambda: exit_status(workload.play), workload.owns
+    sys.path.insert(0, workload.folder)
+    watch = Watch(workload.owns)
+    return exit_status(lambda: workload.warm(watch)) or savecheck_fork.serve(
+        channel, lambda: exit_status(workload.play), workload.owns, watch
     )
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    try:
+        sys.exit(main())
+    except Exception as error:
+        raise RuntimeError(f"{OWN_FAILURE}, Python {sys.version.split()[0]}") from error

@@ -1,0 +1,111 @@
+//! The warm workers of a Python file: which a run needs, and starting them.
+
+use std::ffi::OsString;
+use std::time::{Duration, Instant};
+
+use super::{Role, Runner, variable};
+use crate::error::{Error, OnHost, Result};
+use crate::sandbox::{Cell, Exit, Output, Shared, Status, Worker};
+use crate::scenario::{Isolation, Workload};
+
+macro_rules! sources {
+    ($($name:literal),* $(,)?) => { [$(($name, include_str!(concat!("python/", $name)))),*] };
+}
+
+/// The first is the one to run.
+const PYTHON_SOURCES: &[(&str, &str)] = &sources![
+    "savecheck_worker.py",
+    "savecheck_addresses.py",
+    "savecheck_digest.py",
+    "savecheck_fork.py",
+    "savecheck_sharing.py",
+    "savecheck_values.py",
+    "savecheck_warmth.py",
+    "savecheck_workload.py",
+];
+/// Importing a large library can take longer than a whole trial is allowed to.
+const LEAST_TIME_TO_IMPORT: Duration = Duration::from_secs(120);
+/// What the worker says when the fault is not in the user's file.
+const OWN_FAILURE: &str = "savecheck's own worker fails";
+
+impl Runner<'_> {
+    pub(super) fn worker_argv(&self, file: &str, python: &str) -> Vec<OsString> {
+        vec![python.into(), self.layout().lasting().join(PYTHON_SOURCES[0].0).into(), file.into()]
+    }
+
+    /// `--timeout` is meant for forks, so the fresh processes that stand in for them get time to
+    /// import.
+    pub(super) fn time_to_import(&self, roles: &[Role]) -> Duration {
+        match roles {
+            _ if !self.is_python() || self.scenario.options.isolation == Isolation::Spawn => {
+                Duration::ZERO
+            }
+            // This can run before any worker has been timed.
+            [Role::Expect(_)] => LEAST_TIME_TO_IMPORT,
+            _ => *self.pool.longest_import.lock() * 3 * roles.len() as u32,
+        }
+    }
+
+    /// Gives a cell the worker's sources, and warms the worker that each role is to be a fork of.
+    pub(super) fn equip(
+        &self,
+        cell: &mut Cell,
+        roles: &[Role],
+        ports: &[u16],
+    ) -> Result<Vec<Option<Worker>>> {
+        if self.is_python() && !cell.is_warm() {
+            for (name, source) in PYTHON_SOURCES {
+                let path = cell.lasting().join(name);
+                if !path.exists() {
+                    std::fs::write(path, source)
+                        .on_host("write the Python worker to the scratch folder")?;
+                }
+            }
+        }
+        // Only its import shows whether forks of one worker will do.
+        if self.forks() {
+            self.warm(cell, Worker::Common, Vec::new())?;
+            self.pool.note_shared(cell.shared);
+        }
+        let forks = self.forks();
+        let apart = self.pool.shared() == Shared::Rank && self.scenario.options.ranks > 1;
+        let worker_of = |role: &Role| match *role {
+            _ if !forks => Ok(None),
+            Role::Save { rank, .. } if apart => {
+                self.warm(cell, Worker::Rank(rank), self.rank_variables(rank, ports[0]))?;
+                Ok(Some(Worker::Rank(rank)))
+            }
+            _ => Ok(Some(Worker::Common)),
+        };
+        roles.iter().map(worker_of).collect()
+    }
+
+    fn warm(&self, cell: &mut Cell, worker: Worker, mut env: Vec<(String, String)>) -> Result<()> {
+        let Workload::Python { file, python } = &self.scenario.workload else { return Ok(()) };
+        if cell.has(worker) {
+            return Ok(());
+        }
+        env.extend([
+            variable("SAVECHECK_ROLE", "serve"),
+            self.folder_variable(),
+            variable("TMPDIR", self.layout().lasting().display()),
+        ]);
+        let (started, timeout) = (Instant::now(), self.timeout().max(LEAST_TIME_TO_IMPORT));
+        let argv = self.worker_argv(file, python);
+        let warmed = cell.warm(worker, argv, env, &self.scenario.folder, timeout)?;
+        let mut longest = self.pool.longest_import.lock();
+        *longest = started.elapsed().max(*longest);
+        warmed.map_err(|log| {
+            let exit = Exit { status: Status::Killed, answer: Output::default(), log };
+            match self.complaint(&exit) {
+                said if said.contains(OWN_FAILURE) => Error::Host(format!(
+                    "cannot fork {python}, which is no fault of {file}. --isolation spawn does without forks:\n{said}"
+                )),
+                said if said.is_empty() => Error::Workload(format!(
+                    "cannot import {file}:\nit exits or hangs while it is imported"
+                )),
+                said => Error::Workload(format!("cannot import {file}:\n{said}")),
+            }
+        })
+    }
+}
