@@ -54,7 +54,7 @@ const SCRIPTS: &[(&str, &str)] = embedded!("python/":
 
 /// A load is compared with its state as `savecheck run` does it.
 const DIGEST: &[(&str, &str)] =
-    embedded!("../../harness/src/workload/python/": "savecheck_digest.py");
+    embedded!("../../harness/src/workload/python/": "savecheck_digest.py", "savecheck_values.py");
 
 /// The safe saver travels with the command, so the interpreter needs nothing of savecheck.
 const SAFE_SAVER: &[(&str, &str)] = embedded!("../../python/savecheck/safe/":

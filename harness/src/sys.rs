@@ -56,6 +56,25 @@ pub fn kill_by_handle(process: BorrowedFd) -> io::Result<()> {
     Ok(())
 }
 
+/// A copy of the descriptor `fd` of another process.
+pub fn borrow_descriptor(process: i32, fd: RawFd) -> io::Result<OwnedFd> {
+    // SAFETY: it takes no pointer.
+    let process = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, process, 0) })?;
+    let process = own(process as RawFd);
+    // SAFETY: nor does this.
+    let copy = unsafe { libc::syscall(libc::SYS_pidfd_getfd, process.as_raw_fd(), fd, 0) };
+    Ok(own(Errno::result(copy)? as RawFd))
+}
+
+/// Makes an `ioctl` whose `request` says that it reads one 64-bit number.
+pub fn ask_number(file: BorrowedFd, request: u32) -> io::Result<u64> {
+    assert_eq!(request >> 16 & 0x1fff, 8, "the request has the size of its answer in it");
+    let mut number = 0u64;
+    // SAFETY: the kernel writes as many bytes as the request says, and `number` has that many.
+    Errno::result(unsafe { libc::ioctl(file.as_raw_fd(), request as _, &mut number) })?;
+    Ok(number)
+}
+
 /// Lets the program about to be executed keep the capabilities to enter a mount namespace.
 pub fn keep_namespace_capabilities() -> io::Result<()> {
     const CAPABILITY_VERSION_3: u32 = 0x2008_0522;

@@ -167,3 +167,17 @@ def test_the_scoreboard_has_every_scenario_and_its_commands_replay(tmp_path: Pat
         ran = subprocess.run([COMMAND, *flags], cwd=ROOT, capture_output=True, text=True)
         assert ran.returncode == 1, ran.stdout + ran.stderr
         assert json.loads((tmp_path / "report.json").read_text())["scenarios"][0]["findings"]
+
+
+@slow
+@pytest.mark.parametrize("name", NAMES)
+def test_forks_and_fresh_processes_give_the_same_verdicts(tmp_path: Path, name: str) -> None:
+    # Each fresh process pays for its imports, so this takes few trials of each family.
+    flags = ["--max-trials=2", "--faults=enospc,error,kill,power,truncate"]
+    forked, fresh = (
+        ready(name, tmp_path / isolation, *flags, f"--isolation={isolation}")
+        for isolation in ("fork", "spawn")
+    )
+    assert [family["guarantees"] for family in forked.report["families"]] == [
+        family["guarantees"] for family in fresh.report["families"]
+    ]

@@ -77,13 +77,17 @@ fn a_forked_python_save_has_no_capabilities() {
 }
 
 #[test]
-fn without_namespaces_fusermount3_mounts_and_the_report_names_what_went_untested() {
+fn without_namespaces_ptrace_runs_the_races_that_fusermount3_cannot() {
     if !lacks_root()
         && !lacks("fusermount3", Lab::new().shell("command -v fusermount3").code == Some(0))
     {
-        judged_with(&format!("{OPEN_FUSE} && {}", without_namespaces()), "fuse")
-            .says("concurrent: untested")
-            .says("max_user_namespaces");
+        let host = format!("{OPEN_FUSE} && {}", without_namespaces());
+        judged_with(&host, "ptrace").holds("atomic/concurrent").says("max_user_namespaces");
+        let lab = Lab::new();
+        let done = on_host(&lab, &host, "run --backend fuse --faults kill,concurrent");
+        assert_eq!(done.scenario()["backend"], "fuse");
+        assert!(done.holds("atomic/kill").pairs("untested").contains(&"atomic/concurrent".into()));
+        assert_eq!(leftovers(&lab), [""; 0]);
     }
 }
 

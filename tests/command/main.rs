@@ -4,7 +4,9 @@
 mod backends;
 mod bounds;
 mod causes;
+mod differential;
 mod durability;
+mod fidelity;
 mod gating;
 mod hosts;
 mod manual;

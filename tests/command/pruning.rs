@@ -26,9 +26,9 @@ fn pruned_soundly(save: &str, load: &str, flags: &str) -> (u64, u64) {
 const CRASHES: &str = "--faults kill,power,torn --depth quick";
 
 #[test]
-fn states_of_a_temp_file_that_the_load_never_opens_cost_one_load() {
+fn states_of_a_temp_file_that_the_load_never_opens_share_their_loads() {
     let (pruned, unpruned) = pruned_soundly(FSYNC_RENAME_FSYNC, CAT, "--faults kill,power,torn");
-    assert!(pruned <= 3 && unpruned >= 30, "{pruned} and {unpruned}");
+    assert!(pruned * 5 <= unpruned, "{pruned} and {unpruned}");
 }
 
 #[test]

@@ -74,8 +74,8 @@ def load(dir): return [(dir / name).read_text() for name in 'abc']";
 fn a_workload_that_dies_only_when_forked_is_spawned_and_says_so() {
     if !lacks_python() {
         let save =
-            SAVE_BY_RENAME.replace("    temp =", "    assert os.getpid() == importer\n    temp =");
-        python(&format!("{JSON}importer = os.getpid(){save}"), "--faults kill")
+            SAVE_BY_RENAME.replace("    temp =", "    assert os.getpgrp() == importer\n    temp =");
+        python(&format!("{JSON}importer = os.getpgrp(){save}"), "--faults kill")
             .exits(0)
             .says(FELL_BACK);
     }

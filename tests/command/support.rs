@@ -226,10 +226,14 @@ static PYTHON: LazyLock<Option<String>> = LazyLock::new(|| {
 pub fn lacks_scheduling() -> bool {
     lacks(
         "a way to hold one process at a time",
-        works("fuse with namespaces") || !works("fuse without namespaces"),
+        works("fuse with namespaces") || works("ptrace without namespaces"),
     )
 }
 
 pub fn lacks_python() -> bool {
     lacks("python3", PYTHON.is_some())
+}
+
+pub fn python() -> &'static str {
+    PYTHON.as_ref().unwrap()
 }

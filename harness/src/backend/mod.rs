@@ -2,6 +2,7 @@
 
 pub mod filter;
 pub mod fuse;
+mod maps;
 #[cfg(target_arch = "x86_64")]
 pub mod ptrace;
 #[cfg(not(target_arch = "x86_64"))]

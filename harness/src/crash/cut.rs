@@ -254,6 +254,7 @@ impl Cutter<'_> {
                 forced.extend(history.writes.drain(..).chain(history.attributes.drain(..)))
             }
             SyncScope::Data => forced.append(&mut history.writes),
+            SyncScope::Range => {}
             SyncScope::LastWrite => forced.extend(history.writes.pop()),
         }
         match self.rules.metadata {

@@ -4,12 +4,15 @@ mod change;
 mod chunk;
 mod content;
 mod folder;
+mod order;
 mod rules;
+mod status;
 mod trace;
 mod tree;
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -20,9 +23,11 @@ pub use change::{Attributes, Change, Entry, Fallocate, Seed, Write};
 pub use chunk::{Chunk, PIECE, scratch_folder};
 pub use content::{Backing, Content};
 pub use folder::empty_folder;
+pub use order::{Listed, ListingOrder};
 pub use rules::RenameMode;
-pub use trace::{Event, Op, Paths, Space, SyncScope, Trace};
-pub use tree::{Hasher, time_order};
+pub use status::Statuses;
+pub use trace::{Event, Inquiry, InquiryKind, Op, Paths, Space, SyncScope, Trace};
+pub use tree::Hasher;
 
 pub type Ino = u64;
 pub type Name = Arc<OsStr>;
@@ -41,6 +46,8 @@ pub struct Disk {
     inodes: OrdMap<Ino, Arc<Inode>>,
     next_ino: Ino,
     latest: Time,
+    /// When the run that left this disk went on, if it is the disk at the end of one.
+    last_run: Range<Time>,
 }
 
 #[derive(Clone, Debug)]
@@ -111,7 +118,7 @@ impl Inode {
 impl Default for Disk {
     /// An empty disk that belongs to the user.
     fn default() -> Self {
-        let mut disk = Self { inodes: OrdMap::new(), next_ino: ROOT, latest: 0 };
+        let mut disk = Self { inodes: OrdMap::new(), next_ino: ROOT, latest: 0, last_run: 0..0 };
         let seed = Seed::new(libc::S_IFDIR | 0o755);
         disk.apply(&Change::Create { ino: ROOT, entry: None, seed }, disk.now());
         disk.inode_mut(ROOT).links = 1;

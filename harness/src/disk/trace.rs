@@ -13,6 +13,30 @@ pub struct Trace {
     /// The disk before the first event, taken as safely stored.
     pub base: Disk,
     pub events: Vec<Event>,
+    pub inquiries: Vec<Inquiry>,
+}
+
+/// A call that can fail, and that is no event. The kernel decides how many of these reach FUSE, so
+/// numbering them with the events would tie a finding to one backend.
+#[derive(Clone, Copy, Debug)]
+pub struct Inquiry {
+    pub kind: InquiryKind,
+    pub actor: usize,
+    pub ino: Ino,
+    /// How many events came before it.
+    pub after: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum InquiryKind {
+    /// A process's first lookup of something that was there before the run. The kernel may
+    /// remember any other.
+    Lookup,
+    /// `stat` or `access`.
+    Stat,
+    List,
+    /// `syncfs`, which asks whether any write has been lost. `sync` cannot fail.
+    Syncfs,
 }
 
 #[derive(Clone, Debug)]
@@ -67,8 +91,11 @@ pub enum Op {
 pub enum SyncScope {
     /// `fsync`.
     Whole,
-    /// `fdatasync` or `msync`.
+    /// `fdatasync`, or an `msync` whose range holds all that is unsynced.
     Data,
+    /// Any other `msync`. It stores the file's length. The unsynced bytes in its range follow it
+    /// as synchronous writes, since a write that lies across the range's end is stored in part.
+    Range,
     /// The write just before, which had `O_SYNC` or `O_DSYNC`.
     LastWrite,
 }
@@ -102,8 +129,9 @@ impl Op {
 }
 
 impl Trace {
-    pub fn new(base: Disk) -> Self {
-        Self { base, events: Vec::new() }
+    pub fn new(mut base: Disk) -> Self {
+        base.forget_run();
+        Self { base, events: Vec::new(), inquiries: Vec::new() }
     }
 
     /// Appends an operation of a lone process, to build a trace by hand.

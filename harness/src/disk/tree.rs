@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::{Digest, Disk, Ino, Inode, Node, ROOT, Time};
+use super::status::ranks;
+use super::{Digest, Disk, Ino, Inode, Node, ROOT};
 
 /// Hashes anything to a `Digest`, alike in every process.
 #[derive(Clone, Default)]
@@ -30,13 +31,6 @@ impl Hasher {
     pub fn digest(&self) -> Digest {
         self.0.digest128()
     }
-}
-
-/// The rank of each time. A state includes the order of its modification times, not their values.
-pub fn time_order(times: &[Time]) -> Vec<usize> {
-    let mut sorted = times.to_vec();
-    sorted.sort_unstable();
-    times.iter().map(|time| sorted.partition_point(|other| other < time)).collect()
 }
 
 impl Inode {
@@ -74,10 +68,10 @@ impl Disk {
         found
     }
 
-    /// Equal for two disks that no program can tell apart, except by inode numbers and clock values.
+    /// For counting states: of names, bytes and modes. A program can tell more disks apart, by
+    /// their inode numbers and times, so this must not decide whether one is run.
     pub fn digest(&self) -> Digest {
-        let mut hasher = Hasher::default();
-        let mut first_names = HashMap::new();
+        let (mut hasher, mut first_names) = (Hasher::default(), HashMap::new());
         let mut times = Vec::new();
         for (path, ino, inode) in self.walk(ROOT) {
             let first_name = *first_names.entry(ino).or_insert(times.len());
@@ -85,7 +79,7 @@ impl Disk {
             hasher.add((&inode.xattrs, inode.body_digest()));
             times.push(inode.mtime);
         }
-        hasher.add(time_order(&times));
+        hasher.add(ranks(&times));
         hasher.digest()
     }
 
@@ -99,6 +93,6 @@ impl Disk {
     pub fn compacted(&self) -> Self {
         let reached = self.walk(ROOT).into_iter().map(|(_, ino, _)| ino).chain([ROOT]);
         let inodes = reached.map(|ino| (ino, self.inodes[&ino].clone())).collect();
-        Self { inodes, ..*self }
+        Self { inodes, ..self.clone() }
     }
 }

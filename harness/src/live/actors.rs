@@ -24,6 +24,7 @@ pub struct Actor {
     /// It ran out of space in a mapping, so what it stored from there on never happened.
     pub(super) faulted: bool,
     pub(super) unclosed: HashSet<Ino>,
+    pub(super) looked_up: HashSet<Ino>,
 }
 
 /// A process is killed before its held call is answered; otherwise it could make one more call.

@@ -7,7 +7,9 @@ use nix::errno::Errno;
 
 use super::observe::Aspect;
 use super::{Call, Lock, LockScope};
-use crate::disk::{Change, Content, Entry, Ino, Inode, Name, Node, Op, RenameMode, Seed};
+use crate::disk::{
+    Change, Content, Entry, Ino, Inode, InquiryKind, Listed, Name, Node, Op, RenameMode, Seed,
+};
 use crate::scheduler::{Access, Resource};
 
 impl Call<'_> {
@@ -28,7 +30,18 @@ impl Call<'_> {
         self.state.observer = None;
     }
 
+    /// A step of a path that the process has given.
     pub fn lookup(&mut self, folder: Ino, name: &OsStr) -> Result<Ino, Errno> {
+        let ino = self.find(folder, name)?;
+        if ino < self.state.trace.base.next_ino()
+            && self.state.actors[self.actor].looked_up.insert(ino)
+        {
+            self.inquire(InquiryKind::Lookup, ino)?;
+        }
+        Ok(ino)
+    }
+
+    fn find(&mut self, folder: Ino, name: &OsStr) -> Result<Ino, Errno> {
         self.touch(|| Resource::Name(Entry::new(folder, name)), Access::Read);
         if let Some(observer) = &mut self.state.observer {
             observer.lookup(folder, name);
@@ -38,6 +51,17 @@ impl Call<'_> {
         self.disk().lookup(folder, name)
     }
 
+    pub fn stat(&mut self, ino: Ino) -> Result<&Inode, Errno> {
+        self.inquire(InquiryKind::Stat, ino)?;
+        self.status(ino)
+    }
+
+    pub fn access(&mut self, ino: Ino, mask: i32) -> Result<(), Errno> {
+        self.inquire(InquiryKind::Stat, ino)?;
+        self.disk().permits(ino, mask)
+    }
+
+    /// For a call that shows a part of what `stat` does.
     pub fn status(&mut self, ino: Ino) -> Result<&Inode, Errno> {
         if self.disk().content(ino).is_ok() {
             self.touch(|| Resource::File(ino), Access::Read);
@@ -54,12 +78,16 @@ impl Call<'_> {
         }
     }
 
-    /// Each name with its inode and mode.
-    pub fn list(&mut self, ino: Ino) -> Result<Vec<(Name, Ino, u32)>, Errno> {
+    pub fn list(&mut self, ino: Ino) -> Result<Vec<Listed>, Errno> {
+        self.inquire(InquiryKind::List, ino)?;
+        self.list_again(ino)
+    }
+
+    /// For going on with a listing that did not fit in one call.
+    pub fn list_again(&mut self, ino: Ino) -> Result<Vec<Listed>, Errno> {
         self.touch(|| Resource::Listing(ino), Access::Read);
         self.see(ino, Aspect::Listing);
-        let entries = self.disk().folder(ino)?.entries.iter();
-        entries.map(|(name, &ino)| Ok((name.clone(), ino, self.disk().get(ino)?.mode))).collect()
+        self.disk().listing(ino, self.state.order)
     }
 
     /// The inode, for its extended attributes.
@@ -120,7 +148,7 @@ impl Call<'_> {
         seed: Seed,
         flags: i32,
     ) -> Result<(Ino, u64), Errno> {
-        let existing = entry.as_ref().and_then(|entry| self.lookup(entry.folder, &entry.name).ok());
+        let existing = entry.as_ref().and_then(|entry| self.find(entry.folder, &entry.name).ok());
         if let Some(ino) = existing.filter(|_| flags & libc::O_EXCL == 0) {
             return Ok((ino, self.open(ino, flags)?));
         }
@@ -166,7 +194,7 @@ impl Call<'_> {
     /// Notes all that decides whether these names can be changed, even if they then cannot.
     fn look_at<'e>(&mut self, entries: impl IntoIterator<Item = &'e Entry>) {
         for entry in entries {
-            if let Ok(ino) = self.lookup(entry.folder, &entry.name)
+            if let Ok(ino) = self.find(entry.folder, &entry.name)
                 && self.disk().folder(ino).is_ok()
             {
                 self.touch(|| Resource::Listing(ino), Access::Read);
@@ -188,7 +216,12 @@ impl Call<'_> {
         }
     }
 
-    /// As when the process exits.
+    /// Whether closing any file would do something.
+    pub fn has_unclosed(&self) -> bool {
+        !self.state.actors[self.actor].unclosed.is_empty()
+    }
+
+    /// As when the last of the process and its children has exited.
     pub fn close_all(&mut self) {
         let mut unclosed: Vec<_> = self.state.actors[self.actor].unclosed.drain().collect();
         unclosed.sort_unstable();

@@ -5,6 +5,7 @@
 
 mod actors;
 mod calls;
+mod inquire;
 mod locks;
 mod observe;
 mod space;
@@ -24,7 +25,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 pub use locks::{Lock, LockKind, LockScope};
 pub use observe::{Observer, Questions};
 pub use state::{Conditions, Mark, Record};
-pub use store::WriteMode;
+pub use store::{WriteMode, check_alignment};
 
 use crate::disk::Disk;
 use crate::error::{Error, Result};

@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 
-use crate::disk::{Digest, Disk, Hasher, Ino, Name, ROOT, time_order};
+use crate::disk::{Digest, Disk, Hasher, Ino, Name, ROOT, Statuses};
 
 /// Questions name inodes by slot: the root is 0, and each `Lookup` adds one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -119,12 +119,23 @@ impl Questions {
         self.0.iter().filter_map(body).collect()
     }
 
+    /// Whether they list a folder of `disk` whose names can come in more than one order.
+    pub fn see_an_order(&self, disk: &Disk) -> bool {
+        let slots = self.inodes(disk);
+        self.0.iter().any(|question| match question {
+            Question::About(slot, Aspect::Listing) => slots[*slot]
+                .and_then(|ino| disk.folder(ino).ok())
+                .is_some_and(|folder| folder.entries.len() > 1),
+            _ => false,
+        })
+    }
+
     /// A digest of how `disk` answers.
     pub fn answers(&self, disk: &Disk) -> Digest {
         let mut hasher = Hasher::default();
         let mut slots = vec![Some(ROOT)];
         let mut first_slots = HashMap::new();
-        let mut times = Vec::new();
+        let mut statuses = Statuses::on(disk);
         for question in &self.0 {
             match question {
                 Question::Lookup(slot, name) => {
@@ -143,11 +154,10 @@ impl Questions {
                         continue;
                     };
                     match aspect {
-                        Aspect::Status => {
-                            hasher.add((inode.size(), inode.link_count(), inode.uid, inode.gid));
-                            times.push(inode.mtime);
+                        Aspect::Status => statuses.add(ino, inode),
+                        Aspect::Ownership => {
+                            hasher.add((ino, inode.link_count(), inode.uid, inode.gid))
                         }
-                        Aspect::Ownership => hasher.add((inode.link_count(), inode.uid, inode.gid)),
                         Aspect::Body => hasher.add(inode.body_digest()),
                         Aspect::Xattrs => hasher.add(&inode.xattrs),
                         Aspect::Listing => {
@@ -156,7 +166,9 @@ impl Questions {
                             let kind =
                                 |ino| disk.get(ino).map_or(0, |inode| inode.mode & libc::S_IFMT);
                             hasher.add(
-                                entries.map(|(name, &ino)| (name, kind(ino))).collect::<Vec<_>>(),
+                                entries
+                                    .map(|(name, &ino)| (name, ino, kind(ino)))
+                                    .collect::<Vec<_>>(),
                             );
                         }
                     }
@@ -164,7 +176,7 @@ impl Questions {
                 Question::FreeSpace => hasher.add(disk.used()),
             }
         }
-        hasher.add(time_order(&times));
+        hasher.add(statuses.digest());
         hasher.digest()
     }
 }

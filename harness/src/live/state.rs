@@ -9,7 +9,7 @@ use super::observe::Observer;
 use super::space::Account;
 use super::writeback::Writeback;
 use crate::crash::Model;
-use crate::disk::{Disk, Ino, Trace};
+use crate::disk::{Disk, Ino, ListingOrder, Time, Trace};
 use crate::error::{Error, Result};
 use crate::fault::Injector;
 use crate::scheduler::Gate;
@@ -20,6 +20,7 @@ pub struct Conditions {
     pub actors: usize,
     pub model: Model,
     pub locks: LockScope,
+    pub order: ListingOrder,
     pub injector: Injector,
     pub gate: Gate,
     /// Whether to note what the processes look at.
@@ -44,6 +45,8 @@ pub(super) struct State {
     /// The inode of each open file.
     pub handles: HashMap<u64, Ino>,
     pub model: Model,
+    pub order: ListingOrder,
+    began: Time,
     pub single_view: bool,
     pub recording: bool,
     pub generation: u64,
@@ -67,6 +70,8 @@ pub struct Record {
 pub struct Mark {
     disk: Disk,
     events: usize,
+    /// The space taken and freed.
+    space: (u64, u64),
 }
 
 impl Conditions {
@@ -77,6 +82,7 @@ impl Conditions {
             actors,
             model: Model::default(),
             locks: LockScope::default(),
+            order: ListingOrder::default(),
             injector: Injector::default(),
             gate: Gate::open(),
             observe: false,
@@ -100,6 +106,8 @@ impl State {
             writeback: Writeback::default(),
             handles: HashMap::new(),
             model: conditions.model,
+            order: conditions.order,
+            began: disk.now(),
             single_view: conditions.single_view,
             recording: conditions.recording,
             generation,
@@ -108,7 +116,8 @@ impl State {
         }
     }
 
-    pub fn into_record(self) -> Result<Record> {
+    pub fn into_record(mut self) -> Result<Record> {
+        self.disk.end_run(&self.trace.base, self.began);
         let Self { disk, trace, injector, gate, observer, actors, writeback, trouble, .. } = self;
         let mapped = writeback.mapped;
         trouble.map_or(Ok(Record { disk, trace, injector, gate, observer, actors, mapped }), Err)
@@ -117,11 +126,13 @@ impl State {
 
 impl Call<'_> {
     pub fn mark(&self) -> Mark {
-        Mark { disk: self.state.disk.clone(), events: self.state.trace.events.len() }
+        let State { disk, trace, space, .. } = &*self.state;
+        Mark { disk: disk.clone(), events: trace.events.len(), space: (space.taken, space.freed) }
     }
 
     /// Takes back all that was done since `mark`.
-    pub fn undo(&mut self, Mark { disk, events }: Mark) {
+    pub fn undo(&mut self, Mark { disk, events, space }: Mark) {
+        (self.state.space.taken, self.state.space.freed) = space;
         self.state.disk = disk;
         self.state.trace.events.truncate(events);
         self.state.writeback.forget_from(events);

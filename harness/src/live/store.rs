@@ -1,4 +1,4 @@
-//! The calls that change a disk or sync it. Faults strike here, and the trace is written here.
+//! The calls that change a disk. Faults strike here, and the trace is written here.
 
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
@@ -7,11 +7,12 @@ use nix::errno::Errno;
 
 use super::observe::Aspect;
 use super::{Call, Fate};
-use crate::disk::{Change, Chunk, Event, Ino, Op, Space, SyncScope, Write, scratch_folder};
+use crate::disk::{Change, Chunk, Event, Ino, Op, SECTOR, Space, SyncScope, Write, scratch_folder};
 use crate::error::Error;
-use crate::fault::{self, Access, Decision, Request, Resource};
+use crate::fault::{self, Decision, Request};
+use crate::scheduler::{Access, Resource};
 
-const MOST_EVENTS: usize = 2_000_000;
+pub(super) const MOST_EVENTS: usize = 2_000_000;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct WriteMode {
@@ -31,24 +32,20 @@ impl WriteMode {
     }
 }
 
+/// What `O_DIRECT` demands of a transfer, on a device with the smallest sectors that there are.
+pub fn check_alignment(flags: i32, offset: u64, len: u64) -> Result<(), Errno> {
+    let is_aligned =
+        flags & libc::O_DIRECT == 0 || len == 0 || (offset | len).is_multiple_of(SECTOR);
+    if is_aligned { Ok(()) } else { Err(Errno::EINVAL) }
+}
+
 impl Call<'_> {
     /// Anything but a write.
     pub fn change(&mut self, change: Change) -> Result<(), Errno> {
         self.perform(Op::Change(change))
     }
 
-    pub fn sync(&mut self, ino: Ino, scope: SyncScope) -> Result<(), Errno> {
-        self.perform(Op::Sync { ino, scope })
-    }
-
-    /// `sync` or `syncfs`. Mapped pages that the call writes back arrive just after this.
-    pub fn sync_all(&mut self) {
-        self.state.writeback.dirty.clear();
-        self.state.actors[self.actor].syncing = true;
-        self.record(Op::SyncAll, 0);
-    }
-
-    fn request(&self, file: Ino, call: fault::OpKind, len: u64, cost: u64) -> Request {
+    pub(super) fn request(&self, file: Ino, call: fault::OpKind, len: u64, cost: u64) -> Request {
         let on_folder = self.disk().folder(file).is_ok();
         Request {
             rank: self.actor,
@@ -96,7 +93,7 @@ impl Call<'_> {
             (Decision::Proceed | Decision::Shorten(_), _) => Ok(()),
         };
         self.state.injector.done(&request, len);
-        if flushes {
+        if flushes && !matches!(op, Op::Sync { scope: SyncScope::Range, .. }) {
             self.state.writeback.dirty.remove(&ino);
         }
         self.record(op.clone(), cost);
@@ -104,13 +101,13 @@ impl Call<'_> {
     }
 
     /// The kernel marks the pages clean after a failed writeback, and never tries them again.
-    fn doom_dirty(&mut self, ino: Ino) {
+    pub(super) fn doom_dirty(&mut self, ino: Ino) {
         for event in self.state.writeback.dirty.remove(&ino).unwrap_or_default() {
             self.state.trace.events[event].doomed = true;
         }
     }
 
-    fn fail(&mut self, op: Op, errno: Errno) -> Errno {
+    pub(super) fn fail(&mut self, op: Op, errno: Errno) -> Errno {
         self.state.injector.fired = true;
         self.state.gate.end_call(self.actor);
         self.record(Op::Failed(Box::new(op), errno), 0);
@@ -129,6 +126,8 @@ impl Call<'_> {
         let end = self.disk().content(ino)?.len();
         let offset = if mode.append { end } else { offset };
         let (_, cost) = self.state.fit(ino, offset..offset + whole, u64::MAX);
+        // A ranged `msync` stores bytes that have their space already.
+        let cost = if mode.mapped && mode.sync { 0 } else { cost };
         let request =
             Request { mapped: mode.mapped, ..self.request(ino, fault::OpKind::Write, whole, cost) };
         if mode.mapped && self.state.actors[self.actor].faulted {
@@ -244,7 +243,7 @@ impl Call<'_> {
         Ok(())
     }
 
-    fn record(&mut self, op: Op, cost: u64) {
+    pub(super) fn record(&mut self, op: Op, cost: u64) {
         let time = self.disk().now();
         let space = Space {
             taken_before: self.state.space.taken,

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Child;
 use std::sync::Arc;
@@ -20,10 +21,10 @@ use super::run::{Exit, Launch, Ran, Run, Shared, Starter, Status, Worker};
 use super::stopwatch::{LONGEST_LAP, Stopwatch};
 use super::supervise::Supervisor;
 use super::{Layout, Mode};
-use crate::backend::fuse::{self, Mount, Premises};
+use crate::backend::fuse::{self, HandleFinder, Mount, Premises};
 use crate::backend::{Backend, Driver, Mounter, ptrace};
 use crate::crash::Model;
-use crate::disk::{Disk, empty_folder};
+use crate::disk::{Disk, ListingOrder, empty_folder};
 use crate::error::{Error, OnHost, Result};
 use crate::fault::{Injection, Injector, Span};
 use crate::live::{Conditions, Live, LockScope};
@@ -80,20 +81,23 @@ impl Cell {
         let mut init = init;
         let bind = mode.namespaces.then(|| (own.0.clone(), seen.0.clone()));
         let setup = Setup { bind, private_network, watch_bypass: mode.backend == Backend::Fuse };
+        let sockets = (setup.watch_bypass && mode.namespaces).then(UnixStream::pair);
+        let (handles, theirs) = sockets.transpose().on_host("make a socket")?.unzip();
         let (pid, fds) = init
-            .send(&Order::Setup(setup), &[])
+            .send(&Order::Setup(setup), theirs.as_ref().map(AsFd::as_fd).as_slice())
             .and_then(|()| init.ready())
             .on_host("set up the sandbox")?;
         let mut fds = fds.into_iter();
-        let processes = Processes::new(
-            fds.next().ok_or("no answer").on_host("set up the sandbox")?,
-            pid,
-            mode.namespaces,
-        );
+        let proc = fds.next().ok_or("no answer").on_host("set up the sandbox")?;
+        let processes =
+            Processes::new(proc.try_clone().on_host("open /proc")?, pid, mode.namespaces);
         let driver = match mode.backend {
             Backend::Ptrace => ptrace::driver(live.clone(), own.disk(), seen.disk())?,
             _ => {
-                let premises = Premises { path: seen.disk(), listener: fds.next(), shared };
+                let helper = process.0.id() as i32;
+                let handles = handles.map(|socket| HandleFinder::new(socket.into(), helper));
+                let premises =
+                    Premises { path: seen.disk(), proc, handles, listener: fds.next(), shared };
                 fuse::driver(live.clone(), premises)?
             }
         };
@@ -133,6 +137,7 @@ impl Cell {
             folder: "/".into(),
             model: Model::default(),
             locks: LockScope::default(),
+            order: ListingOrder::default(),
             aim: None,
             observe: false,
             last_pid: 300,
@@ -253,6 +258,7 @@ impl Cell {
             actors,
             model: run.model,
             locks: run.locks,
+            order: run.order,
             injector: Injector::new(run.aim.clone(), &run.disk),
             gate,
             observe: run.observe,

@@ -25,6 +25,7 @@ const LARGEST_PACKET: usize = 1 << 18;
 #[serde(rename_all = "kebab-case")]
 pub enum Order {
     /// The first order to an init, answered by `Ready` with `/proc` and perhaps a sync listener.
+    /// It may come with a socket on which to answer a `HandleFinder`.
     Setup(Setup),
     /// Answered by `Ready` with a FUSE device, and the mount namespace that it is mounted in.
     Mount(PathBuf),

@@ -21,9 +21,9 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getegid, geteuid, getpid, setpgid};
 
-use super::channel::{Channel, Notice, Order, Setup, Slot, Spawn};
+use super::channel::{Channel, Notice, Order, Packet, Setup, Slot, Spawn};
 use super::processes::Processes;
-use crate::backend::filter;
+use crate::backend::{filter, fuse};
 use crate::sys;
 
 const NONE: Option<&str> = None;
@@ -37,8 +37,10 @@ pub fn run() -> io::Result<()> {
     nix::unistd::dup2_stdin(File::open("/dev/null")?)?;
     let ended = SigSet::from(Signal::SIGCHLD);
     ended.thread_block()?;
-    let Order::Setup(setup) = channel.receive()?.message else { return Ok(()) };
-    answer(&channel, set_up(&setup))?;
+    let Packet { message: Order::Setup(setup), mut fds, .. } = channel.receive()? else {
+        return Ok(());
+    };
+    answer(&channel, set_up(&setup, &channel, fds.pop()))?;
     let result = serve(&mut channel, SignalFd::with_flags(&ended, SfdFlags::SFD_CLOEXEC)?);
     // In a PID namespace, the kernel does this when init exits.
     if setup.bind.is_none() {
@@ -113,9 +115,13 @@ fn serve(channel: &mut Channel, ended: SignalFd) -> io::Result<()> {
     }
 }
 
-fn set_up(setup: &Setup) -> io::Result<Vec<OwnedFd>> {
+fn set_up(setup: &Setup, channel: &Channel, handles: Option<OwnedFd>) -> io::Result<Vec<OwnedFd>> {
     match &setup.bind {
-        Some((own, common)) => enter_namespaces(own, common, setup.private_network)?,
+        Some((own, common)) => {
+            unshare_namespaces(setup.private_network)?;
+            become_process_one(channel, handles)?;
+            furnish(own, common, setup.private_network)?;
+        }
         None => prctl::set_child_subreaper(true)?,
     }
     let listener = if setup.watch_bypass {
@@ -126,7 +132,7 @@ fn set_up(setup: &Setup) -> io::Result<Vec<OwnedFd>> {
     Ok([doing("opening /proc", File::open("/proc"))?.into()].into_iter().chain(listener).collect())
 }
 
-fn enter_namespaces(own: &Path, common: &Path, private_network: bool) -> io::Result<()> {
+fn unshare_namespaces(private_network: bool) -> io::Result<()> {
     let mut wanted = CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWPID;
     wanted.set(CloneFlags::CLONE_NEWNET, private_network);
     if unshare(wanted).is_err() {
@@ -143,12 +149,23 @@ fn enter_namespaces(own: &Path, common: &Path, private_network: bool) -> io::Res
             )?;
         }
     }
-    // Only a child is in the new PID namespace, as its process 1.
+    Ok(())
+}
+
+/// Only a child is in the new PID namespace. Its parent stays outside, where it knows processes by
+/// the ids that savecheck does, and answers on `handles`.
+fn become_process_one(channel: &Channel, handles: Option<OwnedFd>) -> io::Result<()> {
     if let Some(init) = sys::fork_single_threaded()? {
+        // savecheck learns of init's death by the closing of this socket.
+        sys::pass_on(io::stdin().as_fd(), channel.as_fd().as_raw_fd())?;
+        let _ = handles.map(fuse::find_handles);
         let _ = nix::sys::wait::waitpid(init, None);
         sys::exit_now(0);
     }
-    prctl::set_pdeathsig(Signal::SIGKILL)?;
+    Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)
+}
+
+fn furnish(own: &Path, common: &Path, private_network: bool) -> io::Result<()> {
     doing(
         "making mounts private",
         mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE),

@@ -33,12 +33,12 @@ pub struct Mode {
 }
 
 impl Mode {
-    /// From the best to the most widely allowed.
+    /// The best first. The last is faster than ptrace, but cannot run every plan.
     pub const ALL: [Self; 4] = [
         Self { backend: Backend::Fuse, namespaces: true },
-        Self { backend: Backend::Fuse, namespaces: false },
         Self { backend: Backend::Ptrace, namespaces: true },
         Self { backend: Backend::Ptrace, namespaces: false },
+        Self { backend: Backend::Fuse, namespaces: false },
     ];
 
     /// Whether processes can be told apart and held one by one. A single mount allows neither.

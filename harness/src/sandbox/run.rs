@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::capture::Output;
 use crate::crash::Model;
-use crate::disk::Disk;
+use crate::disk::{Disk, ListingOrder};
 use crate::fault::Aim;
 use crate::live::{LockScope, Record};
 
@@ -19,6 +19,7 @@ pub struct Run {
     pub folder: PathBuf,
     pub model: Model,
     pub locks: LockScope,
+    pub order: ListingOrder,
     pub aim: Option<Aim>,
     /// Whether to note what the processes look at.
     pub observe: bool,

@@ -14,7 +14,7 @@ pub use keys::{Difference, How, differences};
 pub use message::{complaint, headline, printed};
 pub use pool::Pool;
 
-use crate::disk::{Change, Disk, Entry, ROOT, Seed};
+use crate::disk::{Change, Disk, Entry, ListingOrder, ROOT, Seed};
 use crate::error::{OnHost, Result};
 use crate::fault::Aim;
 use crate::sandbox::{Exit, Launch, Layout, Ran, Run, Shared, Starter, Worker};
@@ -77,6 +77,7 @@ pub struct Runner<'a> {
     pub observing: bool,
     /// Whether a Python save first answers with its state, as `Role::Expect` does.
     pub tells_state: bool,
+    pub order: ListingOrder,
 }
 
 /// A disk with nothing but the empty folders.
@@ -112,6 +113,7 @@ impl<'a> Runner<'a> {
             with_sources: false,
             observing: false,
             tells_state: false,
+            order: ListingOrder { seed: scenario.options.seed, reversed: false },
         }
     }
 
@@ -130,6 +132,11 @@ impl<'a> Runner<'a> {
     /// The same, with every process started afresh.
     pub fn fresh(self) -> Self {
         Self { isolation: Isolation::Spawn, ..self }
+    }
+
+    /// The same, with every folder listed the other way round.
+    pub fn reversed(self) -> Self {
+        Self { order: ListingOrder { reversed: !self.order.reversed, ..self.order }, ..self }
     }
 
     /// Whether what a load must give is known without loading.
@@ -168,6 +175,7 @@ impl<'a> Runner<'a> {
                 folder: self.scenario.folder.clone(),
                 model: options.model,
                 locks: options.locks,
+                order: self.order,
                 aim,
                 observe: self.observing || roles == [Role::Load],
                 last_pid: epoch.last_pid(),

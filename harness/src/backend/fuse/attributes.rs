@@ -4,13 +4,13 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use fuser::{FileAttr, FileType, INodeNo, TimeOrNow};
 
-use crate::disk::{Ino, Inode, PAGE, SECTOR, Time};
+use crate::disk::{Ino, Inode, PAGE, Time};
 
 pub fn file_attr(ino: Ino, inode: &Inode) -> FileAttr {
     FileAttr {
         ino: INodeNo(ino),
         size: inode.size(),
-        blocks: inode.allocated().next_multiple_of(PAGE) / SECTOR,
+        blocks: inode.blocks(),
         atime: system_time(inode.atime),
         mtime: system_time(inode.mtime),
         ctime: system_time(inode.ctime),

@@ -4,21 +4,20 @@
 use std::fs;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
+use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-use super::crew::Crew;
-use super::folder_locks::lock_folder;
+use super::folder_locks::{FolderLocks, is_really_open};
 use crate::live::Live;
 use crate::scheduler::Pace;
 use crate::sys;
 
 /// Answers `listener` until the last process under its filter is gone.
-pub fn watch_bypass(listener: OwnedFd, live: Arc<Live>, mount: PathBuf) -> io::Result<Crew> {
-    let (listener, crew) = (Arc::new(listener), Crew::default());
-    let lockers = crew.clone();
+pub fn watch_bypass(listener: OwnedFd, locks: FolderLocks) -> io::Result<()> {
+    let (listener, crew, locks) = (Arc::new(listener), locks.crew.clone(), Arc::new(locks));
     let watch = move || {
         loop {
             let mut ready = [PollFd::new(listener.as_fd(), PollFlags::POLLIN)];
@@ -36,27 +35,30 @@ pub fn watch_bypass(listener: OwnedFd, live: Arc<Live>, mount: PathBuf) -> io::R
                 };
                 if i64::from(call.data.nr) == libc::SYS_flock {
                     let answer = move |taken: Result<(), _>| answer(taken.map(|()| true));
-                    lock_folder(&call, &live, &mount, &lockers, answer);
+                    locks.lock(call, answer);
                 } else {
-                    answer(Ok(note_sync(&call, &live, &mount)));
+                    answer(note_sync(&call, &locks.live, &locks.mount));
                 }
             }
         }
     };
-    crew.spawn("bypass", watch).map(|()| crew)
+    crew.spawn("bypass", watch)
 }
 
 /// Records the call if it covers the mount, and says whether the kernel should still make it.
-fn note_sync(call: &libc::seccomp_notif, live: &Live, mount: &Path) -> bool {
+fn note_sync(call: &libc::seccomp_notif, live: &Live, mount: &Path) -> Result<bool, Errno> {
     let process = Path::new("/proc").join(call.pid.to_string());
     let everything = i64::from(call.data.nr) == libc::SYS_sync;
-    if everything
-        || fs::read_link(process.join("fd").join(call.data.args[0].to_string()))
-            .is_ok_and(|file| file.starts_with(mount))
-    {
+    let fd = call.data.args[0] as i32;
+    let is_on_mount = || {
+        fs::read_link(process.join(format!("fd/{fd}"))).is_ok_and(|file| file.starts_with(mount))
+    };
+    if everything || is_on_mount() && is_really_open(&process, fd) {
         let actor = live.with_gate(|gate| gate.current());
-        if let Ok(mut call) = live.enter(actor, Pace::Free) {
-            call.sync_all();
+        match live.enter(actor, Pace::Free) {
+            Ok(mut call) if everything => call.sync_all(),
+            Ok(mut call) => call.syncfs()?,
+            Err(_) => {}
         }
     }
     // Flushing all the host's disks is slow, and needed only to write back a mapping of the mount.
@@ -64,5 +66,5 @@ fn note_sync(call: &libc::seccomp_notif, live: &Live, mount: &Path) -> bool {
         fs::read(process.join("maps"))
             .is_ok_and(|maps| String::from_utf8_lossy(&maps).contains(&*mount.to_string_lossy()))
     };
-    !everything || maps_mount()
+    Ok(!everything || maps_mount())
 }

@@ -2,8 +2,10 @@
 
 mod attributes;
 mod bypass;
+mod callers;
 mod crew;
 mod folder_locks;
+mod handles;
 mod mount;
 mod server;
 
@@ -13,6 +15,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use handles::{HandleFinder, find_handles};
 pub use mount::Mount;
 
 use super::{Driver, Entrance, Mounter};
@@ -20,12 +23,17 @@ use crate::disk::{Disk, Name, ROOT};
 use crate::error::{OnHost, Result};
 use crate::live::Live;
 use bypass::watch_bypass;
+use callers::Callers;
 use crew::Crew;
+use folder_locks::FolderLocks;
 
 /// What the backend gets from a cell that has been set up.
 pub struct Premises {
     /// Where the cell's processes find the disk.
     pub path: PathBuf,
+    /// The cell's `/proc`.
+    pub proc: OwnedFd,
+    pub handles: Option<HandleFinder>,
     /// Reports the calls that bypass FUSE, where the host allows that.
     pub listener: Option<OwnedFd>,
     /// The one mount for all processes, where there are no namespaces.
@@ -35,25 +43,42 @@ pub struct Premises {
 struct Mounts {
     live: Arc<Live>,
     path: PathBuf,
+    callers: Arc<Callers>,
     shared: Option<Mount>,
     /// A mount for each process, and the namespace that it is in.
     own: Vec<(Mount, OwnedFd)>,
-    bypass: Option<Crew>,
+    sees_bypass: bool,
+    /// The threads that serve what bypasses FUSE, and the helper that they may wait for.
+    crew: Crew,
+    helper: Option<i32>,
     /// How many processes the run has, and the names in the root when it began.
     actors: usize,
     names: HashSet<Name>,
 }
 
-pub fn driver(
-    live: Arc<Live>,
-    Premises { path, listener, shared }: Premises,
-) -> Result<Box<dyn Driver>> {
-    let bypass = listener
-        .map(|listener| watch_bypass(listener, live.clone(), path.clone()))
-        .transpose()
-        .on_host("start a thread")?;
-    let (own, names) = Default::default();
-    Ok(Box::new(Mounts { live, path, shared, own, bypass, actors: 0, names }))
+pub fn driver(live: Arc<Live>, premises: Premises) -> Result<Box<dyn Driver>> {
+    let Premises { path, proc, handles, listener, shared } = premises;
+    let (crew, sees_bypass) = (Crew::default(), listener.is_some());
+    let helper = handles.as_ref().map(|handles| handles.helper);
+    if let Some(listener) = listener {
+        let (live, mount, crew) = (live.clone(), path.clone(), crew.clone());
+        watch_bypass(listener, FolderLocks { live, mount, crew, handles })
+            .on_host("start a thread")?;
+    }
+    let callers = Arc::new(Callers { proc, mount: path.clone() });
+    let (own, names, actors) = Default::default();
+    Ok(Box::new(Mounts {
+        live,
+        path,
+        callers,
+        shared,
+        own,
+        sees_bypass,
+        crew,
+        helper,
+        actors,
+        names,
+    }))
 }
 
 fn names_in_root(disk: &Disk) -> impl Iterator<Item = Name> {
@@ -72,8 +97,9 @@ impl Driver for Mounts {
         while self.shared.is_none() && self.own.len() < actors {
             let [device, namespace] =
                 mounter.mount(&self.path).on_host("mount FUSE in a namespace")?;
-            let mount = Mount::serve(device, self.live.clone(), self.own.len())
-                .on_host("serve a FUSE mount")?;
+            let mount =
+                Mount::serve(device, self.live.clone(), self.own.len(), self.callers.clone())
+                    .on_host("serve a FUSE mount")?;
             // The scheduler must know the mount's thread, which only a call reveals.
             mounter.greet(&self.path, namespace.as_fd()).on_host("reach a FUSE mount")?;
             self.own.push((mount, namespace));
@@ -88,8 +114,7 @@ impl Driver for Mounts {
     }
 
     fn servers(&self) -> Option<Vec<i32>> {
-        let crew = self.bypass.as_ref().map_or(Some(Vec::new()), Crew::threads)?;
-        Some(self.all().map(Mount::thread).chain(crew).collect())
+        Some(self.all().map(Mount::thread).chain(self.crew.threads()?).chain(self.helper).collect())
     }
 
     fn finish(&mut self, _: bool) -> Result<()> {
@@ -101,6 +126,6 @@ impl Driver for Mounts {
     }
 
     fn sees_bypass(&self) -> bool {
-        self.bypass.is_some()
+        self.sees_bypass
     }
 }

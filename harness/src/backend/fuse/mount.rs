@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 use fuser::{Config, INodeNo, MountOption, Notifier, Session, SessionACL};
 
+use super::callers::Callers;
 use super::server::Server;
 use crate::live::Live;
 
@@ -20,10 +21,16 @@ pub struct Mount {
 
 impl Mount {
     /// Serves a mount that another process made with `device`.
-    pub fn serve(device: OwnedFd, live: Arc<Live>, actor: usize) -> io::Result<Self> {
+    pub(super) fn serve(
+        device: OwnedFd,
+        live: Arc<Live>,
+        actor: usize,
+        callers: Arc<Callers>,
+    ) -> io::Result<Self> {
         Self::start(
             live,
             actor,
+            callers,
             || (),
             |server| Session::from_fd(server, device, SessionACL::All, Config::default()),
         )
@@ -33,17 +40,19 @@ impl Mount {
     pub fn at(path: &Path, live: Arc<Live>, ended: fn()) -> io::Result<Self> {
         let mut config = Config::default();
         config.mount_options = vec![MountOption::FSName("savecheck".into())];
-        Self::start(live, 0, ended, |server| Session::new(server, path, &config))
+        let callers = Callers { proc: std::fs::File::open("/proc")?.into(), mount: path.into() };
+        Self::start(live, 0, callers.into(), ended, |server| Session::new(server, path, &config))
     }
 
     fn start(
         live: Arc<Live>,
         actor: usize,
+        callers: Arc<Callers>,
         ended: fn(),
         connect: impl FnOnce(Server) -> io::Result<Session<Server>>,
     ) -> io::Result<Self> {
         let thread = Arc::new(AtomicI32::new(0));
-        let session = connect(Server::new(live, actor, thread.clone()))?;
+        let session = connect(Server::new(live, actor, callers, thread.clone()))?;
         let mount = Self { notifier: session.notifier(), thread };
         std::thread::Builder::new().name("fuse".into()).spawn(move || {
             let _ = session.run();

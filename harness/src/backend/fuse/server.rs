@@ -10,18 +10,22 @@ use std::time::{Duration, SystemTime};
 
 use fuser::{
     AccessFlags, BsdFileFlags, FileAttr, FileHandle, Filesystem, FopenFlags, Generation, INodeNo,
-    InitFlags, KernelConfig, LockOwner, OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCreate,
-    ReplyData, ReplyDirectory, ReplyEmpty, ReplyEntry, ReplyLock, ReplyLseek, ReplyOpen,
-    ReplyStatfs, ReplyWrite, ReplyXattr, Request, RequestId, TimeOrNow, WriteFlags,
+    InitFlags, IoctlFlags, KernelConfig, LockOwner, OpenFlags, Owner, RenameFlags, ReplyAttr,
+    ReplyCreate, ReplyData, ReplyDirectory, ReplyEmpty, ReplyEntry, ReplyIoctl, ReplyLock,
+    ReplyLseek, ReplyOpen, ReplyStatfs, ReplyWrite, ReplyXattr, Request, RequestId, TimeOrNow,
+    WriteFlags,
 };
 use nix::errno::Errno;
 use parking_lot::Mutex;
 
 use super::attributes::{disk_time, file_attr, file_type};
+use super::callers::Callers;
+use super::handles::TELL_HANDLE;
 use crate::disk::{
-    Attributes, Backing, Change, Entry, Hasher, Ino, Name, PAGE, PIECE, RenameMode, Seed, SyncScope,
+    Attributes, Backing, Change, Entry, Hasher, Ino, Listed, PAGE, PIECE, RenameMode, Seed,
+    SyncScope,
 };
-use crate::live::{Call, Live, Lock, LockKind, WriteMode};
+use crate::live::{Call, Live, Lock, LockKind, WriteMode, check_alignment};
 use crate::scheduler::Pace;
 
 const NEVER_CACHED: Duration = Duration::ZERO;
@@ -29,13 +33,12 @@ const UNTIL_FORGOTTEN: Duration = Duration::from_secs(1 << 24);
 /// A reply can have only so many parts.
 const MOST_SLICES: usize = 512;
 
-type Listing = Vec<(Name, Ino, u32)>;
-
 pub struct Server {
     live: Arc<Live>,
     actor: usize,
+    callers: Arc<Callers>,
     thread: Arc<AtomicI32>,
-    listings: Mutex<HashMap<u64, Listing>>,
+    listings: Mutex<HashMap<u64, Vec<Listed>>>,
     maps_direct_files: bool,
 }
 
@@ -74,8 +77,13 @@ fn reply_xattr(reply: ReplyXattr, value: Result<Vec<u8>, Errno>, room: u32) {
 }
 
 impl Server {
-    pub fn new(live: Arc<Live>, actor: usize, thread: Arc<AtomicI32>) -> Self {
-        Self { live, actor, thread, listings: Mutex::default(), maps_direct_files: false }
+    pub fn new(
+        live: Arc<Live>,
+        actor: usize,
+        callers: Arc<Callers>,
+        thread: Arc<AtomicI32>,
+    ) -> Self {
+        Self { live, actor, callers, thread, listings: Mutex::default(), maps_direct_files: false }
     }
 
     fn serve<T>(
@@ -197,7 +205,7 @@ impl Filesystem for Server {
     }
 
     fn getattr(&self, _: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        let attr = self.serve(Pace::Step, |call| Ok(file_attr(ino.0, call.status(ino.0)?)));
+        let attr = self.serve(Pace::Step, |call| Ok(file_attr(ino.0, call.stat(ino.0)?)));
         answer!(reply, attr, attr => reply.attr(&NEVER_CACHED, &attr));
     }
 
@@ -240,7 +248,7 @@ impl Filesystem for Server {
     }
 
     fn access(&self, _: &Request, ino: INodeNo, mask: AccessFlags, reply: ReplyEmpty) {
-        self.done(reply, Pace::Free, |call| call.disk().permits(ino.0, mask.bits()));
+        self.done(reply, Pace::Free, |call| call.access(ino.0, mask.bits()));
     }
 
     fn readlink(&self, _: &Request, ino: INodeNo, reply: ReplyData) {
@@ -365,13 +373,15 @@ impl Filesystem for Server {
         _: FileHandle,
         offset: u64,
         size: u32,
-        _: OpenFlags,
+        flags: OpenFlags,
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
         let len = u64::from(size);
         let pace = Pace::Transfer { ino, offset, len, full: len >= PIECE as u64 };
-        answer!(reply, self.serve(pace, |call| call.read(ino, offset, len)), content => {
+        let content = check_alignment(flags.0, offset, len)
+            .and_then(|()| self.serve(pace, |call| call.read(ino, offset, len)));
+        answer!(reply, content, content => {
             let pieces = content.pieces(offset..offset + len);
             if pieces.len() > MOST_SLICES {
                 reply.data(&pieces.concat());
@@ -401,7 +411,9 @@ impl Filesystem for Server {
                 WriteMode::from_flags(flags.0),
             )
         };
-        answer!(reply, self.serve(pace, |call| call.write(ino, offset, data, mode)), len => reply.written(len as u32));
+        let written = check_alignment(flags.0, offset, data.len() as u64)
+            .and_then(|()| self.serve(pace, |call| call.write(ino, offset, data, mode)));
+        answer!(reply, written, len => reply.written(len as u32));
     }
 
     fn fallocate(
@@ -466,10 +478,36 @@ impl Filesystem for Server {
         });
     }
 
-    fn fsync(&self, _: &Request, ino: INodeNo, _: FileHandle, data_only: bool, reply: ReplyEmpty) {
-        self.done(reply, Pace::Step, |call| {
-            call.sync(ino.0, if data_only { SyncScope::Data } else { SyncScope::Whole })
+    fn fsync(
+        &self,
+        request: &Request,
+        ino: INodeNo,
+        _: FileHandle,
+        data_only: bool,
+        reply: ReplyEmpty,
+    ) {
+        let ranges = data_only.then(|| self.callers.msync_ranges(request.pid(), ino.0)).flatten();
+        self.done(reply, Pace::Step, |call| match ranges {
+            Some(ranges) => call.sync_ranges(ino.0, &ranges),
+            None => call.sync(ino.0, if data_only { SyncScope::Data } else { SyncScope::Whole }),
         });
+    }
+
+    fn ioctl(
+        &self,
+        _: &Request,
+        _: INodeNo,
+        handle: FileHandle,
+        _: IoctlFlags,
+        command: u32,
+        _: &[u8],
+        _: u32,
+        reply: ReplyIoctl,
+    ) {
+        match command {
+            TELL_HANDLE => reply.ioctl(0, &handle.0.to_ne_bytes()),
+            _ => reply.error(fuser::Errno::ENOTTY),
+        }
     }
 
     fn fsyncdir(
@@ -499,17 +537,12 @@ impl Filesystem for Server {
         mut reply: ReplyDirectory,
     ) {
         if offset == 0 || !self.listings.lock().contains_key(&handle.0) {
-            let listing = self.serve(Pace::Step, |call| {
-                let dots = [(".", ino), ("..", call.disk().folder(ino)?.parent)]
-                    .map(|(name, ino)| (OsStr::new(name).into(), ino, libc::S_IFDIR));
-                Ok(dots.into_iter().chain(call.list(ino)?).collect())
-            });
-            match listing {
+            match self.serve(Pace::Step, |call| call.list(ino)) {
                 Ok(listing) => self.listings.lock().insert(handle.0, listing),
                 Err(errno) => return reply.error(fuser::Errno::from_i32(errno as i32)),
             };
         }
-        for (position, (name, ino, mode)) in
+        for (position, Listed { name, ino, mode, .. }) in
             self.listings.lock()[&handle.0].iter().enumerate().skip(offset as usize)
         {
             if reply.add(INodeNo(*ino), position as u64 + 1, file_type(*mode), name) {

@@ -1,6 +1,6 @@
 //! The x86-64 system calls that touch files, and what each asks for.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use libc::*;
 
@@ -17,10 +17,8 @@ pub struct Place {
 
 #[derive(Clone, Copy)]
 pub enum Look {
-    Exists,
-    Status,
+    Access,
     Body,
-    Listing,
     Xattrs,
     /// It shows the program something that is not modelled.
     Unknown,
@@ -37,6 +35,18 @@ pub enum TimeUnit {
     Seconds,
     Micros,
     Nanos,
+}
+
+#[derive(Clone, Copy)]
+pub enum StatLayout {
+    Stat,
+    Statx,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum EntryLayout {
+    TypeLast,
+    TypeFirst,
 }
 
 pub enum Syscall {
@@ -68,6 +78,19 @@ pub enum Syscall {
     },
     Alter(Place, Alteration),
     Look(Place, Look),
+    Stat {
+        place: Place,
+        result: u64,
+        layout: StatLayout,
+    },
+    List {
+        fd: i32,
+        address: u64,
+        room: u32,
+        layout: EntryLayout,
+    },
+    /// It closes the descriptors that are marked for that.
+    Execute(Place),
     Statfs {
         place: Place,
         result: u64,
@@ -91,8 +114,14 @@ pub enum Syscall {
         to_offset: u64,
         len: u64,
         len_index: usize,
+        waits: bool,
     },
     Close(i32),
+    CloseRange(RangeInclusive<u32>),
+    Duplicate {
+        from: i32,
+        onto: i32,
+    },
     Sync(i32, SyncScope),
     SyncAll(Option<i32>),
     Map(i32),
@@ -159,6 +188,8 @@ pub fn decode(number: c_long, args: [u64; 6]) -> Option<Syscall> {
     let folder = |mode: u64| S_IFDIR | mode as u32 & 0o1777;
     let node =
         |mode: u64| if mode as u32 & S_IFMT == 0 { S_IFREG | mode as u32 } else { mode as u32 };
+    let stat = |place, result| Stat { place, result, layout: StatLayout::Stat };
+    let list = |layout| List { fd: a as i32, address: b, room: c as u32, layout };
     let owner = |uid: u64, gid: u64| Owner { uid: uid as u32, gid: gid as u32 };
     // The calls on extended attributes come in threes: by path, by link, by descriptor.
     let one_of_three =
@@ -208,16 +239,19 @@ pub fn decode(number: c_long, args: [u64; 6]) -> Option<Syscall> {
         }
         SYS_getxattr..=SYS_fgetxattr => Look(one_of_three(SYS_getxattr), self::Look::Xattrs),
         SYS_listxattr..=SYS_flistxattr => Look(one_of_three(SYS_listxattr), self::Look::Xattrs),
-        SYS_stat | SYS_lstat => Look(path(a, number == SYS_stat), self::Look::Status),
-        SYS_fstat => Look(fd(a), self::Look::Status),
-        SYS_newfstatat => Look(flagged(d), self::Look::Status),
-        SYS_statx => Look(flagged(c), self::Look::Status),
-        SYS_access | SYS_chdir => Look(path(a, true), self::Look::Exists),
-        SYS_faccessat => Look(at(a, b, true), self::Look::Exists),
-        SYS_faccessat2 => Look(flagged(d), self::Look::Exists),
-        SYS_readlink | SYS_execve => Look(path(a, number == SYS_execve), self::Look::Body),
-        SYS_readlinkat | SYS_execveat => Look(at(a, b, number == SYS_execveat), self::Look::Body),
-        SYS_getdents | SYS_getdents64 => Look(fd(a), self::Look::Listing),
+        SYS_stat | SYS_lstat => stat(path(a, number == SYS_stat), b),
+        SYS_fstat => stat(fd(a), b),
+        SYS_newfstatat => stat(flagged(d), c),
+        SYS_statx => Stat { place: flagged(c), result: e, layout: StatLayout::Statx },
+        SYS_access | SYS_chdir => Look(path(a, true), self::Look::Access),
+        SYS_faccessat => Look(at(a, b, true), self::Look::Access),
+        SYS_faccessat2 => Look(flagged(d), self::Look::Access),
+        SYS_readlink => Look(path(a, false), self::Look::Body),
+        SYS_readlinkat => Look(at(a, b, false), self::Look::Body),
+        SYS_execve => Execute(path(a, true)),
+        SYS_execveat => Execute(flagged(e)),
+        SYS_getdents => list(EntryLayout::TypeLast),
+        SYS_getdents64 => list(EntryLayout::TypeFirst),
         SYS_inotify_add_watch => Look(path(b, true), self::Look::Unknown),
         SYS_name_to_handle_at => Look(at(a, b, true), self::Look::Unknown),
         SYS_statfs => Statfs { place: path(a, true), result: b },
@@ -238,6 +272,7 @@ pub fn decode(number: c_long, args: [u64; 6]) -> Option<Syscall> {
             to_offset: 0,
             len: d,
             len_index: 3,
+            waits: true,
         },
         SYS_copy_file_range | SYS_splice => Copy {
             from: a as i32,
@@ -246,9 +281,13 @@ pub fn decode(number: c_long, args: [u64; 6]) -> Option<Syscall> {
             to_offset: d,
             len: e,
             len_index: 4,
+            waits: args[5] as u32 & SPLICE_F_NONBLOCK == 0,
         },
         SYS_close => Close(a as i32),
-        SYS_dup2 | SYS_dup3 => Close(b as i32),
+        SYS_dup2 | SYS_dup3 => Duplicate { from: a as i32, onto: b as i32 },
+        // With any other flag it closes nothing, or not yet.
+        SYS_close_range if c as u32 & !CLOSE_RANGE_UNSHARE == 0 => CloseRange(a as u32..=b as u32),
+        SYS_close_range => CloseRange(u32::MAX..=u32::MAX),
         SYS_fsync => Sync(a as i32, SyncScope::Whole),
         SYS_fdatasync => Sync(a as i32, SyncScope::Data),
         SYS_sync => SyncAll(None),

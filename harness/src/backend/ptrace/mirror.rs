@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::descriptors::OpenFiles;
 use crate::disk::{Content, Disk, Ino, Inode, Node, PAGE, PIECE, ROOT, empty_folder};
 use crate::live::{Live, WriteMode};
 use crate::scheduler::Pace;
@@ -22,6 +23,7 @@ pub struct Mirror {
     mappings: Mutex<HashMap<Ino, (usize, Arc<File>)>>,
     /// Folders elsewhere that are known not to be links.
     pub plain_folders: Mutex<HashSet<PathBuf>>,
+    pub open_files: Mutex<OpenFiles>,
 }
 
 impl Mirror {
@@ -32,12 +34,14 @@ impl Mirror {
             inodes: Mutex::default(),
             mappings: Mutex::default(),
             plain_folders: Mutex::default(),
+            open_files: Mutex::default(),
         }
     }
 
     pub fn reset(&self, disk: &Disk) -> io::Result<()> {
         self.mappings.lock().clear();
         self.inodes.lock().clear();
+        *self.open_files.lock() = OpenFiles::default();
         empty_folder(&self.real)?;
         disk.export(ROOT, &self.real)?;
         self.learn_path(Path::new(""), ROOT);

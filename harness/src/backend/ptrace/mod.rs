@@ -5,8 +5,11 @@
 //! ends in an error instead of a verdict.
 
 mod decode;
+mod descriptors;
+mod listing;
 mod mirror;
 mod resolve;
+mod status;
 mod tracee;
 mod tracer;
 mod transfer;

@@ -55,8 +55,8 @@ impl<'a> Visit<'a> {
         Ok(self.call.insert(call))
     }
 
-    fn position(&self, fd: i32) -> Option<Position> {
-        let link = self.tracee.link(fd);
+    fn position(&self, tracee: Tracee, fd: i32) -> Option<Position> {
+        let link = tracee.link(fd);
         let path = fs::read_link(&link).ok()?;
         if !path.starts_with(&self.mirror.seen_as) {
             return Some(Position::Outside(path));
@@ -66,29 +66,35 @@ impl<'a> Visit<'a> {
 
     /// The inode that a descriptor is open on, if that is on the disk.
     pub fn file(&self, fd: i32) -> Option<Ino> {
-        match self.position(fd)? {
+        self.file_of(self.tracee, fd)
+    }
+
+    pub fn file_of(&self, tracee: Tracee, fd: i32) -> Option<Ino> {
+        match self.position(tracee, fd)? {
             Position::Inside(ino) => Some(ino),
             Position::Outside(_) => None,
         }
     }
 
-    /// `None` if the place is not on the disk, or so malformed that the kernel will refuse it.
+    /// `None` if the place is not on the disk.
     pub fn resolve(&mut self, place: Place) -> Result<Option<Target>, Errno> {
         let path = match place.path.map(|address| self.tracee.string(address)).transpose() {
             Ok(path) => PathBuf::from(path.unwrap_or_default()),
             Err(Errno::EPERM) => return Err(self.blind()),
-            Err(_) => return Ok(None),
+            Err(errno) => return Err(errno),
         };
         let start = if path.is_absolute() {
             Some(Position::Outside("/".into()))
         } else {
-            self.position(place.from)
+            self.position(self.tracee, place.from)
         };
-        let Some(mut position) = start else { return Ok(None) };
+        let mut position = start.ok_or(Errno::EBADF)?;
+        let text = path.as_os_str().as_encoded_bytes();
+        let follows_last = place.follow || text.ends_with(b"/") || text.ends_with(b"/.");
         let mut rest: Vec<OsString> = path.iter().rev().map(Into::into).collect();
         let mut links = 0;
         while let Some(name) = rest.pop() {
-            let follows = place.follow || !rest.is_empty();
+            let follows = follows_last || !rest.is_empty();
             let mut link = None;
             position = match position {
                 _ if name == "/" => Position::Outside("/".into()),
@@ -129,7 +135,7 @@ impl<'a> Visit<'a> {
             if let Some(link) = link {
                 links += 1;
                 if links > MOST_LINKS {
-                    return Ok(None);
+                    return Err(Errno::ELOOP);
                 }
                 rest.extend(link.iter().rev().map(Into::into));
             }
@@ -157,7 +163,7 @@ impl<'a> Visit<'a> {
             return Some(Position::Inside(ROOT));
         }
         if follows && folder.starts_with("/proc") && folder.ends_with("fd") {
-            return self.position(name.to_str()?.parse().ok()?);
+            return self.position(self.tracee, name.to_str()?.parse().ok()?);
         }
         if !follows || path.starts_with("/proc") || self.mirror.plain_folders.lock().contains(&path)
         {

@@ -2,13 +2,12 @@
 
 use std::ffi::OsString;
 use std::fs;
-use std::io::IoSliceMut;
-use std::ops::Range;
+use std::io::{IoSlice, IoSliceMut};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 
 use crate::disk::PAGE;
@@ -85,17 +84,23 @@ impl Tracee {
         self.field("status", "Umask:", 8).unwrap_or(0o022) as u32
     }
 
-    /// The real inodes of the files below `folder` that are mapped, shared, within `addresses`.
-    pub fn mapped_files(self, addresses: &Range<u64>, folder: &Path) -> Vec<u64> {
-        let maps = fs::read(self.proc("maps")).unwrap_or_default();
-        let mapped = |line: &str| {
-            let fields: Vec<_> = line.split_whitespace().collect();
-            let (start, end) = fields.first()?.split_once('-')?;
-            let overlaps = u64::from_str_radix(start, 16).ok()? < addresses.end
-                && u64::from_str_radix(end, 16).ok()? > addresses.start;
-            (overlaps && fields.get(1)?.ends_with('s') && line.contains(folder.to_str()?))
-                .then(|| fields.get(4)?.parse().ok())?
-        };
-        String::from_utf8_lossy(&maps).lines().filter_map(mapped).collect()
+    /// The id of its process.
+    pub fn leader(self) -> Option<Pid> {
+        self.field("status", "Tgid:", 10).map(|id| Pid::from_raw(id as i32))
+    }
+
+    pub fn descriptors(self) -> Vec<i32> {
+        let items = fs::read_dir(self.proc("fd")).into_iter().flatten().flatten();
+        items.filter_map(|item| item.file_name().to_str()?.parse().ok()).collect()
+    }
+
+    pub fn maps(self) -> Vec<u8> {
+        fs::read(self.proc("maps")).unwrap_or_default()
+    }
+
+    pub fn put(self, address: u64, bytes: &[u8]) -> Result<(), Errno> {
+        let remote = [RemoteIoVec { base: address as usize, len: bytes.len() }];
+        let written = process_vm_writev(self.0, &[IoSlice::new(bytes)], &remote)?;
+        if written == bytes.len() { Ok(()) } else { Err(Errno::EFAULT) }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use libc::user_regs_struct as Registers;
 use nix::errno::Errno;
@@ -13,6 +14,7 @@ use nix::unistd::Pid;
 use super::decode::decode;
 use super::mirror::Mirror;
 use super::resolve::Visit;
+use super::status;
 use super::tracee::Tracee;
 use super::translate::{Action, Patch, Sequel};
 use crate::disk::scratch_folder;
@@ -22,6 +24,9 @@ use crate::scheduler::Pace;
 use crate::sys;
 
 const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
+/// Its length in bytes.
+const SYSCALL_INSTRUCTION: u64 = 2;
+const PAUSE_BEFORE_REPEAT: Duration = Duration::from_micros(200);
 
 pub struct Tracer {
     live: Arc<Live>,
@@ -46,7 +51,8 @@ impl Tracer {
         let children = Options::PTRACE_O_TRACEFORK
             | Options::PTRACE_O_TRACEVFORK
             | Options::PTRACE_O_TRACECLONE
-            | Options::PTRACE_O_TRACEEXEC;
+            | Options::PTRACE_O_TRACEEXEC
+            | Options::PTRACE_O_TRACEEXIT;
         ptrace::seize(
             process,
             children
@@ -61,12 +67,15 @@ impl Tracer {
         while let Some((thread, status)) = self.postponed.pop_front().or_else(sys::wait_for_tracee)
         {
             if !libc::WIFSTOPPED(status) {
+                self.mirror.open_files.lock().part_with(thread);
                 self.visit(thread).take_all_stores();
                 continue;
             }
+            self.mirror.open_files.lock().meet(Tracee(thread));
             let signal = libc::WSTOPSIG(status);
             match status >> 16 {
                 libc::PTRACE_EVENT_SECCOMP => drop(self.intercept(thread)),
+                libc::PTRACE_EVENT_EXIT => self.see_out(thread),
                 libc::PTRACE_EVENT_STOP if signal != libc::SIGTRAP => {
                     sys::resume_tracee(libc::PTRACE_LISTEN, thread, 0)
                 }
@@ -79,6 +88,16 @@ impl Tracer {
         if let Ok(mut call) = self.live.enter(self.actor, Pace::Free) {
             call.close_all();
         }
+    }
+
+    /// A process's mappings end, and then its files are closed. A thread leaves both to the rest.
+    fn see_out(&self, thread: Pid) {
+        if Tracee(thread).leader() == Some(thread) {
+            let mut visit = self.visit(thread);
+            visit.take_all_stores();
+            visit.close_where(|_, _| true);
+        }
+        sys::resume_tracee(libc::PTRACE_CONT, thread, 0);
     }
 
     fn visit(&self, thread: Pid) -> Visit<'_> {
@@ -110,6 +129,11 @@ impl Tracer {
                 thread,
                 Registers { orig_rax: u64::MAX, rax: result as u64, ..registers },
             )?,
+            Action::Repeat => {
+                std::thread::sleep(PAUSE_BEFORE_REPEAT);
+                let (rip, rax) = (registers.rip - SYSCALL_INSTRUCTION, registers.orig_rax);
+                ptrace::setregs(thread, Registers { orig_rax: u64::MAX, rip, rax, ..registers })?
+            }
             Action::Make(sequel) => self.make(Tracee(thread), registers, sequel, before)?,
         }
         ptrace::cont(thread, None)
@@ -130,6 +154,10 @@ impl Tracer {
             let mut patched = entry;
             *arguments(&mut patched)[index] = value;
             ptrace::setregs(thread, patched)?;
+        }
+        if let Sequel::SeeksInstead { position, .. } = sequel {
+            let (orig_rax, rdx) = (libc::SYS_lseek as u64, libc::SEEK_SET as u64);
+            ptrace::setregs(thread, Registers { orig_rax, rsi: position, rdx, ..entry })?;
         }
         if let Some((address, word)) = patch.word {
             original_word = Some((address, tracee.words(address, 1)?[0]));
@@ -166,6 +194,17 @@ impl Tracer {
         let out_of_space = [libc::ENOSPC, libc::EDQUOT].contains(&(-result as i32));
         match sequel {
             Sequel::FailsAnyway(errno) => return -(errno as i64),
+            Sequel::SeeksInstead { result: listed, .. } if result >= 0 => return listed,
+            Sequel::Shows { .. } | Sequel::IsRefused if result < 0 => {}
+            Sequel::Shows { ino, result } => {
+                let shown = call
+                    .disk()
+                    .get(ino)
+                    .and_then(|inode| status::overwrite(tracee, result, ino, inode));
+                return shown.map_or_else(|errno| -(errno as i64), |()| 0);
+            }
+            // If it changed anything, the folder will differ from the disk at the end.
+            Sequel::IsRefused => call.see_unknown(),
             Sequel::TriesLock if [libc::EAGAIN, libc::EACCES].contains(&(-result as i32)) => {
                 call.deny_lock()
             }

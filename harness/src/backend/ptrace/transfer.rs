@@ -1,15 +1,20 @@
 //! The calls that move bytes. They reach the disk in the same pieces as through FUSE.
 
 use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, FileTypeExt};
+use std::path::Path;
 
 use nix::errno::Errno;
+use nix::fcntl::{OFlag, SpliceFFlags, open, tee};
+use nix::sys::stat::Mode;
+use nix::unistd::{pipe2, read};
 
 use super::decode::Buffers;
+use super::descriptors::Need;
 use super::resolve::Visit;
 use super::translate::{Action, Patch, Sequel, or_pass};
 use crate::disk::{Ino, PIECE};
-use crate::live::WriteMode;
+use crate::live::{WriteMode, check_alignment};
 use crate::scheduler::Pace;
 
 /// The most that Linux moves in one call.
@@ -29,8 +34,8 @@ impl Visit<'_> {
     }
 
     /// The file behind `fd`, unless it is elsewhere, or a pipe or folder.
-    fn regular_file(&self, fd: i32) -> Option<Ino> {
-        self.file(fd).filter(|ino| self.live.disk().content(*ino).is_ok())
+    fn regular_file(&self, fd: i32, need: Need) -> Option<Ino> {
+        self.open_file(fd, need).filter(|ino| self.live.disk().content(*ino).is_ok())
     }
 
     pub(super) fn read(
@@ -39,9 +44,10 @@ impl Visit<'_> {
         buffers: Buffers,
         offset: Option<u64>,
     ) -> Result<Action, Errno> {
-        let ino = or_pass!(self.regular_file(fd));
+        let ino = or_pass!(self.regular_file(fd, Need::Reading));
         let (offset, len) =
             (offset.unwrap_or_else(|| self.tracee.position(fd)), total(&self.parts(buffers)?));
+        check_alignment(self.tracee.flags(fd), offset, len)?;
         self.call()?.read(ino, offset, len)?;
         Ok(Action::Make(Sequel::Nothing))
     }
@@ -53,9 +59,12 @@ impl Visit<'_> {
         offset: Option<u64>,
         flags: i32,
     ) -> Result<Action, Errno> {
-        let ino = or_pass!(self.regular_file(fd));
+        let ino = or_pass!(self.regular_file(fd, Need::Writing));
         let parts = self.parts(buffers)?;
-        let mut mode = WriteMode::from_flags(self.tracee.flags(fd));
+        let (opened, start) =
+            (self.tracee.flags(fd), offset.unwrap_or_else(|| self.tracee.position(fd)));
+        check_alignment(opened, start, total(&parts))?;
+        let mut mode = WriteMode::from_flags(opened);
         mode.sync |= flags & (libc::RWF_SYNC | libc::RWF_DSYNC) != 0;
         mode.append |= flags & libc::RWF_APPEND != 0;
         let gather = |start: u64, len: u64| {
@@ -67,14 +76,7 @@ impl Visit<'_> {
             }
             Ok(bytes)
         };
-        let taken = self.store(
-            ino,
-            offset.unwrap_or_else(|| self.tracee.position(fd)),
-            total(&parts),
-            mode,
-            false,
-            gather,
-        )?;
+        let taken = self.store(ino, start, total(&parts), mode, false, gather)?;
         let mut patch = Patch::default();
         match buffers {
             _ if taken == total(&parts) => {}
@@ -95,11 +97,16 @@ impl Visit<'_> {
         &mut self,
         from: (i32, u64),
         to: (i32, u64),
-        len: u64,
-        len_index: usize,
+        (len, len_index): (u64, usize),
+        waits: bool,
     ) -> Result<Action, Errno> {
-        let (source, target) = (self.regular_file(from.0), self.regular_file(to.0));
+        let (source, target) =
+            (self.regular_file(from.0, Need::Reading), self.regular_file(to.0, Need::Writing));
         or_pass!(source.or(target));
+        // The kernel refuses to copy to the end of a file, or from a descriptor that cannot read.
+        let (reading, writing) = (self.tracee.flags(from.0), self.tracee.flags(to.0));
+        let can_read = reading & libc::O_PATH == 0 && reading & libc::O_ACCMODE != libc::O_WRONLY;
+        or_pass!((can_read && (target.is_none() || writing & libc::O_APPEND == 0)).then_some(()));
         let offset = |(fd, address)| {
             if address == 0 {
                 Ok(self.tracee.position(fd))
@@ -112,29 +119,43 @@ impl Visit<'_> {
             self.enter(Pace::Step)?.read(ino, start, len.min(MOST_BYTES))?;
         }
         let ino = or_pass!(target);
-        // What a pipe holds cannot be seen beforehand. Programs then fall back to read and write.
         let link = self.tracee.link(from.0);
-        let size =
-            fs::metadata(&link).ok().filter(|found| found.is_file()).ok_or(Errno::EINVAL)?.len();
-        let file = File::open(link).map_err(|_| Errno::EINVAL)?;
+        let found = or_pass!(fs::metadata(&link).ok());
+        let shorten = |taken| {
+            Action::Make(Sequel::Moves(
+                taken,
+                Patch { argument: Some((len_index, taken)), word: None },
+            ))
+        };
+        if found.file_type().is_fifo() {
+            // Only `splice` takes from a pipe, and it must not be given an offset in one.
+            or_pass!((len_index == 4 && from.1 == 0 && len > 0).then_some(()));
+            let bytes = match peek(&link, len) {
+                Err(Errno::EAGAIN) if waits && reading & libc::O_NONBLOCK == 0 => {
+                    return Ok(Action::Repeat);
+                }
+                bytes => bytes?,
+            };
+            if bytes.is_empty() {
+                return Ok(Action::Answer(0));
+            }
+            let gather = |at: u64, len: u64| Ok(bytes[at as usize..][..len as usize].to_vec());
+            let mode = WriteMode::from_flags(writing);
+            return self
+                .store(ino, offset(to)?, bytes.len() as u64, mode, false, gather)
+                .map(shorten);
+        }
+        or_pass!((!found.is_dir()).then_some(()));
+        // What a device will give cannot be seen beforehand. Programs fall back to read and write.
+        let file = found.is_file().then(|| File::open(link).ok()).flatten().ok_or(Errno::EINVAL)?;
         let gather = |at: u64, len: u64| {
             let mut bytes = vec![0; len as usize];
             file.read_exact_at(&mut bytes, start + at).map(|()| bytes).map_err(|_| Errno::EINVAL)
         };
-        let len = len.min(size.saturating_sub(start)).min(MOST_BYTES);
+        let len = len.min(found.len().saturating_sub(start)).min(MOST_BYTES);
         // One step with its read: the real call reads the source again, so no rival may come between.
-        let taken = self.store(
-            ino,
-            offset(to)?,
-            len,
-            WriteMode::from_flags(self.tracee.flags(to.0)),
-            source.is_some(),
-            gather,
-        )?;
-        Ok(Action::Make(Sequel::Moves(
-            taken,
-            Patch { argument: Some((len_index, taken)), word: None },
-        )))
+        let mode = WriteMode::from_flags(writing);
+        self.store(ino, offset(to)?, len, mode, source.is_some(), gather).map(shorten)
     }
 
     /// Writes `len` bytes from `gather`, and says how many the disk took.
@@ -170,4 +191,16 @@ impl Visit<'_> {
 
 fn total(parts: &[[u64; 2]]) -> u64 {
     parts.iter().fold(0u64, |sum, [_, len]| sum.saturating_add(*len)).min(MOST_BYTES)
+}
+
+/// Up to `most` of the bytes that a pipe holds, which stay in it. Empty once its writers are gone.
+fn peek(pipe: &Path, most: u64) -> Result<Vec<u8>, Errno> {
+    let flags = OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
+    let (theirs, (copy, end)) = (open(pipe, flags, Mode::empty())?, pipe2(flags)?);
+    let len = tee(theirs, &end, most.min(MOST_BYTES) as usize, SpliceFFlags::SPLICE_F_NONBLOCK)?;
+    let mut bytes = vec![0; len];
+    if len > 0 {
+        read(copy, &mut bytes)?;
+    }
+    Ok(bytes)
 }

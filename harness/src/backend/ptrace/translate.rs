@@ -4,9 +4,13 @@ use std::fs::File;
 
 use nix::errno::Errno;
 
-use super::decode::{Alteration, Look, Place, Syscall, TimeUnit};
+use super::decode::{Alteration, Look, Place, StatLayout, Syscall, TimeUnit};
+use super::descriptors::Need;
 use super::resolve::{Target, Visit};
-use crate::disk::{Attributes, Change, Entry, Ino, Node, Paths, RenameMode, Seed, SyncScope, Time};
+use crate::backend::maps::shared_within;
+use crate::disk::{
+    Attributes, Change, Entry, Ino, Node, PAGE, Paths, RenameMode, Seed, SyncScope, Time,
+};
 use crate::live::LockScope;
 use crate::scheduler::Pace;
 
@@ -17,6 +21,8 @@ pub enum Action {
     Answer(i64),
     /// The disk has taken it. Make it for real, and then see to this.
     Make(Sequel),
+    /// It would wait for another process, so have it made again in a moment.
+    Repeat,
 }
 
 pub enum Sequel {
@@ -33,6 +39,17 @@ pub enum Sequel {
         free: u64,
     },
     TriesLock,
+    Shows {
+        ino: Ino,
+        result: (u64, StatLayout),
+    },
+    /// It has been answered, and only moves its descriptor to this position.
+    SeeksInstead {
+        position: u64,
+        result: i64,
+    },
+    /// The disk found fault with it. The kernel will too, and knows which fault to report first.
+    IsRefused,
 }
 
 /// Changes to a call's arguments that last until it returns.
@@ -41,6 +58,21 @@ pub struct Patch {
     pub argument: Option<(usize, u64)>,
     pub word: Option<(u64, u64)>,
 }
+
+/// The errors that no fault gives, and that the scratch folder will give as the disk does.
+const REFUSALS: [Errno; 11] = [
+    Errno::EBADF,
+    Errno::EEXIST,
+    Errno::EFAULT,
+    Errno::EISDIR,
+    Errno::ELOOP,
+    Errno::ENAMETOOLONG,
+    Errno::ENODATA,
+    Errno::ENOENT,
+    Errno::ENOTDIR,
+    Errno::ENOTEMPTY,
+    Errno::EPERM,
+];
 
 const MAKE: Result<Action, Errno> = Ok(Action::Make(Sequel::Nothing));
 
@@ -57,6 +89,20 @@ pub(super) use or_pass;
 
 impl Visit<'_> {
     pub fn translate(&mut self, syscall: Syscall) -> Result<Action, Errno> {
+        let is_listing = matches!(syscall, Syscall::List { .. });
+        match self.make_on_disk(syscall) {
+            Err(errno) if REFUSALS.contains(&errno) && !is_listing => {
+                Ok(if self.before.get().is_some() {
+                    Action::Make(Sequel::IsRefused)
+                } else {
+                    Action::Pass
+                })
+            }
+            action => action,
+        }
+    }
+
+    fn make_on_disk(&mut self, syscall: Syscall) -> Result<Action, Errno> {
         match syscall {
             Syscall::Open { place, flags, mode } => self.open(place, flags, mode),
             Syscall::Make { place, mode } => {
@@ -71,6 +117,7 @@ impl Visit<'_> {
             }
             Syscall::Unlink { place, folder } => {
                 let entry = or_pass!(or_pass!(self.resolve(place)?).entry);
+                self.keep_if_open(&entry)?;
                 self.call()?.unlink(entry, folder).and(MAKE)
             }
             Syscall::Rename { from, to, flags } => {
@@ -82,12 +129,35 @@ impl Visit<'_> {
                 )
             }
             Syscall::Alter(place, alteration) => {
+                let writes =
+                    matches!(alteration, Alteration::Resize(_) | Alteration::Allocate { .. });
+                if place.path.is_none() {
+                    or_pass!(
+                        self.open_file(
+                            place.from,
+                            if writes { Need::Writing } else { Need::Nothing }
+                        )
+                    );
+                }
                 let ino = or_pass!(self.resolve(place)?).ino?;
                 self.alter(ino, alteration).and(MAKE)
             }
             Syscall::Look(place, look) => {
                 let ino = or_pass!(self.resolve(place)?).ino?;
                 self.look(ino, look).map(|()| Action::Pass)
+            }
+            Syscall::Stat { place, result, layout } => {
+                let ino = or_pass!(self.resolve(place)?).ino?;
+                self.call()?.stat(ino)?;
+                Ok(Action::Make(Sequel::Shows { ino, result: (result, layout) }))
+            }
+            Syscall::List { fd, address, room, layout } => self.list(fd, (address, room), layout),
+            Syscall::Execute(place) => {
+                if let Some(target) = self.resolve(place)? {
+                    self.look(target.ino?, Look::Body)?;
+                }
+                self.close_where(|tracee, fd| tracee.flags(fd) & libc::O_CLOEXEC != 0);
+                Ok(Action::Pass)
             }
             Syscall::Statfs { place, result } => {
                 or_pass!(self.resolve(place)?).ino?;
@@ -96,29 +166,40 @@ impl Visit<'_> {
             }
             Syscall::Read { fd, buffers, offset } => self.read(fd, buffers, offset),
             Syscall::Write { fd, buffers, offset, flags } => self.write(fd, buffers, offset, flags),
-            Syscall::Copy { from, from_offset, to, to_offset, len, len_index } => {
-                self.copy((from, from_offset), (to, to_offset), len, len_index)
+            Syscall::Copy { from, from_offset, to, to_offset, len, len_index, waits } => {
+                self.copy((from, from_offset), (to, to_offset), (len, len_index), waits)
             }
-            Syscall::Close(fd) => {
-                let ino = or_pass!(self.file(fd));
-                let closed = self.enter(Pace::Free)?.close(ino, 0);
-                Ok(closed.map_or_else(
-                    |errno| Action::Make(Sequel::FailsAnyway(errno)),
-                    |()| Action::Pass,
-                ))
+            Syscall::Close(fd) => Ok(self
+                .close(&[fd])
+                .map_or_else(|errno| Action::Make(Sequel::FailsAnyway(errno)), |()| Action::Pass)),
+            Syscall::CloseRange(range) => {
+                self.close_where(|_, fd| range.contains(&(fd as u32)));
+                Ok(Action::Pass)
+            }
+            Syscall::Duplicate { from, onto } => {
+                if from != onto && from >= 0 && self.tracee.link(from).is_symlink() {
+                    let _ = self.close(&[onto]);
+                }
+                Ok(Action::Pass)
             }
             // The scratch folder need not be durable, so syncs end here.
             Syscall::Sync(fd, scope) => {
-                self.sync(or_pass!(self.file(fd)), scope).map(|()| Action::Answer(0))
+                let ino = or_pass!(self.open_file(fd, Need::Nothing));
+                or_pass!((!matches!(self.live.disk().get(ino)?.node, Node::Special)).then_some(()));
+                self.sync(ino, scope).map(|()| Action::Answer(0))
             }
-            Syscall::SyncAll(fd) => {
-                or_pass!(fd.map_or(Some(0), |fd| self.file(fd)));
+            Syscall::SyncAll(None) => {
                 self.take_all_stores();
                 self.call()?.sync_all();
                 Ok(Action::Answer(0))
             }
+            Syscall::SyncAll(Some(fd)) => {
+                or_pass!(self.open_file(fd, Need::Nothing));
+                self.take_all_stores();
+                self.call()?.syncfs().map(|()| Action::Answer(0))
+            }
             Syscall::Map(fd) => {
-                let ino = or_pass!(self.file(fd));
+                let ino = or_pass!(self.open_file(fd, Need::Reading));
                 if self.tracee.flags(fd) & libc::O_ACCMODE == libc::O_RDWR {
                     self.mirror.note_mapping(
                         self.actor,
@@ -130,21 +211,19 @@ impl Visit<'_> {
             }
             Syscall::Unmap { addresses, sync } => {
                 or_pass!(self.mirror.mapped().first());
-                for ino in self
-                    .tracee
-                    .mapped_files(&addresses, &self.mirror.seen_as)
-                    .into_iter()
-                    .filter_map(|real| self.mirror.ino(real))
-                {
+                or_pass!(addresses.start.is_multiple_of(PAGE).then_some(()));
+                let mapped = shared_within(&self.tracee.maps(), &addresses, &self.mirror.seen_as);
+                for (real, ranges) in mapped {
+                    let Some(ino) = self.mirror.ino(real) else { continue };
                     self.mirror.take_stores(self.live, self.actor, ino, Pace::Writeback);
                     if sync {
-                        self.enter(Pace::Step)?.sync(ino, SyncScope::Data)?;
+                        self.enter(Pace::Step)?.sync_ranges(ino, &ranges)?;
                     }
                 }
                 Ok(Action::Pass)
             }
             Syscall::Lock { fd, waits } => {
-                let ino = or_pass!(self.file(fd));
+                let ino = or_pass!(self.open_file(fd, Need::Nothing));
                 let call = self.call()?;
                 call.contend(ino);
                 Ok(match call.lock_scope() {
@@ -167,6 +246,8 @@ impl Visit<'_> {
 
     fn open(&mut self, place: Place, flags: i32, mode: u32) -> Result<Action, Errno> {
         let target = or_pass!(self.resolve(place)?);
+        // `O_PATH` makes the kernel ignore the flags that would create or change a file.
+        or_pass!((flags & libc::O_PATH == 0).then_some(()));
         let unnamed = flags & libc::O_TMPFILE == libc::O_TMPFILE;
         let entry = match target.ino {
             Err(_) if flags & libc::O_CREAT != 0 => target.entry,
@@ -176,17 +257,21 @@ impl Visit<'_> {
             }
             found => {
                 let call = self.call()?;
-                let is_file = call.status(found?)?.content().is_some();
-                or_pass!(
-                    (is_file && flags & (libc::O_PATH | libc::O_DIRECTORY) == 0).then_some(())
-                );
+                let is_file = call.disk().content(found?).is_ok();
+                or_pass!((is_file && flags & libc::O_DIRECTORY == 0).then_some(()));
                 let handle = call.open(found?, flags)?;
                 call.release(handle);
+                self.mirror.open_files.lock().note_open(found?);
                 return MAKE;
             }
         };
         let seed = Seed::new(libc::S_IFREG | mode & 0o7777 & !self.tracee.umask());
-        Ok(Action::Make(Sequel::Opened(self.call()?.make(entry, seed)?)))
+        let ino = self.call()?.make(entry, seed)?;
+        self.mirror.open_files.lock().note_open(ino);
+        if unnamed {
+            self.keep(ino)?;
+        }
+        Ok(Action::Make(Sequel::Opened(ino)))
     }
 
     fn make(
@@ -202,6 +287,7 @@ impl Visit<'_> {
     }
 
     fn rename(&mut self, from: Entry, to: Entry, mode: RenameMode) -> Result<Action, Errno> {
+        self.keep_if_open(&to)?;
         let call = self.call()?;
         let before = call.disk().lookup(to.folder, &to.name);
         match call.rename(from, to.clone(), mode) {
@@ -216,10 +302,8 @@ impl Visit<'_> {
         let call = self.call()?;
         // The kernel gives the answer, an error included.
         match look {
-            Look::Exists => {}
-            Look::Status => drop(call.status(ino)),
+            Look::Access => call.access(ino, libc::F_OK)?,
             Look::Body => drop(call.link_target(ino)),
-            Look::Listing => drop(call.list(ino)),
             Look::Xattrs => drop(call.with_xattrs(ino)),
             Look::Unknown => call.see_unknown(),
         }
@@ -238,6 +322,9 @@ impl Visit<'_> {
                     .content(ino)
                     .map(drop)
                     .and_then(|()| call.change(Change::Resize { ino, len }));
+            }
+            Alteration::Allocate { offset, len, .. } if (offset as i64) < 0 || len as i64 <= 0 => {
+                return Err(Errno::EINVAL);
             }
             Alteration::Allocate { mode, offset, len } => {
                 return call.change(call.disk().plan_allocate(ino, offset, len, mode)?);

@@ -59,7 +59,7 @@ def take_apart(value: Any) -> Parts:
     # After numpy, whose doubles are floats too.
     for number in (float, complex):
         if isinstance(value, number):
-            return _text(number.__name__, number.__repr__(value))  # type: ignore[arg-type]
+            return _text(number.__name__, number.__repr__(value))
     raise Undigestible(f"a {type(value).__name__}")
 
 

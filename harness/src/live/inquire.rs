@@ -1,0 +1,19 @@
+//! The calls that only ask, and yet can fail.
+
+use nix::errno::Errno;
+
+use super::Call;
+use super::store::MOST_EVENTS;
+use crate::disk::{Ino, Inquiry, InquiryKind};
+
+impl Call<'_> {
+    pub(super) fn inquire(&mut self, kind: InquiryKind, ino: Ino) -> Result<(), Errno> {
+        let (actor, state) = (self.actor, &mut *self.state);
+        let inquiry = Inquiry { kind, actor, ino, after: state.trace.events.len() };
+        // A process that polls asks without end, and its later questions are like the first.
+        if state.recording && state.trace.inquiries.len() < MOST_EVENTS {
+            state.trace.inquiries.push(inquiry);
+        }
+        Ok(())
+    }
+}
