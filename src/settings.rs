@@ -78,7 +78,7 @@ pub struct Settings {
     /// How many fault points to try [default: standard]
     #[arg(long, value_parser = one_of(Depth::VARIANTS), help_heading = "Faults")]
     pub depth: Option<Depth>,
-    /// Plan at most this many faults in each family
+    /// Run at most this many trials in each family, commit points first
     #[arg(long, value_name = "N", help_heading = "Faults")]
     pub max_trials: Option<usize>,
     /// Chooses the sampled fault points [default: 0]
@@ -119,7 +119,7 @@ pub struct Settings {
     /// Start no trial after this many seconds; a plan cut short gives no pass
     #[arg(long, value_name = "SECONDS", value_parser = seconds, help_heading = "Execution")]
     pub time_limit: Option<Duration>,
-    /// Load every distinct state, even one that an earlier load could not tell apart
+    /// Use no cache: run every load and every recovering save, even one that has been seen
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, value_name = "BOOL", help_heading = "Execution")]
     pub no_prune: Option<bool>,
     /// Run part K of N of the plan, for `savecheck merge`
@@ -151,6 +151,9 @@ fn sorted<T: Ord>(mut items: Vec<T>) -> Vec<T> {
 impl Settings {
     pub fn scenario(&self, default_name: &str) -> anyhow::Result<Scenario> {
         let (given, default) = (self.clone(), Options::default());
+        // Rivals cannot be judged on a log. Who names them all the same gets no verdict.
+        let mut default_races = default.races;
+        default_races.retain(|race| *race != Race::Rivals || given.cumulative != Some(true));
         let options = Options {
             setup: given.setup,
             cumulative: given.cumulative.unwrap_or(default.cumulative),
@@ -164,7 +167,7 @@ impl Settings {
             timeout: given.timeout.unwrap_or(default.timeout),
             ranks: given.ranks.unwrap_or(default.ranks),
             writers: given.writers.unwrap_or(default.writers),
-            races: given.races.map_or(default.races, sorted),
+            races: given.races.map_or(default_races, sorted),
             locks: given.locks.unwrap_or(default.locks),
             tmpdir: given.tmpdir.unwrap_or(default.tmpdir),
             isolation: given.isolation.unwrap_or(default.isolation),

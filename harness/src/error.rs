@@ -1,13 +1,77 @@
 //! Why a run gives no verdict.
 
+use crate::voice::Voice;
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     /// The call or the workload is at fault.
     #[error("{0}")]
     Workload(String),
+    /// The workload cannot be judged, and what to do about that depends on the front end.
+    #[error("{}", .0.worded(Voice::Command))]
+    Unfit(Unfit),
     /// This host cannot run it.
     #[error("{0}")]
     Host(String),
+}
+
+/// `what` names a run, such as "the save of version 2". `said` is its own message.
+#[derive(Clone, Debug)]
+pub enum Unfit {
+    Hangs { what: String, timeout: f64, said: String },
+    WritesNothing { what: String },
+    HistoryIsWrong { version: u64, said: String },
+    LoadsLikeNothing { version: u64 },
+}
+
+impl Unfit {
+    fn worded(&self, voice: Voice) -> String {
+        match self {
+            Self::Hangs { what, timeout, said } => format!(
+                "{what} hangs without any fault: it passed the timeout of {timeout} s. {} raises that.\n{said}",
+                voice.setting("timeout")
+            ),
+            Self::WritesNothing { what } => format!(
+                "{what} writes nothing under {}. Save there, and wait for the writing to end{}",
+                voice.either("SAVECHECK_DIR, the folder under test", "the folder that it is given"),
+                voice.either(
+                    ". In a command, single quotes keep your own shell from expanding $SAVECHECK_DIR",
+                    ""
+                )
+            ),
+            Self::HistoryIsWrong { version, said } => format!(
+                "version {version} does not load as itself without any fault: the load {said}\nTo test that save, use {} {}",
+                voice.either("--history", "a `history` of"),
+                version - 1
+            ),
+            Self::LoadsLikeNothing { version } => format!(
+                "the load gives the same for version {version} as before any save. {}",
+                voice.either(
+                    "It must read from SAVECHECK_DIR, and give what it loaded",
+                    "Where there is no checkpoint it must give `None` or an error"
+                )
+            ),
+        }
+    }
+}
+
+impl Error {
+    pub fn is_hosts(&self) -> bool {
+        matches!(self, Self::Host(_))
+    }
+
+    pub fn worded(&self, voice: Voice) -> String {
+        match self {
+            Self::Unfit(unfit) => unfit.worded(voice),
+            _ => self.to_string(),
+        }
+    }
+}
+
+impl From<Unfit> for Error {
+    fn from(unfit: Unfit) -> Self {
+        Self::Unfit(unfit)
+    }
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -1,11 +1,9 @@
 //! From what a save and a load did to the guarantees that they held or broke.
 
-use std::ops::RangeInclusive;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::fault::{Derivation, Family, Fault, Harm, Race};
+use crate::fault::{Family, Fault, Race};
 
 /// Something that a save strategy can promise.
 #[derive(
@@ -120,52 +118,6 @@ pub enum Outcome {
     Hung,
 }
 
-/// What a load gave, before it is known which version it should have.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Answer {
-    Version(u64),
-    Nothing,
-    /// `as_when_empty` if it refuses a folder without any save, too.
-    Refusal {
-        as_when_empty: bool,
-    },
-    Other,
-    Hung,
-}
-
-/// The versions that are at stake in a save.
-#[derive(Clone, Debug)]
-pub struct Stakes {
-    /// More than one with rivals.
-    pub new: RangeInclusive<u64>,
-    pub previous: Option<u64>,
-}
-
-impl Stakes {
-    pub fn outcome(&self, answer: Answer, fault: &Fault) -> Outcome {
-        let harm = match &fault.derived {
-            Some(Derivation::Damage(damage)) => Some(damage.harm),
-            _ => None,
-        };
-        match answer {
-            Answer::Version(version) if self.new.contains(&version) => Outcome::New,
-            Answer::Version(version) if Some(version) == self.previous => Outcome::Old,
-            Answer::Version(version) if Some(version) < self.previous => Outcome::Older,
-            // A loader that swallows damage and starts afresh has not detected it.
-            Answer::Nothing if harm.is_some_and(|harm| harm != Harm::Removed) => Outcome::Wrong,
-            Answer::Nothing | Answer::Refusal { as_when_empty: true }
-                if self.previous.is_none() =>
-            {
-                Outcome::Old
-            }
-            Answer::Nothing => Outcome::Nothing,
-            Answer::Refusal { .. } => Outcome::Refused,
-            Answer::Version(_) | Answer::Other => Outcome::Wrong,
-            Answer::Hung => Outcome::Hung,
-        }
-    }
-}
-
 /// What came of one trial.
 #[derive(Clone, Copy, Debug)]
 pub struct Outcomes {
@@ -173,6 +125,8 @@ pub struct Outcomes {
     pub load: Outcome,
     /// Of the load that raced with the save.
     pub reader: Option<Outcome>,
+    /// Whether the load gave what the save had acknowledged, if it had acknowledged anything.
+    pub kept_promise: Option<bool>,
 }
 
 /// Which of a trial's loads breaks a guarantee.
@@ -184,10 +138,8 @@ pub enum Witness {
 
 /// Each guarantee that the trial bears on, with what broke it. `recoverable` takes another save.
 pub fn judge(fault: &Fault, outcomes: Outcomes) -> Vec<(Guarantee, Option<Witness>)> {
-    use Family::*;
-    let Outcomes { save, load, reader } = outcomes;
-    let family = fault.family();
-    let saved = save == SaveOutcome::Ok;
+    let Outcomes { save, load, reader, kept_promise } = outcomes;
+    let broke_promise = (kept_promise == Some(false)).then_some(Witness::Load);
     let reader_in = |race| reader.filter(|_| fault.race() == Some(race));
     let witness = |holds: fn(Outcome) -> bool, load: Option<Outcome>, reader: Option<Outcome>| {
         [(load, Witness::Load), (reader, Witness::Reader)]
@@ -197,30 +149,39 @@ pub fn judge(fault: &Fault, outcomes: Outcomes) -> Vec<(Guarantee, Option<Witnes
     let is_new = |outcome| outcome == Outcome::New;
     let is_sound = |outcome| !matches!(outcome, Outcome::Wrong | Outcome::Hung);
     let is_whole = |outcome| matches!(outcome, Outcome::New | Outcome::Old);
-    let mut judged = Vec::new();
-    if matches!(family, Control | Enospc | Error | ShortWrite | Concurrent) {
-        judged.push((
-            Guarantee::Honest,
-            witness(is_new, saved.then_some(load), reader_in(Race::EarlyReader)),
-        ));
+    let verdict = |guarantee| {
+        let witness = match guarantee {
+            Guarantee::Honest => broke_promise.filter(|_| save == SaveOutcome::Ok).or(witness(
+                is_new,
+                None,
+                reader_in(Race::EarlyReader),
+            )),
+            Guarantee::Detectable => (save == SaveOutcome::Hung)
+                .then_some(Witness::Load)
+                .or(witness(is_sound, Some(load), reader_in(Race::Reader))),
+            Guarantee::Atomic => witness(is_whole, Some(load), reader_in(Race::Reader)),
+            Guarantee::Durable => kept_promise.map(|_| broke_promise)?,
+            Guarantee::Verified => witness(is_sound, Some(load), None),
+            Guarantee::Recoverable => return None,
+        };
+        Some((guarantee, witness))
+    };
+    tested_by(fault.family()).iter().copied().filter_map(verdict).collect()
+}
+
+/// The guarantees that a trial of `family` can bear on.
+pub fn tested_by(family: Family) -> &'static [Guarantee] {
+    use Guarantee::*;
+    match family {
+        Family::Control => &[Honest],
+        Family::Enospc | Family::Error | Family::ShortWrite | Family::Concurrent => {
+            &[Honest, Detectable, Atomic, Recoverable]
+        }
+        Family::Kill => &[Detectable, Atomic, Recoverable],
+        Family::Power | Family::Torn => &[Detectable, Atomic, Durable, Recoverable],
+        Family::Truncate => &[Detectable],
+        Family::Corrupt => &[Verified],
     }
-    if !matches!(family, Control | Corrupt) {
-        let hung = (save == SaveOutcome::Hung).then_some(Witness::Load);
-        judged.push((
-            Guarantee::Detectable,
-            hung.or(witness(is_sound, Some(load), reader_in(Race::Reader))),
-        ));
-    }
-    if !matches!(family, Control | Truncate | Corrupt) {
-        judged.push((Guarantee::Atomic, witness(is_whole, Some(load), reader_in(Race::Reader))));
-    }
-    if matches!(family, Power | Torn) && saved {
-        judged.push((Guarantee::Durable, witness(is_new, Some(load), None)));
-    }
-    if family == Corrupt {
-        judged.push((Guarantee::Verified, witness(is_sound, Some(load), None)));
-    }
-    judged
 }
 
 /// Whether the trial leaves something that a next save must cope with.
@@ -232,7 +193,8 @@ pub fn needs_recovery(fault: &Fault, save: SaveOutcome) -> bool {
 mod tests {
     use super::*;
     use crate::crash::{Crash, Moment};
-    use crate::fault::{Damage, Injection, Schedule};
+    use crate::fault::{Derivation, Injection};
+    use crate::scheduler::Schedule;
 
     fn broken(
         fault: &Fault,
@@ -240,14 +202,11 @@ mod tests {
         load: Outcome,
         reader: Option<Outcome>,
     ) -> Vec<Guarantee> {
-        judge(fault, Outcomes { save, load, reader })
+        let kept_promise = (save == SaveOutcome::Ok).then_some(load == Outcome::New);
+        judge(fault, Outcomes { save, load, reader, kept_promise })
             .into_iter()
             .filter_map(|(guarantee, witness)| witness.map(|_| guarantee))
             .collect()
-    }
-
-    fn damage(harm: Harm) -> Fault {
-        Derivation::Damage(Damage { file: 3, harm }).into()
     }
 
     #[test]
@@ -270,21 +229,5 @@ mod tests {
         );
         assert_eq!(with_reader(&race(Race::EarlyReader), Outcome::Old), [Guarantee::Honest]);
         assert_eq!(with_reader(&race(Race::EarlyReader), Outcome::Wrong), [Guarantee::Honest]);
-    }
-
-    #[test]
-    fn starting_afresh_is_wrong_unless_a_file_is_gone_or_nothing_was_saved() {
-        let (first, later) =
-            (Stakes { new: 1..=1, previous: None }, Stakes { new: 2..=2, previous: Some(1) });
-        let kill = Derivation::Kill(Moment::before(0)).into();
-        assert_eq!(later.outcome(Answer::Nothing, &damage(Harm::Cut { len: 1 })), Outcome::Wrong);
-        assert_eq!(first.outcome(Answer::Nothing, &damage(Harm::Cut { len: 1 })), Outcome::Wrong);
-        assert_eq!(later.outcome(Answer::Nothing, &damage(Harm::Removed)), Outcome::Nothing);
-        assert_eq!(first.outcome(Answer::Nothing, &kill), Outcome::Old);
-        assert_eq!(first.outcome(Answer::Refusal { as_when_empty: true }, &kill), Outcome::Old);
-        assert_eq!(
-            first.outcome(Answer::Refusal { as_when_empty: false }, &kill),
-            Outcome::Refused
-        );
     }
 }

@@ -130,6 +130,7 @@ pub enum Depth {
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Tmpdir {
     /// On another filesystem, as on most hosts.
     #[default]
@@ -210,11 +211,7 @@ impl Options {
             Depth::Standard => (24, 400),
             Depth::Thorough => (64, 3000),
         };
-        Effort {
-            seed: self.seed,
-            samples,
-            trials: self.max_trials.unwrap_or(usize::MAX).min(trials),
-        }
+        Effort { seed: self.seed, samples, trials }
     }
 
     /// For each kind of race. A schedule reruns every writer, so it costs several other trials.
@@ -224,11 +221,7 @@ impl Options {
             Depth::Standard => (4, 48),
             Depth::Thorough => (12, 300),
         };
-        Effort {
-            seed: self.seed,
-            samples,
-            trials: self.max_trials.unwrap_or(usize::MAX).min(schedules),
-        }
+        Effort { seed: self.seed, samples, trials: schedules }
     }
 
     pub fn tries_rivals(&self) -> bool {

@@ -1,6 +1,7 @@
 //! The save strategies that the tests judge: those built into the command, and more.
 
 pub mod backup;
+pub mod generated;
 pub mod pointer;
 pub mod rotation;
 pub mod shards;

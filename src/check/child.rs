@@ -15,11 +15,13 @@ use savecheck_harness::scenario::Workload;
 use savecheck_harness::workload::program;
 use serde::{Deserialize, Serialize};
 
-use super::report::Verdict;
+use super::report::Conclusion;
 
 /// Set in a copy: the folder with its briefing, and with each version's payload.
 const FOLDER: &str = "SAVECHECK_CHECK";
 const BRIEFING: &str = "briefing.json";
+/// What the test harness prints in a copy, before the test itself can.
+pub const GREETING: &str = "running 1 test\n";
 const PANICKED: i32 = 101;
 
 type Save<'a> = dyn FnOnce(&Path, u64, &[u8]) -> Result<(), String> + 'a;
@@ -32,11 +34,11 @@ pub struct Closures<'a> {
 
 thread_local! {
     /// Of this test's checks so far. Each test has a thread of its own.
-    static VERDICTS: RefCell<Vec<Verdict>> = const { RefCell::new(Vec::new()) };
+    static CONCLUSIONS: RefCell<Vec<Conclusion>> = const { RefCell::new(Vec::new()) };
 }
 
 /// One check of one test.
-pub struct Call {
+pub struct Invocation {
     pub site: &'static Location<'static>,
     /// How many checks the test ran before.
     pub ordinal: usize,
@@ -48,20 +50,20 @@ pub struct Call {
 struct Briefing {
     site: String,
     /// A copy gets these from the checks before its own, so that it takes the same path.
-    earlier: Vec<Verdict>,
+    earlier: Vec<Conclusion>,
 }
 
-impl Call {
+impl Invocation {
     pub fn next(site: &'static Location<'static>) -> Self {
         let thread = thread::current().name().map(String::from);
-        Self { site, ordinal: VERDICTS.with_borrow(Vec::len), thread }
+        Self { site, ordinal: CONCLUSIONS.with_borrow(Vec::len), thread }
     }
 
-    pub fn remember(verdict: &Verdict) {
-        VERDICTS.with_borrow_mut(|verdicts| verdicts.push(verdict.clone()));
+    pub fn remember(conclusion: &Conclusion) {
+        CONCLUSIONS.with_borrow_mut(|conclusions| conclusions.push(conclusion.clone()));
     }
 
-    /// The workload that comes back to this call, with its briefing in `folder`.
+    /// The workload that comes back to this check, with its briefing in `folder`.
     pub fn workload(&self, folder: &Path) -> Result<Workload> {
         let arguments: Vec<OsString> = match self.thread.as_deref() {
             // A doctest, or a test without the harness: the whole program is the test.
@@ -79,7 +81,7 @@ impl Call {
         };
         let program = env::current_exe().on_host("find the test binary")?;
         let briefing =
-            Briefing { site: self.site.to_string(), earlier: VERDICTS.with_borrow(Vec::clone) };
+            Briefing { site: self.site.to_string(), earlier: CONCLUSIONS.with_borrow(Vec::clone) };
         fs::create_dir_all(folder)
             .and_then(|()| fs::write(folder.join(BRIEFING), serde_json::to_vec(&briefing)?))
             .on_host("write to the scratch folder")?;
@@ -95,16 +97,16 @@ pub fn payload_file(folder: &Path, version: u64) -> PathBuf {
 }
 
 /// In a copy: plays its role and exits, or gives the verdict of an earlier check. Else `None`.
-pub fn divert(call: &Call, closures: Closures) -> Option<Verdict> {
+pub fn divert(invocation: &Invocation, closures: Closures) -> Option<Conclusion> {
     let folder = PathBuf::from(env::var_os(FOLDER)?);
     let mut briefing: Briefing = fs::read(folder.join(BRIEFING))
         .and_then(|json| Ok(serde_json::from_slice(&json)?))
         .unwrap_or_else(|cause| give_up(&format!("cannot read what {FOLDER} names: {cause}")));
-    if call.ordinal < briefing.earlier.len() {
-        return Some(briefing.earlier.swap_remove(call.ordinal));
+    if invocation.ordinal < briefing.earlier.len() {
+        return Some(briefing.earlier.swap_remove(invocation.ordinal));
     }
-    if briefing.site != call.site.to_string() {
-        give_up(&format!("it came to the check at {} instead", call.site));
+    if briefing.site != invocation.site.to_string() {
+        give_up(&format!("it came to the check at {} instead", invocation.site));
     }
     // One line, and without the thread's id, so that it is the same in every trial.
     panic::set_hook(Box::new(|panic| {
@@ -126,5 +128,5 @@ fn give_up(reason: &str) -> ! {
 
 /// What a copy printed, without the harness's greeting.
 pub fn own_words(output: &str) -> &str {
-    output.trim_start().strip_prefix("running 1 test").unwrap_or(output).trim()
+    output.trim_start().strip_prefix(GREETING.trim_end()).unwrap_or(output).trim()
 }

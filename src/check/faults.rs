@@ -1,4 +1,4 @@
-//! Generated faults, several in a row, and how they are run.
+//! Generated faults, several in a row.
 //!
 //! A fault is generated as a place in the plan for its family, so it is fair and can strike
 //! whatever the save does.
@@ -6,17 +6,15 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
-use savecheck_harness::crash::Units;
-use savecheck_harness::error::Result;
-use savecheck_harness::explore::{Session, Stage, Trial};
-use savecheck_harness::fault::{Fault, Injection, Schedule, Turn};
+use savecheck_harness::explore::{Choice, Executor, Stage, races};
+use savecheck_harness::fault::{Fault, Injection};
 use savecheck_harness::sample::Effort;
 use savecheck_harness::scenario::MOST_PROCESSES;
+use savecheck_harness::scheduler::{Schedule, Turn};
 use serde::{Deserialize, Serialize};
 
-use crate::{Family, Guarantee};
+use crate::Family;
 
-pub const MOST_IN_A_ROW: usize = 3;
 const PLACES: usize = 256;
 const MOST_TURNS: usize = 6;
 const LONGEST_TURN: usize = 12;
@@ -43,11 +41,7 @@ fn pick(family: Family) -> BoxedStrategy<Pick> {
 
 /// Up to `most` faults of `families`, one for each attempt to save, that end with one of `last`.
 pub fn in_a_row(last: Family, families: &[Family], most: usize) -> BoxedStrategy<Vec<Pick>> {
-    // After the others there is no one version that a next save must keep.
-    let interrupts = |family: &Family| {
-        !matches!(family, Family::Concurrent | Family::Truncate | Family::Corrupt)
-    };
-    let interrupting: Vec<_> = families.iter().copied().filter(interrupts).collect();
+    let interrupting: Vec<_> = families.iter().copied().filter(|one| one.interrupts()).collect();
     let earlier = if interrupting.is_empty() {
         Just(Vec::new()).boxed()
     } else {
@@ -57,19 +51,18 @@ pub fn in_a_row(last: Family, families: &[Family], most: usize) -> BoxedStrategy
     (earlier, pick(last)).prop_map(|(earlier, last)| [earlier, vec![last]].concat()).boxed()
 }
 
-impl Pick {
-    /// `None` if this save does nothing that such a fault can strike.
-    fn aimed(&self, session: &Session, stage: &Stage) -> Option<Fault> {
-        let options = session.options();
+impl Choice for Pick {
+    fn fault_for(&self, executor: &Executor, stage: &Stage) -> Option<Fault> {
+        let options = executor.options();
         match self {
             Self::Planned { family, place } => {
-                let units = Units::new(&stage.control.trace, options.model);
                 let effort = Effort { seed: options.seed, samples: 8, trials: PLACES };
-                let faults = session.plan(stage, &units, *family, effort).faults;
+                let faults =
+                    executor.planner(&stage.control).plan(*family, effort, usize::MAX).faults;
                 faults.get(usize::from(*place) * faults.len() / PLACES).cloned()
             }
             Self::Race { race, turns, then } => {
-                let races = session.races();
+                let races = races(options);
                 let (race, processes) = races[race.checked_rem(races.len())?];
                 let turns =
                     turns.iter().map(|&(actor, steps)| Turn { actor: actor % processes, steps });
@@ -79,41 +72,4 @@ impl Pick {
             }
         }
     }
-}
-
-/// Each guarantee that the trial bears on, and whether it broke.
-pub fn verdicts(trial: &Trial) -> impl Iterator<Item = (Guarantee, bool)> {
-    let verdicts = trial.verdicts().into_iter();
-    // A next save follows every trial here, but says nothing of recovery after one that went well.
-    verdicts
-        .filter(|(guarantee, _)| *guarantee != Guarantee::Recoverable || trial.needs_recovery())
-        .map(|(guarantee, witness)| (guarantee, witness.is_some()))
-}
-
-/// Tries each fault on what the one before left, for as long as there is a checkpoint to lose.
-/// Returns the trials of those that struck.
-pub fn run(session: &Session, picks: &[Pick]) -> Result<Vec<Trial>> {
-    let options = session.options();
-    let (mut stage, mut trials) = (session.stage.clone(), Vec::<Trial>::new());
-    for (index, pick) in picks.iter().enumerate() {
-        let Some(fault) = pick.aimed(session, &stage) else { continue };
-        let earlier = trials.last().map_or(&[][..], |trial| &trial.left.faults);
-        let recover =
-            index + 1 < picks.len() || options.required().contains(&Guarantee::Recoverable);
-        let recover = recover && !matches!(fault.family(), Family::Truncate | Family::Corrupt);
-        let Some(trial) =
-            session.attempt_whole(session.runner, &stage, earlier, &fault, recover)?
-        else {
-            continue;
-        };
-        if trial.left.saved.shares_a_mapping {
-            continue;
-        }
-        let goes_on = trial.is_whole() && trial.breaks(Guarantee::Recoverable).is_none();
-        let next = trial.recovery.as_ref().filter(|_| goes_on).map(|next| next.stage.clone());
-        trials.push(trial);
-        let Some(next) = next else { break };
-        stage = next;
-    }
-    Ok(trials)
 }

@@ -20,8 +20,8 @@ use savecheck_harness::scenario::{Depth, Options};
 
 pub use report::{Failure, Report};
 
-use crate::{Family, Guarantee, Model, Race};
-use child::{Call, Closures};
+use crate::{Family, Guarantee, Locks, Model, Race, Tmpdir};
+use child::{Closures, Invocation};
 use payloads::Source;
 use regressions::Place;
 
@@ -128,6 +128,24 @@ impl Check<'_> {
         self
     }
 
+    /// How many saves race as rivals. The default is 2.
+    pub fn writers(mut self, writers: usize) -> Self {
+        self.settings.options.writers = writers;
+        self
+    }
+
+    /// Whether file locks keep other processes out. By default they do.
+    pub fn locks(mut self, locks: Locks) -> Self {
+        self.settings.options.locks = locks;
+        self
+    }
+
+    /// Whether `TMPDIR` is on the filesystem under test. By default it is on another.
+    pub fn tmpdir(mut self, tmpdir: Tmpdir) -> Self {
+        self.settings.options.tmpdir = tmpdir;
+        self
+    }
+
     /// The payload sizes to draw from, in bytes. The default ones go from 0 to 3 MiB.
     pub fn sizes(mut self, sizes: impl IntoIterator<Item = usize>) -> Self {
         self.settings.payloads = Source::sized(sizes);
@@ -187,10 +205,10 @@ impl Check<'_> {
     pub fn try_run(self) -> Result<Report, Failure> {
         let Self { closures, settings, not_run } = self;
         std::mem::forget(not_run);
-        let call = Call::next(Location::caller());
-        let verdict =
-            child::divert(&call, closures).unwrap_or_else(|| search::run(settings, &call));
-        Call::remember(&verdict);
-        verdict.map(Report).map_err(Failure)
+        let invocation = Invocation::next(Location::caller());
+        let conclusion = child::divert(&invocation, closures)
+            .unwrap_or_else(|| search::run(settings, &invocation));
+        Invocation::remember(&conclusion);
+        conclusion.map(Report).map_err(Failure)
     }
 }

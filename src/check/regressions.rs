@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use savecheck_harness::error::{Error, Result};
+use savecheck_harness::explore::MOST_IN_A_ROW;
 use serde::{Deserialize, Serialize};
 
-use super::child::Call;
-use super::faults::MOST_IN_A_ROW;
+use super::child::Invocation;
 use super::rig::{Case, Found};
 use crate::{Family, Guarantee};
 
@@ -43,10 +43,16 @@ pub struct Regressions {
 }
 
 /// Named after the source file too, since two test binaries may have tests of one name.
-fn default_file(call: &Call) -> PathBuf {
-    let source = Path::new(call.site.file()).file_stem().unwrap_or_default().to_string_lossy();
-    let test = call.thread.as_deref().unwrap_or_default().replace("::", ".").replace('/', "_");
-    let ordinal = if call.ordinal == 0 { String::new() } else { format!("-{}", call.ordinal + 1) };
+fn default_file(invocation: &Invocation) -> PathBuf {
+    let source =
+        Path::new(invocation.site.file()).file_stem().unwrap_or_default().to_string_lossy();
+    let test =
+        invocation.thread.as_deref().unwrap_or_default().replace("::", ".").replace('/', "_");
+    let ordinal = if invocation.ordinal == 0 {
+        String::new()
+    } else {
+        format!("-{}", invocation.ordinal + 1)
+    };
     let package = PathBuf::from(env::var_os("CARGO_MANIFEST_DIR").unwrap_or_default());
     package.join(FOLDER).join(&*source).join(format!("{test}{ordinal}.json"))
 }
@@ -71,9 +77,9 @@ fn parse(json: &[u8]) -> Result<Vec<Regression>, String> {
 }
 
 impl Regressions {
-    pub fn read(place: &Place, call: &Call) -> Result<Self> {
+    pub fn read(place: &Place, invocation: &Invocation) -> Result<Self> {
         let file = match place {
-            Place::BesideManifest => default_file(call),
+            Place::BesideManifest => default_file(invocation),
             Place::File(file) => file.clone(),
             Place::Nowhere => return Ok(Self { file: None, kept: Vec::new() }),
         };

@@ -6,7 +6,7 @@ use savecheck_harness::report::Finding;
 use savecheck_harness::workload::headline;
 
 use super::child::own_words;
-use super::report::{Stop, Witness};
+use super::report::{Counterexample, Stop};
 use super::rig::Found;
 use crate::{Family, Guarantee};
 
@@ -32,13 +32,13 @@ pub fn broken(Found { case, finding }: &Found, history: u64, kept: Option<String
     lines.push(String::new());
     lines.extend(finding.operations.iter().map(|each| operation(finding, each)));
     lines.extend(kept.map(|kept| format!("\n{kept}")));
-    let witness = Witness {
+    let counterexample = Counterexample {
         broken: (finding.guarantee, finding.fault),
         faults: finding.faults.iter().flat_map(families).collect(),
         size: case.payloads.size(),
         outcomes: (finding.save, finding.load),
     };
-    Stop { text: lines.join("\n"), witness: Some(witness) }
+    Stop { text: lines.join("\n"), counterexample: Some(counterexample) }
 }
 
 /// One attempt can meet an error and then a power cut.
@@ -50,7 +50,7 @@ fn families(fault: &Fault) -> impl Iterator<Item = Family> {
 fn said(outcome: impl ToString, message: &str) -> String {
     match headline(own_words(message)) {
         words if words.is_empty() => outcome.to_string(),
-        words => format!("{}: {}", outcome.to_string(), words.replacen("printed ", "gave ", 1)),
+        words => format!("{}: {words}", outcome.to_string()),
     }
 }
 
@@ -62,23 +62,4 @@ fn operation(finding: &Finding, Operation { process, text, mark, .. }: &Operatio
         Some(mark) => format!("     {text} [{mark}]"),
         None => format!("     {text}"),
     }
-}
-
-/// The engine's complaint about a workload, which speaks of the command's flags, for a test.
-pub fn in_api_terms(complaint: &str, payloads: &str) -> String {
-    let terms = [
-        ("running 1 test\n", ""),
-        ("--timeout", "`timeout`"),
-        ("--history", "a `history` of"),
-        (" In a command, single quotes keep your own shell from expanding $SAVECHECK_DIR", ""),
-        ("SAVECHECK_DIR, the folder under test", "the folder that it is given"),
-        (
-            "It must read from SAVECHECK_DIR, and give what it loaded",
-            "Where there is no checkpoint it must give `None` or an error",
-        ),
-        ("printed ", "gave "),
-    ];
-    let complaint =
-        terms.iter().fold(complaint.into(), |text: String, (flag, term)| text.replace(flag, term));
-    format!("{complaint}\nThe payload: {payloads}")
 }

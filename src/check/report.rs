@@ -1,38 +1,38 @@
 //! What a check returns.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use savecheck_harness::error::Error;
+use savecheck_harness::ledger::Ledger;
 use savecheck_harness::text::counted;
+use savecheck_harness::voice::Voice;
 use serde::{Deserialize, Serialize};
 
 use crate::{Family, Guarantee, Outcome, SaveOutcome};
 
 /// The result of a check, in the form in which it is handed to copies of the test.
-pub type Verdict = Result<Tally, Stop>;
+pub type Conclusion = Result<Tally, Stop>;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Tally {
-    /// The pairs that held in some trial, and those that broke in some.
-    pub held: BTreeSet<(Guarantee, Family)>,
-    pub broken: BTreeSet<(Guarantee, Family)>,
+    broken: BTreeSet<(Guarantee, Family)>,
     /// How many trials had each family and outcomes.
     outcomes: Vec<((Family, SaveOutcome, Outcome), usize)>,
     pub sizes: Vec<usize>,
     pub most_in_a_row: usize,
     pub regressions: usize,
-    pub notes: Vec<String>,
+    pub notes: BTreeSet<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Stop {
     pub text: String,
-    pub witness: Option<Witness>,
+    pub counterexample: Option<Counterexample>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Witness {
+pub struct Counterexample {
     pub broken: (Guarantee, Family),
     pub faults: Vec<Family>,
     pub size: usize,
@@ -40,35 +40,20 @@ pub struct Witness {
 }
 
 impl Tally {
-    /// Counts one trial, given each guarantee that it bears on and whether that broke.
-    pub fn count(
-        &mut self,
-        family: Family,
-        save: SaveOutcome,
-        load: Outcome,
-        verdicts: impl Iterator<Item = (Guarantee, bool)>,
-    ) {
-        // Every case has a control, so that one holds shows nothing.
-        for (guarantee, broke) in verdicts.filter(|(_, broke)| *broke || family != Family::Control)
-        {
-            if broke { &mut self.broken } else { &mut self.held }.insert((guarantee, family));
+    /// Counts the trials of `ledger`, and takes what they broke.
+    pub fn count(&mut self, ledger: &Ledger) {
+        let mut outcomes = BTreeMap::new();
+        for record in &ledger.records {
+            *outcomes.entry((record.family, record.save, record.load)).or_default() += 1;
         }
-        match self.outcomes.iter_mut().find(|(key, _)| *key == (family, save, load)) {
-            Some((_, trials)) => *trials += 1,
-            None => self.outcomes.push(((family, save, load), 1)),
-        }
-    }
-
-    pub fn note(&mut self, notes: impl Iterator<Item = String>) {
-        self.notes.extend(notes);
-        self.notes.sort_unstable();
-        self.notes.dedup();
+        self.outcomes = Vec::from_iter(outcomes);
+        self.broken = ledger.confirmed.clone();
     }
 }
 
 impl From<Error> for Stop {
     fn from(error: Error) -> Self {
-        Self { text: error.to_string(), witness: None }
+        Self { text: error.worded(Voice::Api), counterexample: None }
     }
 }
 
@@ -125,22 +110,22 @@ pub struct Failure(pub(super) Stop);
 impl Failure {
     /// The guarantee that broke, and under which family. `None` if there is no verdict.
     pub fn broken(&self) -> Option<(Guarantee, Family)> {
-        self.0.witness.as_ref().map(|witness| witness.broken)
+        self.0.counterexample.as_ref().map(|counterexample| counterexample.broken)
     }
 
     /// The faults of the smallest failing case, in their order.
     pub fn faults(&self) -> &[Family] {
-        self.0.witness.as_ref().map_or(&[], |witness| &witness.faults)
+        self.0.counterexample.as_ref().map_or(&[], |counterexample| &counterexample.faults)
     }
 
     /// The size of that case's payload.
     pub fn size(&self) -> Option<usize> {
-        self.0.witness.as_ref().map(|witness| witness.size)
+        self.0.counterexample.as_ref().map(|counterexample| counterexample.size)
     }
 
     /// How its save ended, and what its load gave.
     pub fn outcomes(&self) -> Option<(SaveOutcome, Outcome)> {
-        self.0.witness.as_ref().map(|witness| witness.outcomes)
+        self.0.counterexample.as_ref().map(|counterexample| counterexample.outcomes)
     }
 }
 

@@ -4,16 +4,17 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 use savecheck_harness::error::{Error, OnHost, Result};
-use savecheck_harness::explore::Session;
-use savecheck_harness::report::{Finding, TrialId};
+use savecheck_harness::explore::{Explainer, MOST_IN_A_ROW, Session, Shown, Then};
+use savecheck_harness::ledger::{Pair, TrialId};
+use savecheck_harness::report::{Finding, Gathered};
 use savecheck_harness::scenario::{Execution, Options, Scenario};
+use savecheck_harness::voice::Voice;
 use savecheck_harness::workload::{Epoch, Pool, Role, Runner, empty_disk};
 use serde::{Deserialize, Serialize};
 
-use super::child::{Call, own_words, payload_file};
-use super::faults::{self, MOST_IN_A_ROW, Pick};
+use super::child::{GREETING, Invocation, own_words, payload_file};
+use super::faults::Pick;
 use super::payloads::Payloads;
-use crate::{Family, Guarantee};
 
 /// Tests run side by side already.
 const MOST_JOBS: usize = 4;
@@ -50,7 +51,7 @@ pub fn variable<T: std::str::FromStr>(name: &str, wanted: &str) -> Result<Option
 }
 
 impl Rig {
-    pub fn open(options: Options, call: &Call) -> Result<Self> {
+    pub fn open(options: Options, invocation: &Invocation) -> Result<Self> {
         let mut execution = Execution::default();
         execution.jobs = execution.jobs.min(MOST_JOBS);
         execution.backend =
@@ -58,14 +59,14 @@ impl Rig {
         let pool = Pool::open(&execution, options.ranks)?;
         let folder = pool.sandbox.common();
         let scenario = Scenario {
-            name: call.site.to_string(),
+            name: invocation.site.to_string(),
             folder: env::current_dir().on_host("find the working folder")?,
-            workload: call.workload(&folder)?,
+            workload: invocation.workload(&folder)?,
             options,
         };
         scenario.check()?;
         let rig = Self { scenario, execution, folder, pool };
-        rig.prove_reached(call)?;
+        rig.prove_reached(invocation)?;
         Ok(rig)
     }
 
@@ -81,7 +82,7 @@ impl Rig {
     }
 
     /// A copy that runs no test exits with 0, and must not be taken for a save that worked.
-    fn prove_reached(&self, call: &Call) -> Result<()> {
+    fn prove_reached(&self, invocation: &Invocation) -> Result<()> {
         fs::write(payload_file(&self.folder, 1), []).on_host("write to the scratch folder")?;
         let runner = Runner::new(&self.scenario, &self.pool);
         let ran = runner.run(&empty_disk(), &[Role::Expect(1)], None, Epoch::Load)?;
@@ -90,8 +91,8 @@ impl Rig {
         }
         Err(Error::Workload(format!(
             "the test `{}` was started again to run the closures, and did not come to the check at {}. A check must run on the test's own thread, and the test must take the same path to it every time. The copy said:\n{}",
-            call.thread.as_deref().unwrap_or_default(),
-            call.site,
+            invocation.thread.as_deref().unwrap_or_default(),
+            invocation.site,
             own_words(&runner.complaint(&ran.exits[0]))
         )))
     }
@@ -113,35 +114,32 @@ impl Rig {
         }
         let mut scenario = self.scenario.clone();
         scenario.options.seed = seed;
-        let session = Session::open(&scenario, &self.pool, &self.execution, MOST_IN_A_ROW as u64);
-        work(&session.map_err(|error| match error {
-            Error::Workload(complaint) => Error::Workload(super::render::in_api_terms(
-                &complaint,
-                &payloads.describe(history),
-            )),
-            host => host,
+        work(&Session::open(&scenario, &self.pool, &self.execution).map_err(|error| {
+            if error.is_hosts() {
+                return error;
+            }
+            let complaint = error.worded(Voice::Api).replace(GREETING, "");
+            Error::Workload(format!("{complaint}\nThe payload: {}", payloads.describe(history)))
         })?)
     }
 }
 
 /// Runs `picks`, and explains the first trial that breaks `pair`.
-pub fn picks_break(
-    session: &Session,
-    picks: &[Pick],
-    pair: (Guarantee, Family),
-) -> Result<Option<Finding>> {
-    let trials = faults::run(session, picks)?;
-    let broken = trials.iter().find(|trial| {
-        trial.left.fault().family() == pair.1
-            && faults::verdicts(trial).any(|verdict| verdict == (pair.0, true))
-    });
-    broken.map(|trial| session.finding(TrialId::CONTROL, trial, pair.0)).transpose()
+pub fn picks_break(session: &Session, picks: &[Pick], pair: Pair) -> Result<Option<Finding>> {
+    let executor = session.executor();
+    let attempts = executor.uncached().run(picks, Then::to_judge(pair.guarantee))?;
+    let mut trials = attempts.into_iter().flat_map(|(_, attempt)| attempt);
+    let broken =
+        trials.find(|trial| trial.family() == pair.fault && trial.breaks(pair.guarantee).is_some());
+    let explain =
+        |trial| Explainer::new(executor).finding((0, TrialId::CONTROL), &trial, pair.guarantee);
+    broken.map(explain).transpose()
 }
 
-/// The findings for `pair` in the whole plan for its family, those with the fewest faults first.
-pub fn plan_breaks(session: &Session, pair: (Guarantee, Family)) -> Result<Vec<Finding>> {
-    let mut findings = session.explore(&[pair.1], None, &|_| ())?.findings;
-    findings.retain(|finding| (finding.guarantee, finding.fault) == pair);
-    findings.sort_by_key(|finding| (finding.faults.len(), finding.order));
-    Ok(findings)
+/// The whole plan for the family of `pair`. Its findings are for that pair, the fewest faults first.
+pub fn plan_for(session: &Session, pair: Pair) -> Result<Gathered> {
+    let is_own = |other| other == pair;
+    let mut gathered = session.explore(&[pair.fault], Shown::Only(&is_own), None, &|_| ())?;
+    gathered.findings.sort_by_key(|finding| (finding.faults.len(), finding.order));
+    Ok(gathered)
 }

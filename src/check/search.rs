@@ -3,41 +3,48 @@
 use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 use savecheck_harness::error::{Error, Result};
-use savecheck_harness::explore::Session;
-use savecheck_harness::report::Finding;
+use savecheck_harness::explore::{Books, Clerk, MOST_IN_A_ROW, Session, Shown, Then};
+use savecheck_harness::ledger::{Ledger, Pair, Policy, Standing, Status, TrialId, Verdict, judge};
+use savecheck_harness::report::{Finding, Gathered};
+use savecheck_harness::voice::Voice;
 
-use super::child::Call;
-use super::faults::{self, MOST_IN_A_ROW, Pick};
+use super::child::Invocation;
+use super::faults::{self, Pick};
 use super::payloads::Payloads;
 use super::regressions::Regressions;
-use super::report::{Stop, Tally, Verdict};
-use super::rig::{Case, Found, Rig, picks_break, plan_breaks, variable};
+use super::report::{Conclusion, Stop, Tally};
+use super::rig::{Case, Found, Rig, picks_break, plan_for, variable};
 use super::{Settings, render, shrink};
-use crate::{Family, Guarantee};
-
-/// A save with threads or random names may not fail the same way every time.
-const TRIES: usize = 4;
+use crate::Family;
 
 struct Search<'a> {
     settings: &'a Settings,
     rig: &'a Rig,
     runner: TestRunner,
+    policy: Policy,
+    /// Of all the cases so far.
+    ledger: Ledger,
     tally: Tally,
 }
 
-pub fn run(mut settings: Settings, call: &Call) -> Verdict {
+pub fn run(mut settings: Settings, invocation: &Invocation) -> Conclusion {
     let seed = variable("SAVECHECK_SEED", "a whole number")?.unwrap_or(settings.options.seed);
     settings.options.seed = seed;
     settings.cases = variable("SAVECHECK_CASES", "a whole number")?.unwrap_or(settings.cases);
     if settings.cases == 0 {
         return Err(Error::Workload("`cases` must be at least 1".into()).into());
     }
-    let mut regressions = Regressions::read(&settings.regressions, call)?;
-    let rig = Rig::open(settings.options.clone(), call)?;
+    let mut regressions = Regressions::read(&settings.regressions, invocation)?;
+    let rig = Rig::open(settings.options.clone(), invocation)?;
     let rng = TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4));
     let config = Config { failure_persistence: None, ..Config::default() };
     let runner = TestRunner::new_with_rng(config, rng);
-    let mut search = Search { settings: &settings, rig: &rig, runner, tally: Tally::default() };
+    // If a save does not load even without a fault, nothing else can be judged.
+    let known = settings.known_broken.iter().filter(|(_, fault)| *fault != Family::Control);
+    let accepted = known.map(|&(guarantee, fault)| Pair { guarantee, fault }).collect();
+    let policy = Policy { require: settings.options.require.clone(), accepted, is_shard: false };
+    let (ledger, tally) = Default::default();
+    let mut search = Search { settings: &settings, rig: &rig, runner, policy, ledger, tally };
 
     let history = settings.options.history;
     if let Some(found) = search.replay(&regressions)? {
@@ -52,28 +59,21 @@ pub fn run(mut settings: Settings, call: &Call) -> Verdict {
 }
 
 impl Search<'_> {
-    /// Whether it fails the check if this pair breaks.
-    fn counts(&self, pair: (Guarantee, Family)) -> bool {
-        let options = &self.settings.options;
-        // If a save does not load even without a fault, nothing else can be judged.
-        pair.1 == Family::Control
-            || options.required().contains(&pair.0)
-                && options.faults.contains(&pair.1)
-                && !self.settings.known_broken.contains(&pair)
-    }
-
     fn replay(&mut self, regressions: &Regressions) -> Result<Option<Found>> {
         for kept in &regressions.kept {
-            let (pair, case) = ((kept.guarantee, kept.family), &kept.case);
-            if !self.counts(pair) {
+            let (pair, case) = (Pair { guarantee: kept.guarantee, fault: kept.family }, &kept.case);
+            let is_chosen =
+                pair.fault == Family::Control || self.settings.options.faults.contains(&pair.fault);
+            if !is_chosen || self.policy.standing(pair) != Standing::Fails {
                 continue;
             }
+            let rig = self.rig;
             // A changed save moves every fault point, so the whole family is tried as well.
             let again = |session: &Session| match picks_break(session, &case.faults, pair)? {
-                None => Ok(plan_breaks(session, pair)?.into_iter().next()),
+                None => Ok(self.enter(plan_for(session, pair)?)),
                 finding => Ok(finding),
             };
-            let finding = self.rig.with_session(case.seed, &case.payloads, again);
+            let finding = rig.with_session(case.seed, &case.payloads, again);
             if let Some(finding) = finding.map_err(|error| regressions.blame(error))? {
                 return Ok(Some(Found { case: case.clone(), finding }));
             }
@@ -102,25 +102,24 @@ impl Search<'_> {
     }
 
     fn whole_plan(&mut self, session: &Session, families: &[Family]) -> Result<Option<Finding>> {
-        let gathered = session.explore(families, None, &|_| ())?;
-        let pair = |finding: &Finding| (finding.guarantee, finding.fault);
-        let findings = gathered.findings.iter().filter(|finding| self.counts(pair(finding)));
-        let simplest =
-            findings.min_by_key(|finding| (finding.faults.len(), finding.fault, finding.guarantee));
+        let fails = |pair| self.policy.standing(pair) == Standing::Fails;
+        let gathered = session.explore(families, Shown::Only(&fails), None, &|_| ())?;
+        Ok(self.enter(gathered))
+    }
+
+    /// Gives the simplest of its findings. Without one, its trials count for the verdict.
+    fn enter(&mut self, gathered: Gathered) -> Option<Finding> {
+        let simplest = gathered.findings.iter().min_by_key(|it| (it.faults.len(), it.pair()));
         if simplest.is_some() {
-            return Ok(simplest.cloned());
+            return simplest.cloned();
         }
-        for record in gathered.records {
-            let held = record.held.iter().map(|guarantee| (*guarantee, false));
-            let broken = record.broken.iter().map(|(guarantee, _)| (*guarantee, true));
-            self.tally.count(record.family, record.save, record.load, held.chain(broken));
-        }
-        let untested = gathered
-            .families
-            .into_iter()
-            .filter_map(|run| Some(format!("`{}` is untested: {}", run.family, run.untested?)));
-        self.tally.note(gathered.notes.into_iter().chain(untested));
-        Ok(None)
+        let untested = gathered.families.iter().filter_map(|run| {
+            Some(format!("`{}` is untested: {}", run.family, gathered.untested(run, Voice::Api)?))
+        });
+        let notes = gathered.notes.iter().map(|note| note.worded(Voice::Api));
+        self.tally.notes.extend(notes.chain(untested));
+        self.ledger.absorb(gathered.ledger);
+        None
     }
 
     /// For each family, a row of faults that ends with one of it.
@@ -137,56 +136,54 @@ impl Search<'_> {
             trees.push(tree.expect("faults are generated without a filter"));
         }
         let rows: Vec<_> = trees.iter().map(ValueTree::current).collect();
-        let results = session.runner.pool.map(&rows, |picks| faults::run(session, picks))?;
-        for (tree, trials) in trees.iter_mut().zip(results) {
-            let mut suspect = None;
-            for trial in trials {
-                let (family, outcomes) = (trial.left.fault().family(), trial.outcomes());
-                self.tally.count(family, outcomes.save, outcomes.load, faults::verdicts(&trial));
-                self.tally.most_in_a_row = self.tally.most_in_a_row.max(trial.left.faults.len());
-                suspect = suspect.or(faults::verdicts(&trial)
-                    .map(|(guarantee, broke)| ((guarantee, family), broke))
-                    .find_map(|(pair, broke)| (broke && self.counts(pair)).then_some(pair)));
-            }
-            let Some(pair) = suspect else { continue };
-            for _ in 0..TRIES {
-                if let Some(finding) = picks_break(session, &tree.current(), pair)? {
-                    return shrink::faults(session, tree, finding).map(Some);
-                }
+        let (executor, recovers) = (session.executor(), self.policy.required());
+        let then = recovers.into_iter().map(Then::to_judge).find(|then| *then != Then::Stop);
+        let results =
+            executor.runner.pool.map(&rows, |row| executor.run(row, then.unwrap_or(Then::Stop)))?;
+        let (clerk, mut books) = (Clerk::new(executor), Books::default());
+        for (row, attempts) in results.iter().enumerate() {
+            for (place, (family, attempt)) in attempts.iter().enumerate() {
+                books.absorb(clerk.enter(TrialId(*family, row, place), None, *family, attempt));
+                let in_a_row = attempt.as_ref().map_or(0, |trial| trial.faults.len());
+                self.tally.most_in_a_row = self.tally.most_in_a_row.max(in_a_row);
             }
         }
-        Ok(None)
+        let fails = |pair| self.policy.standing(pair) == Standing::Fails;
+        // What may break, and has in an earlier case, needs no second proof.
+        let is_known = |pair: Pair| self.ledger.confirmed.contains(&(pair.guarantee, pair.fault));
+        books.suspects.retain(|suspect| fails(suspect.pair) || !is_known(suspect.pair));
+        let (ledger, findings) = session.settle(books, Shown::Only(&fails))?;
+        self.ledger.absorb(ledger);
+        let first = findings.into_iter().min_by_key(|finding| finding.order.1.1);
+        first
+            .map(|finding| shrink::faults(session, &mut trees[finding.order.1.1], finding))
+            .transpose()
     }
 
-    /// No failure was confirmed. That is a pass only if the trials showed something.
-    fn conclude(self) -> Verdict {
-        let (options, tally) = (&self.settings.options, &self.tally);
-        let tested = |guarantee: &Guarantee| {
-            tally.held.iter().chain(&tally.broken).any(|pair| pair.0 == *guarantee)
-        };
-        let unconfirmed = tally.broken.iter().filter(|pair| self.counts(**pair));
-        let mut reasons: Vec<_> = unconfirmed
-            .map(|(guarantee, family)| format!("`{guarantee}` broke under `{family}`, but not when that trial was run again: the save or the load behaves differently from run to run"))
-            .collect();
-        let untested = options.require.iter().flatten().filter(|guarantee| !tested(guarantee));
-        reasons.extend(
-            untested.map(|guarantee| format!("`{guarantee}` is required, but no trial tested it")),
-        );
-        if reasons.is_empty() && !options.required().iter().any(tested) {
-            reasons.push("no trial tested a required guarantee: choose other `faults`, or `require` what these test".into());
-        }
-        let mended = self
-            .settings
-            .known_broken
+    /// No case has failed. That is a pass only if the ledger says so.
+    fn conclude(mut self) -> Conclusion {
+        let judgement = judge(&self.ledger, &self.policy);
+        let mended =
+            self.policy.accepted.iter().filter(|pair| judgement.status(**pair) == Status::Held);
+        let mended = mended.map(|Pair { guarantee, fault }| {
+            format!("`{guarantee}` is listed as `known_broken` under `{fault}`, but it held")
+        });
+        // A kept regression is tried for its own pair, and can break another on its way.
+        let broken =
+            self.ledger.confirmed.iter().map(|&(guarantee, fault)| Pair { guarantee, fault });
+        let failing = broken.filter(|pair| self.policy.standing(*pair) == Standing::Fails);
+        let mut reasons: Vec<_> = (judgement
+            .reasons
             .iter()
-            .filter(|pair| tally.held.contains(pair) && !tally.broken.contains(pair));
-        reasons.extend(mended.map(|(guarantee, family)| {
-            format!("`{guarantee}` is listed as `known_broken` under `{family}`, but it held")
-        }));
-        if reasons.is_empty() {
+            .map(|reason| reason.worded(Voice::Api)))
+        .chain(failing.map(|pair| format!("{pair} is broken with the payload of a regression")))
+        .chain(mended)
+        .collect();
+        self.tally.count(&self.ledger);
+        if judgement.verdict == Verdict::Pass && reasons.is_empty() {
             return Ok(self.tally);
         }
-        reasons.extend(tally.notes.iter().map(|note| format!("note: {note}")));
-        Err(Stop { text: reasons.join("\n"), witness: None })
+        reasons.extend(self.tally.notes.iter().map(|note| format!("note: {note}")));
+        Err(Stop { text: reasons.join("\n"), counterexample: None })
     }
 }

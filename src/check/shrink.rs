@@ -8,7 +8,7 @@ use savecheck_harness::report::Finding;
 
 use super::faults::Pick;
 use super::payloads::Tree;
-use super::rig::{Case, Found, Rig, picks_break, plan_breaks};
+use super::rig::{Case, Found, Rig, picks_break, plan_for};
 use crate::{Outcome, SaveOutcome};
 
 const MOST_STEPS: usize = 64;
@@ -52,12 +52,12 @@ pub fn faults(
     tree: &mut impl ValueTree<Value = Vec<Pick>>,
     finding: Finding,
 ) -> Result<(Vec<Pick>, Finding)> {
-    let pair = (finding.guarantee, finding.fault);
+    let pair = finding.pair();
     if hangs(&finding) {
         return Ok((tree.current(), finding));
     }
     // Dropping a fault moves the places of those after it, so look for one that does it alone.
-    let planned = plan_breaks(session, pair)?;
+    let planned = plan_for(session, pair)?.findings;
     if let Some(alone) = planned.into_iter().find(|other| other.faults.len() == 1) {
         return Ok((Vec::new(), alone));
     }
@@ -69,7 +69,7 @@ pub fn faults(
 }
 
 pub fn payloads(rig: &Rig, tree: &mut Tree, found: Found) -> Result<Found> {
-    let pair = (found.finding.guarantee, found.finding.fault);
+    let pair = found.finding.pair();
     if hangs(&found.finding) {
         return Ok(found);
     }
@@ -78,7 +78,7 @@ pub fn payloads(rig: &Rig, tree: &mut Tree, found: Found) -> Result<Found> {
             return Ok(None);
         }
         let others = rig.with_session(case.seed, payloads, |session| match &case.faults[..] {
-            [] => plan_breaks(session, pair),
+            [] => Ok(plan_for(session, pair)?.findings),
             picks => picks_break(session, picks, pair).map(Vec::from_iter),
         });
         let others = match others {

@@ -63,7 +63,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
 
 fn changes(old: Option<&ScenarioReport>, new: &ScenarioReport) -> String {
     // As if neither run had had a baseline.
-    let verdict = |report: &ScenarioReport| words::verdict(report.verdict_counting(|_, _| true));
+    let verdict = |report: &ScenarioReport| words::verdict(report.verdict_accepting(&[]));
     let name = match old {
         Some(old) if old.name != new.name => format!("{} -> {}", old.name, new.name),
         _ => new.name.clone(),

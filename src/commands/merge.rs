@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::bail;
 use savecheck_harness::report::{Comparison, Gathered, ScenarioReport};
+use savecheck_harness::voice::Voice;
 
 use crate::exit::Exit;
 use crate::out::Out;
@@ -90,7 +91,7 @@ fn merge(parts: Parts, baseline: Option<&Report>) -> anyhow::Result<ScenarioRepo
             None => bail!("{source} is not a shard: `{}` was run without --shard", part.name),
         }
     }
-    let mut whole = Gathered::merge(shards)?.into_report();
+    let mut whole = Gathered::merge(shards)?.into_report(Voice::Command);
     if let Some(accepted) = baseline.map(|report| report.broken_in(&whole.name)).or(inherited) {
         whole.gate(accepted);
     }

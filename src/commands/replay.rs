@@ -10,6 +10,7 @@ use savecheck_harness::disk::Disk;
 use savecheck_harness::explore::{self, Replayed};
 use savecheck_harness::scenario::Execution;
 use savecheck_harness::text::visible;
+use savecheck_harness::voice::Voice;
 use savecheck_harness::workload::FOLDER;
 use strum::VariantArray;
 
@@ -53,6 +54,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         &scenario,
         &finding,
         &Execution { backend: args.backend, jobs, ..default },
+        Voice::Command,
         &|progress| meter.show(progress),
     )?;
     drop(meter);
@@ -70,7 +72,13 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
             } else {
                 "The failure is still there.\n"
             });
-            args.extract.iter().try_for_each(|target| extract(&disk, target))?;
+            match (&args.extract, disk) {
+                (Some(target), Some(disk)) => extract(&disk, target)?,
+                (Some(_), None) => {
+                    print("It did not come a third time, so there is no folder to extract.\n")
+                }
+                (None, _) => {}
+            }
             Exit::Broken
         }
         Replayed::Gone { others } => {

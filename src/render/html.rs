@@ -63,7 +63,7 @@ fn scenario(report: &ScenarioReport) -> Value {
     json!({
         "name": clean(&report.name),
         "verdict": report.verdict,
-        "word": words::verdict(report.verdict),
+        "word": words::outcome(report),
         "grounds": words::grounds(report),
         "alerts": Vec::from_iter(alerts.iter().map(|alert| words::split_names(alert))),
         "headings": headings,

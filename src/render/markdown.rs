@@ -19,7 +19,7 @@ pub fn report(report: &Report) -> String {
 }
 
 fn scenario(report: &ScenarioReport) -> String {
-    let verdict = words::verdict(report.verdict);
+    let verdict = words::outcome(report);
     let mut parts = vec![format!("## savecheck: {verdict} {}\n", code(&report.name))];
     let lines = [words::grounds(report)].into_iter().chain(report.reasons.iter().cloned());
     let lines = lines.chain(words::against_baseline(report)).filter(|line| !line.is_empty());

@@ -195,7 +195,7 @@ pub fn symptom(findings: &[&Finding], required: &[Guarantee]) -> String {
 }
 
 fn verdict(report: &ScenarioReport) -> String {
-    let word = style(words::verdict(report.verdict)).bold();
+    let word = style(words::outcome(report)).bold();
     let word = match report.verdict {
         Verdict::Pass => word.green(),
         Verdict::Fail => word.red(),

@@ -3,14 +3,23 @@
 use savecheck_harness::fault::Family;
 use savecheck_harness::judge::{Guarantee, Outcome};
 use savecheck_harness::report::{
-    FamilyReport, Finding, Pair, ScenarioReport, Standing, Status, Verdict,
+    Coverage, FamilyReport, Finding, Pair, ScenarioReport, Standing, Status, Verdict,
 };
-use savecheck_harness::text::counted;
+use savecheck_harness::text::{counted, grouped};
 
 use super::causes::pairs;
 use super::listed;
 
 const MOST_DIFFERENCES: usize = 5;
+
+/// A shard that breaks nothing has not passed: only the merged whole can.
+pub fn outcome(report: &ScenarioReport) -> &'static str {
+    if report.verdict == Verdict::Pass && report.shard.is_some() {
+        "PART"
+    } else {
+        verdict(report.verdict)
+    }
+}
 
 pub fn verdict(verdict: Verdict) -> &'static str {
     match verdict {
@@ -39,11 +48,24 @@ pub fn grounds(report: &ScenarioReport) -> String {
             stands(guarantee, Standing::Known) && !stands(guarantee, Standing::Fails)
         }),
         clause("untested", &|guarantee| is(guarantee, Status::Untested)),
+        passes.then(|| sampling(report.coverage)).flatten(),
         report.shard.as_ref().and_then(|part| part.shard).map(|shard| {
             format!("shard {}/{} only, so merge for the whole verdict", shard.index, shard.count)
         }),
     ];
     clauses.into_iter().flatten().collect::<Vec<_>>().join("; ")
+}
+
+/// How much of what was possible a pass rests on, unless that is all of it.
+fn sampling(Coverage { trials, left_out, commit_points_left_out, .. }: Coverage) -> Option<String> {
+    let possible = grouped(left_out.saturating_add(trials as u64));
+    let capped = match commit_points_left_out {
+        0 => String::new(),
+        points => format!(", and --max-trials left out {}", counted(points, "commit point")),
+    };
+    let trials = grouped(trials as u64);
+    (left_out > 0)
+        .then(|| format!("sampled: {trials} of at least {possible} possible trials{capped}"))
 }
 
 pub fn promise(guarantee: Guarantee) -> &'static str {

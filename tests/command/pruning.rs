@@ -28,7 +28,7 @@ const CRASHES: &str = "--faults kill,power,torn --depth quick";
 #[test]
 fn states_of_a_temp_file_that_the_load_never_opens_share_their_loads() {
     let (pruned, unpruned) = pruned_soundly(FSYNC_RENAME_FSYNC, CAT, "--faults kill,power,torn");
-    assert!(pruned * 5 <= unpruned, "{pruned} and {unpruned}");
+    assert!(pruned * 20 <= unpruned, "{pruned} and {unpruned}");
 }
 
 #[test]

@@ -53,7 +53,8 @@ impl Lab {
             .arg(program)
             .current_dir(self.0.path())
             .stdin(Stdio::null());
-        command.env("SAVECHECK", SAVECHECK);
+        // Trials start thousands of small programs, each of which would search these first.
+        command.env("SAVECHECK", SAVECHECK).env("LC_ALL", "C").env_remove("LD_LIBRARY_PATH");
         command
     }
 

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::mem::take;
 
 use super::model::{Metadata, Rules};
-use super::{Side, Turn, Unit};
+use super::{Order, Side, Unit};
 use crate::disk::{Change, Disk, Entry, Ino, Op, PAGE, Paths, SyncScope, Trace};
 
 pub(super) fn into_units(trace: &Trace, rules: Rules) -> Vec<Unit> {
@@ -144,7 +144,7 @@ impl Cutter<'_> {
             old_len,
             forced_by: None,
             needs: self.needs(change),
-            turn: self.turn(change, old_len),
+            order: self.order(change, old_len),
             is_of_folder: self.disk.folder(ino).is_ok(),
             replaces_loggable: self.replaces_loggable(change),
         };
@@ -167,15 +167,15 @@ impl Cutter<'_> {
         })
     }
 
-    fn turn(&mut self, change: &Change, old_len: u64) -> Turn {
+    fn order(&mut self, change: &Change, old_len: u64) -> Order {
         match (self.rules.metadata, change) {
-            (Metadata::Unordered | Metadata::Server, _) => Turn::Any,
+            (Metadata::Unordered | Metadata::Server, _) => Order::Any,
             (Metadata::Journal { .. }, Change::Write(write))
                 if write.offset < old_len.max(self.history(write.ino).shared_page_end) =>
             {
-                Turn::Any
+                Order::Any
             }
-            _ => Turn::InOrder,
+            _ => Order::InOrder,
         }
     }
 
@@ -270,7 +270,7 @@ impl Cutter<'_> {
             Metadata::TransactionsAndLog => {
                 forced.extend(self.names_in_log(ino));
                 for unit in &mut self.units[self.since_last_sync..] {
-                    unit.turn = Turn::InOrderUntil(index);
+                    unit.order = Order::InOrderUntil(index);
                 }
                 self.since_last_sync = self.units.len();
             }

@@ -5,14 +5,14 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::{Crash, Moment, Turn, Unit, Units};
+use super::{Crash, Moment, Order, Unit, Units};
 use crate::disk::PAGE;
 use crate::sample::{Effort, Rng, spread_aligned, thin};
 
 /// The fewest states to try at a moment, however many moments there are.
 const FEWEST_PER_MOMENT: usize = 8;
 
-pub struct Enumeration {
+pub struct PowerCuts {
     pub crashes: Vec<Crash>,
     /// Whether these are all the combinations of whole units that the model allows. The points
     /// inside a run of writes are samples even so.
@@ -28,7 +28,7 @@ enum Shape {
     Random(u64),
 }
 
-pub fn power_cuts(units: &Units, effort: &Effort) -> Enumeration {
+pub fn power_cuts(units: &Units, effort: &Effort) -> PowerCuts {
     let mut rng = effort.rng("power");
     let mut moments: BTreeSet<_> = units.all.iter().map(|unit| units.deadline(unit)).collect();
     moments.insert(Moment::End);
@@ -62,7 +62,7 @@ pub fn power_cuts(units: &Units, effort: &Effort) -> Enumeration {
     }
     let mut seen = HashSet::new();
     crashes.retain(|crash| seen.insert(crash.clone()));
-    Enumeration { crashes, exhaustive }
+    PowerCuts { crashes, exhaustive }
 }
 
 /// All prefixes, each single loss and each single survivor, as far as `most` goes; then samples.
@@ -130,6 +130,10 @@ impl Units<'_> {
                 pending.iter().filter(|_| rng.f64() < odds).copied().collect()
             }
         };
+        self.with_dependants(at, pending, chosen)
+    }
+
+    fn with_dependants(&self, at: Moment, pending: &[usize], chosen: Vec<usize>) -> Vec<usize> {
         let chosen: Vec<_> = chosen.into_iter().map(|id| self.all[id].first).collect();
         let losses = self.losses(at, &chosen);
         pending.iter().filter(|&&id| losses[id]).map(|&id| self.all[id].first).collect()
@@ -144,15 +148,30 @@ impl Units<'_> {
         let begun = at.begun(self.trace);
         let (mut event, mut stalled) = (0, false);
         for unit in self.all.iter().take_while(|unit| unit.first < begun) {
-            match (lost.binary_search(&unit.first), unit.turn) {
+            match (lost.binary_search(&unit.first), unit.order) {
                 (Ok(_), _) => stalled |= unit.is_metadata(),
                 // Only that sync could store it out of turn.
-                (_, Turn::InOrderUntil(sync)) if stalled => event = event.max(sync + 1),
+                (_, Order::InOrderUntil(sync)) if stalled => event = event.max(sync + 1),
                 _ => event = event.max(unit.last + 1),
             }
         }
         lost.retain(|&first| first < event);
         Crash { at: Moment::before(event), lost, torn: Vec::new() }
+    }
+
+    /// The power fails at `at`, and takes the pending units that are `chosen`.
+    pub fn cut(&self, at: Moment, chosen: impl Fn(&Unit) -> bool) -> Crash {
+        let pending = self.pending(at);
+        let chosen = pending.iter().copied().filter(|&id| chosen(&self.all[id])).collect();
+        self.earliest(at, self.with_dependants(at, &pending, chosen))
+    }
+
+    /// The power fails just after `event`, and takes all that its change does not need.
+    pub fn cut_sparing(&self, event: usize) -> Crash {
+        let at = Moment::before(event + 1);
+        let pending = self.pending(at);
+        let spared = pending.iter().position(|&id| self.all[id].first == event);
+        self.earliest(at, self.loss(at, &pending, Shape::AllBut(spared.unwrap_or(pending.len()))))
     }
 
     /// Where a run of writes can stop: between two calls, or at a page within one.

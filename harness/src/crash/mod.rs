@@ -15,11 +15,11 @@ mod units;
 
 use std::ops::Range;
 
-pub use enumerate::{Enumeration, power_cuts};
+pub use enumerate::{PowerCuts, power_cuts};
 pub use model::Model;
 pub use state::{applied, settled};
 pub use tear::torn_writes;
-pub use units::{Turn, Unit, Units};
+pub use units::{Order, Unit, Units};
 
 use crate::disk::Trace;
 
@@ -35,6 +35,14 @@ pub enum Moment {
 impl Moment {
     pub fn before(event: usize) -> Self {
         Self::During { event, bytes: 0 }
+    }
+
+    /// `None` after the save has returned.
+    pub fn event(self) -> Option<usize> {
+        match self {
+            Self::During { event, .. } => Some(event),
+            Self::End => None,
+        }
     }
 
     /// How many events are complete.

@@ -46,6 +46,16 @@ impl Units<'_> {
         Some(range.start / grain * grain..range.end.next_multiple_of(grain))
     }
 
+    /// A run of writes whose length is stored, but none or only the first half of its data.
+    pub fn hollow(&self, unit: &Unit) -> Vec<Crash> {
+        let (Some(range), Some(span)) = (&unit.range, self.span(unit)) else { return Vec::new() };
+        let (at, middle) = (self.deadline(unit), range.start.midpoint(range.end) / PAGE * PAGE);
+        let gaps = [span.clone(), middle.max(span.start)..span.end];
+        let tears = gaps.map(|gap| Tear { size: range.end, missing: vec![gap], ..Tear::of(unit) });
+        let fair = tears.into_iter().filter(|tear| self.can_tear(unit, tear, at));
+        fair.map(|tear| Crash { at, lost: Vec::new(), torn: vec![tear] }).collect()
+    }
+
     pub fn can_tear(&self, unit: &Unit, tear: &Tear, moment: Moment) -> bool {
         let rules = self.model.rules();
         let Some(range) = &unit.range else { return self.can_leave(unit, tear, moment) };

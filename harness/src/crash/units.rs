@@ -23,9 +23,9 @@ pub struct Unit {
     pub old_len: u64,
     /// The event that forces it to storage.
     pub forced_by: Option<usize>,
-    /// Earlier units that are stored whenever it is, besides those that `turn` implies.
+    /// Earlier units that are stored whenever it is, besides those that `order` implies.
     pub needs: Vec<usize>,
-    pub turn: Turn,
+    pub order: Order,
     pub(super) is_of_folder: bool,
     /// Whether it is a rename over a file that has another name, or got this one in the trace.
     pub(super) replaces_loggable: bool,
@@ -33,7 +33,7 @@ pub struct Unit {
 
 /// Whether a unit can reach storage ahead of earlier metadata.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Turn {
+pub enum Order {
     Any,
     InOrder,
     /// In order until this event, a sync, is complete.
@@ -70,10 +70,10 @@ impl<'a> Units<'a> {
 
     /// Whether `unit` is lost at `moment` if any earlier metadata is.
     pub(super) fn waits_its_turn(&self, unit: &Unit, moment: Moment) -> bool {
-        match unit.turn {
-            Turn::Any => false,
-            Turn::InOrder => true,
-            Turn::InOrderUntil(sync) => sync >= moment.completed(self.trace),
+        match unit.order {
+            Order::Any => false,
+            Order::InOrder => true,
+            Order::InOrderUntil(sync) => sync >= moment.completed(self.trace),
         }
     }
 

@@ -1,6 +1,6 @@
 //! A trial's fault in one sentence.
 
-use super::operations::event_phrase;
+use super::phrase::event_phrase;
 use super::{Evidence, actor_name};
 use crate::crash::{Crash, Moment};
 use crate::disk::Op;

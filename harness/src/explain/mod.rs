@@ -7,6 +7,7 @@ mod describe;
 mod names;
 mod operations;
 mod order;
+mod phrase;
 mod races;
 mod rules;
 
@@ -24,9 +25,10 @@ pub use rules::explain;
 
 use crate::crash::Moment;
 use crate::disk::{Change, Disk, Event, Ino, Op, Paths, ROOT, Trace};
-use crate::fault::{Derivation, Fault, Race, Step};
+use crate::fault::{Derivation, Fault, Race};
 use crate::judge::{Guarantee, Outcome, SaveOutcome};
 use crate::scenario::Options;
+use crate::scheduler::Step;
 
 /// The root cause of a finding.
 #[derive(
@@ -111,6 +113,15 @@ pub struct Explanation {
     pub fix: Option<String>,
     /// The files whose operations matter.
     pub files: Vec<Ino>,
+}
+
+fn found(
+    cause: Cause,
+    files: &[Ino],
+    summary: String,
+    fix: impl Into<String>,
+) -> Option<Explanation> {
+    Some(Explanation { cause, summary, fix: Some(fix.into()), files: files.into() })
 }
 
 impl Evidence<'_> {

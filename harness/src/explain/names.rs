@@ -33,6 +33,11 @@ impl TempNames {
         }
     }
 
+    /// With what another pair of runs has shown.
+    pub fn and(&self, other: &Self) -> Self {
+        Self { stable: &self.stable | &other.stable, lengths: &self.lengths | &other.lengths }
+    }
+
     pub fn masks<'a>(&self, traces: impl IntoIterator<Item = &'a Trace>) -> Masks {
         let mut random = Vec::new();
         let mut seen = HashSet::new();

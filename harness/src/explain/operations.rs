@@ -5,10 +5,12 @@ use std::ops::Range;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::phrase::phrase;
 use super::{Evidence, Masks};
 use crate::crash::{Moment, Units};
-use crate::disk::{Change, Event, Ino, Op, Paths, ROOT, SyncScope, Trace};
-use crate::fault::{Access, Derivation, Injection, Resource};
+use crate::disk::{Change, Event, Ino, Op, Paths, SyncScope, Trace};
+use crate::fault::{Derivation, Injection};
+use crate::scheduler::{Access, Resource};
 use crate::text::{counted, visible};
 
 const MOST_SHOWN: usize = 14;
@@ -52,57 +54,6 @@ struct Line {
     text: String,
     /// For a run of reads or writes: its verb, its file and its bytes so far.
     run: Option<(&'static str, String, u64)>,
-}
-
-fn phrase(op: &Op, paths: &Paths, masks: &Masks) -> String {
-    let name = |ino| {
-        if ino != ROOT && paths.ancestry(ino).next().is_none() {
-            "an unnamed file".into()
-        } else {
-            masks.path(&paths.of(ino))
-        }
-    };
-    let entry = |entry| masks.path(&paths.of_entry(entry));
-    let file = name(op.ino());
-    match op {
-        Op::Change(Change::Create { entry: None, .. }) => "create an unnamed file".into(),
-        Op::Change(Change::Create { entry: Some(at), seed, .. }) => match &seed.target {
-            Some(target) => format!(
-                "symlink {} -> {}",
-                entry(at),
-                visible(
-                    std::path::Path::new(target).file_name().unwrap_or(target).as_encoded_bytes(),
-                    false
-                )
-            ),
-            None => format!(
-                "{} {}",
-                if seed.mode & libc::S_IFMT == libc::S_IFDIR { "mkdir" } else { "create" },
-                entry(at)
-            ),
-        },
-        Op::Change(Change::Link { entry: at, .. }) => format!("link {file} as {}", entry(at)),
-        Op::Change(Change::Unlink { entry: at, .. }) => format!("remove {}", entry(at)),
-        Op::Change(Change::Rename { from, to, exchange, .. }) => {
-            format!("rename {} {} {}", entry(from), if *exchange { "<->" } else { "->" }, entry(to))
-        }
-        Op::Change(Change::Write(_)) => format!("write {file}"),
-        Op::Change(Change::Resize { len, .. }) => {
-            format!("truncate {file} to {}", counted(*len, "byte"))
-        }
-        Op::Change(Change::Allocate { .. }) => format!("fallocate {file}"),
-        Op::Change(Change::SetAttributes { .. } | Change::SetXattr { .. }) => {
-            format!("set attributes of {file}")
-        }
-        Op::Open { .. } => format!("open {file}"),
-        Op::Read { .. } => format!("read {file}"),
-        Op::Close { .. } => format!("close {file}"),
-        Op::Sync { scope, .. } => {
-            format!("{} {file}", if *scope == SyncScope::Data { "fdatasync" } else { "fsync" })
-        }
-        Op::SyncAll => "sync".into(),
-        Op::Failed(op, errno) => format!("{} fails with {errno:?}", phrase(op, paths, masks)),
-    }
 }
 
 /// The operations up to `moment`. A run of writes is broken wherever `breaks` says.
@@ -156,15 +107,6 @@ fn lines(
         }
     }
     lines
-}
-
-pub(super) fn event_phrase(evidence: &Evidence, event: usize) -> String {
-    phrase_at(evidence, event, &evidence.trace.events[event].op)
-}
-
-/// With the names as they are at `event`.
-pub(super) fn phrase_at(evidence: &Evidence, event: usize, op: &Op) -> String {
-    phrase(op, &evidence.paths_after(event), &evidence.masks)
 }
 
 fn source(trace: &Trace, event: usize) -> Option<String> {

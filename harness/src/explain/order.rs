@@ -3,8 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::rules::found;
-use super::{Cause, Evidence, Explanation};
+use super::{Cause, Evidence, Explanation, found};
 use crate::crash::applied;
 use crate::disk::{Change, Disk, Event, Ino, Inode, Node, Op, PAGE, Paths, ROOT};
 
@@ -201,7 +200,7 @@ pub fn pointer_before_data(evidence: &Evidence) -> Option<Explanation> {
     pointers.take(64).find_map(|(pointer_path, pointer, inode)| {
         let text = match &inode.node {
             Node::Symlink(target) => target.to_string_lossy().into_owned(),
-            _ => String::from_utf8(inode.content()?.to_vec()).ok()?,
+            _ => String::from_utf8_lossy(&inode.content()?.to_vec()).into_owned(),
         };
         let is_named = |path: &Path| {
             let new_parts = path

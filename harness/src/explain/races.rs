@@ -2,8 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::rules::found;
-use super::{Cause, Evidence, Explanation};
+use super::{Cause, Evidence, Explanation, found};
 use crate::disk::{Change, Entry, Ino, Paths};
 use crate::fault::Race;
 

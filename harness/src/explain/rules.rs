@@ -1,10 +1,10 @@
 //! The rules about faults: damage, errors and unsynced data. Those about the order of a save's own
 //! steps are in `order`, and those about other processes in `races`.
 
-use super::operations::phrase_at;
-use super::{Cause, Evidence, Explanation, litter, order, races};
+use super::phrase::phrase_at;
+use super::{Cause, Evidence, Explanation, found, litter, order, races};
 use crate::crash::Moment;
-use crate::disk::{Change, Disk, Ino, Inode, Op, ROOT};
+use crate::disk::{Change, Disk, Inode, Op, ROOT};
 use crate::fault::{Derivation, Family, Harm, Injection};
 use crate::judge::{Guarantee, Outcome, SaveOutcome};
 
@@ -12,15 +12,6 @@ const MOST_NAMED: usize = 3;
 const STOP_AT_ERRORS: &str = "check every write, flush, fsync and rename, and let an error fail the save before the checkpoint is replaced";
 
 type Rule = fn(&Evidence) -> Option<Explanation>;
-
-pub(super) fn found(
-    cause: Cause,
-    files: &[Ino],
-    summary: String,
-    fix: impl Into<String>,
-) -> Option<Explanation> {
-    Some(Explanation { cause, summary, fix: Some(fix.into()), files: files.into() })
-}
 
 pub fn explain(evidence: &Evidence) -> Explanation {
     let rules: &[Rule] = match evidence.fault().family() {

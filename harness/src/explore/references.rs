@@ -2,53 +2,31 @@
 //!
 //! A workload that cannot be judged is turned away here, with the reason.
 
-use super::attempt::{Saved, Stage, save};
+use std::sync::Arc;
+
+use super::oracle::References;
+use super::save::{Saved, save};
+use super::stage::{MOST_IN_A_ROW, Stage};
+use super::subject::Subject;
 use crate::disk::{Disk, Paths};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Unfit};
 use crate::explain::TempNames;
-use crate::judge::{Answer, SaveOutcome};
-use crate::sandbox::{Exit, Output, Ran, Status};
-use crate::workload::{Epoch, FOLDER, Role, Runner, clear_tmp, empty_disk, printed};
-
-pub struct References {
-    /// What a load prints for versions 1, 2, ...
-    pub versions: Vec<Output>,
-    /// What it prints before any save, unless it refuses.
-    nothing: Option<Output>,
-}
-
-pub struct Prepared {
-    pub references: References,
-    pub stage: Stage,
-    pub temp_names: TempNames,
-    pub control_load: Ran,
-    pub previous_questions: Option<crate::live::Questions>,
-}
-
-impl References {
-    pub fn answer(&self, exit: &Exit) -> Answer {
-        let same = |reference: &Output| reference.digest == exit.answer.digest;
-        match exit.status {
-            Status::Hung => Answer::Hung,
-            Status::Code(0) => match self.versions.iter().position(same) {
-                Some(index) => Answer::Version(index as u64 + 1),
-                None if self.nothing.as_ref().is_some_and(same) => Answer::Nothing,
-                None => Answer::Other,
-            },
-            _ => Answer::Refusal { as_when_empty: self.nothing.is_none() },
-        }
-    }
-}
+use crate::fault::StableWords;
+use crate::history::Answer;
+use crate::judge::SaveOutcome;
+use crate::sandbox::{Exit, Output, Status};
+use crate::workload::{Epoch, FOLDER, Role, Runner, clear_tmp, empty_disk};
 
 fn refuse<T>(complaint: String) -> Result<T> {
     Err(Error::Workload(complaint))
 }
 
-/// `later_versions` is how many versions after the control's will be saved.
-pub fn prepare(runner: Runner, later_versions: u64) -> Result<Prepared> {
+pub fn prepare(runner: Runner) -> Result<Subject> {
     let options = &runner.scenario.options;
     let version = options.history + 1;
-    let last = version + later_versions;
+    // Each fault in a row can be followed by a save of the next version, and rivals have their own.
+    let rivals = if options.tries_rivals() { options.writers as u64 - 1 } else { 0 };
+    let last = version + MOST_IN_A_ROW as u64 + rivals;
     // First, since this is where the workers of a Python file do their imports, side by side.
     let expected =
         runner.knows_references().then(|| expectations(runner, version, last)).transpose()?;
@@ -73,11 +51,12 @@ pub fn prepare(runner: Runner, later_versions: u64) -> Result<Prepared> {
     let mut controls =
         runner.pool.map(&controls, |(runner, epoch)| plain_save(*runner, base, version, *epoch))?;
     let temp_names = TempNames::between(&controls[0].trace, &controls[1].trace);
+    let words = Arc::new(StableWords::between(&controls[0].trace, &controls[1].trace));
     let stage = Stage {
         version,
         previous: Some(options.history).filter(|history| *history > 0),
-        attempt: 0,
-        control: controls.swap_remove(0).into(),
+        earlier: Vec::new(),
+        control: controls.swap_remove(0),
     };
     drop(controls);
     disks.push(stage.control.disk.clone());
@@ -92,8 +71,7 @@ pub fn prepare(runner: Runner, later_versions: u64) -> Result<Prepared> {
         runner.pool.map(&loads, |(disk, epoch)| runner.run(disk, &[Role::Load], None, *epoch))?;
     let mut loads: Vec<_> = runs.iter().map(|ran| ran.exits[0].clone()).collect();
     let control_load = runs.swap_remove(version as usize);
-    let previous = runs.swap_remove(options.history as usize).state.observer;
-    let previous_questions = previous.map(|observer| observer.into_questions());
+    let previous_load = runs.swap_remove(options.history as usize);
     let (again, unsaved) = (loads.remove(loads.len() - 1), loads.remove(0));
     let first = &loads[loads.len() - 1];
     if first.status != again.status
@@ -119,19 +97,20 @@ pub fn prepare(runner: Runner, later_versions: u64) -> Result<Prepared> {
         None => observed(runner, &disks, loads, last)?,
     };
     check_distinct(runner, &versions, nothing.as_ref())?;
-    Ok(Prepared {
-        references: References { versions, nothing },
-        stage,
-        temp_names,
-        control_load,
-        previous_questions,
-    })
+    let references = References { versions, nothing };
+    let loads = [previous_load, control_load].map(|ran| references.loaded(runner, version, ran));
+    let load_moves_on = loads[1].trace.changes().next().is_some() && {
+        let next = save(runner, &loads[1].disk, version + 1, None, Epoch::Attempt(1))?;
+        let exit = load(runner, &next.disk, Epoch::Load)?;
+        references.interpret(runner, version, &exit).answer != Answer::Version(version + 1)
+    };
+    Ok(Subject::new(stage, references, loads, temp_names, words, load_moves_on))
 }
 
 fn said(runner: Runner, exit: &Exit) -> String {
     match exit.status {
         Status::Code(0) if runner.is_python() => "returned a value".into(),
-        Status::Code(0) => printed(exit, &runner.layout()),
+        Status::Code(0) => runner.answered(exit),
         _ => format!("failed: {}", runner.complaint(exit)),
     }
 }
@@ -139,37 +118,33 @@ fn said(runner: Runner, exit: &Exit) -> String {
 fn succeeded(runner: Runner, exit: Exit, what: &str) -> Result<Output> {
     match exit.status {
         Status::Code(0) => Ok(exit.answer),
-        Status::Hung => refuse(format!(
-            "{what} hangs without any fault: it passed the timeout of {} s. --timeout raises that.\n{}",
-            runner.scenario.options.timeout,
-            runner.complaint(&exit)
-        )),
+        Status::Hung => Err(hangs(runner, what.into(), runner.complaint(&exit))),
         _ => refuse(format!("{what} fails without any fault:\n{}", runner.complaint(&exit))),
     }
+}
+
+fn hangs(runner: Runner, what: String, said: String) -> Error {
+    Unfit::Hangs { what, timeout: runner.scenario.options.timeout, said }.into()
 }
 
 fn load(runner: Runner, disk: &Disk, epoch: Epoch) -> Result<Exit> {
     Ok(runner.run(disk, &[Role::Load], None, epoch)?.exits.swap_remove(0))
 }
 
-fn plain_save(runner: Runner, disk: &Disk, version: u64, epoch: Epoch) -> Result<Saved> {
-    let saved = save(runner, disk, version, None, epoch)?;
+fn plain_save(runner: Runner, disk: &Disk, version: u64, epoch: Epoch) -> Result<Arc<Saved>> {
+    let saved = Saved::new(save(runner, disk, version, None, epoch)?);
     let mut paths = Paths::new(disk);
     let in_folder = |(_, change)| {
         paths.follow(change);
         paths.of(crate::disk::Change::ino(change)).starts_with(FOLDER)
     };
     let what = format!("the save of version {version}");
-    match saved.outcome {
+    let said = saved.conduct.message.clone();
+    match saved.conduct.outcome {
         SaveOutcome::Ok if saved.trace.changes().any(in_folder) => Ok(saved),
-        SaveOutcome::Ok => refuse(format!(
-            "{what} writes nothing under SAVECHECK_DIR, the folder under test. Save there, and wait for the writing to end. In a command, single quotes keep your own shell from expanding $SAVECHECK_DIR"
-        )),
-        SaveOutcome::Hung => refuse(format!(
-            "{what} hangs without any fault: it passed the timeout of {} s. --timeout raises that.\n{}",
-            runner.scenario.options.timeout, saved.message
-        )),
-        _ => refuse(format!("{what} fails without any fault:\n{}", saved.message)),
+        SaveOutcome::Ok => Err(Unfit::WritesNothing { what }.into()),
+        SaveOutcome::Hung => Err(hangs(runner, what, said)),
+        _ => refuse(format!("{what} fails without any fault:\n{said}")),
     }
 }
 
@@ -213,11 +188,10 @@ fn check_history(runner: Runner, loads: &[Exit], expected: &[Output]) -> Result<
             && loads[index].answer.digest == expected[index].digest
     };
     match loads.len().checked_sub(2) {
-        Some(previous) if is_right(previous + 1) && !is_right(previous) => refuse(format!(
-            "version {} does not load as itself without any fault: the load {}\nTo test that save, use --history {previous}",
-            previous + 1,
-            said(runner, &loads[previous])
-        )),
+        Some(previous) if is_right(previous + 1) && !is_right(previous) => {
+            let said = said(runner, &loads[previous]);
+            Err(Unfit::HistoryIsWrong { version: previous as u64 + 1, said }.into())
+        }
         _ => Ok(()),
     }
 }
@@ -236,7 +210,7 @@ fn observed(runner: Runner, disks: &[Disk], loads: Vec<Exit>, last: u64) -> Resu
     if runner.scenario.options.cumulative {
         let mut disk = disks[disks.len() - 1].clone();
         for version in control + 1..=last {
-            disk = plain_save(runner, &disk, version, Epoch::History(version))?.disk;
+            disk = plain_save(runner, &disk, version, Epoch::History(version))?.disk.clone();
             versions.push(loaded(load(runner, &disk, Epoch::Load)?, version)?);
         }
         return Ok(versions);
@@ -247,10 +221,8 @@ fn observed(runner: Runner, disks: &[Disk], loads: Vec<Exit>, last: u64) -> Resu
     };
     let mut alone =
         runner.pool.map(&Vec::from_iter(control..=last), alone).map_err(|error| match error {
-            Error::Workload(complaint) => {
-                Error::Workload(format!("in a fresh folder, {complaint}\n{advice}"))
-            }
-            host => host,
+            Error::Host(_) => error,
+            _ => Error::Workload(format!("in a fresh folder, {error}\n{advice}")),
         })?;
     let fresh = alone.remove(0);
     if fresh.status != Status::Code(0) || fresh.answer.digest != versions[versions.len() - 1].digest
@@ -283,10 +255,7 @@ fn check_distinct(runner: Runner, versions: &[Output], nothing: Option<&Output>)
             ));
         }
         if nothing.is_some_and(|nothing| nothing.digest == version.digest) {
-            return refuse(format!(
-                "the load gives the same for version {} as before any save. It must read from SAVECHECK_DIR, and give what it loaded",
-                index + 1
-            ));
+            return Err(Unfit::LoadsLikeNothing { version: index as u64 + 1 }.into());
         }
     }
     Ok(())

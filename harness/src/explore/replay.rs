@@ -1,23 +1,29 @@
 //! Runs a finding again, to see whether its failure is still there.
 
-use super::{Progress, Session};
+use super::executor::Executor;
+use super::findings::Explainer;
+use super::progress::{Progress, Watcher};
+use super::session::{Session, Shown};
+use super::stage::MOST_IN_A_ROW;
 use crate::disk::Disk;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::explain::Cause;
-use crate::fault::Family;
+use crate::fault::{Family, Fault};
+use crate::ledger::{Policy, Reason, Status, judge};
 use crate::report::Finding;
 use crate::scenario::{Execution, Scenario};
-use crate::workload::Pool;
+use crate::voice::Voice;
+use crate::workload::{Pool, Runner};
 
 /// A race whose processes differ from run to run may need more than one try.
 const TRIES: usize = 3;
 
 pub enum Replayed {
     /// `moved` if the save has changed, and another trial now shows the same failure.
-    Failing { finding: Box<Finding>, disk: Disk, moved: bool },
+    Failing { finding: Box<Finding>, disk: Option<Disk>, moved: bool },
     /// With the other causes that break the same guarantee under the same family.
     Gone { others: Vec<Finding> },
-    /// The family cannot be tested now, for this reason.
+    /// It cannot be told now, for this reason.
     Untested(String),
 }
 
@@ -25,71 +31,70 @@ pub fn replay(
     scenario: &Scenario,
     finding: &Finding,
     execution: &Execution,
-    progress: &(dyn Fn(Progress) + Sync),
+    voice: Voice,
+    watcher: Watcher,
 ) -> Result<Replayed> {
     scenario.check()?;
-    progress(Progress::Recording);
+    if finding.faults.len() > MOST_IN_A_ROW
+        || finding.faults.last().map(Fault::family) != Some(finding.fault)
+    {
+        return Err(Error::Workload(format!(
+            "the finding has no trial to replay: its `faults` must be 1 to {MOST_IN_A_ROW}, and end with one of `{}`",
+            finding.fault
+        )));
+    }
+    watcher(Progress::Recording);
     let pool = Pool::open(execution, scenario.options.ranks)?;
-    let session = Session::open(scenario, &pool, execution, finding.faults.len().max(1) as u64)?;
-    let same_cause =
-        |other: &Finding| other.cause == finding.cause || finding.cause == Cause::Unknown;
-    let runner = crate::workload::Runner { with_sources: true, ..session.runner };
-    let show = |shown: &Finding, moved| -> Result<Option<Replayed>> {
-        for _ in 0..if shown.fault == Family::Concurrent { TRIES } else { 1 } {
-            let Some(trial) = session.reproduce(runner, &shown.faults, shown.guarantee)? else {
-                continue;
-            };
-            let again = Finding {
-                reachable_on: shown.reachable_on.clone(),
-                trials: shown.trials,
-                ..session.finding(shown.order.1, &trial, shown.guarantee)?
-            };
-            return Ok(same_cause(&again).then(|| Replayed::Failing {
-                finding: Box::new(again),
-                disk: trial.left.disk,
-                moved,
-            }));
-        }
-        Ok(None)
+    let session = Session::open(scenario, &pool, execution)?;
+    let is_same = |other: &Finding| {
+        other.pair() == finding.pair()
+            && (other.cause == finding.cause || finding.cause == Cause::Unknown)
     };
-    if let Some(failing) = show(finding, false)? {
-        return Ok(failing);
+    let (again, disk) = repeat(&session, finding)?.unzip();
+    if let Some(again) = again.filter(is_same) {
+        return Ok(Replayed::Failing { finding: Box::new(again), disk, moved: false });
     }
     // A changed save moves every fault point, so one trial that passes proves little.
-    let families: Vec<_> = finding
-        .faults
-        .iter()
-        .flat_map(|fault| {
-            [fault.family(), crate::fault::Fault { derived: None, ..fault.clone() }.family()]
-        })
-        .collect();
-    let report = session.explore(&families, None, progress)?.into_report();
-    let mut others: Vec<_> = report
-        .findings
-        .into_iter()
-        .filter(|other| {
-            other.fault == Family::Control
-                || (other.guarantee, other.fault) == (finding.guarantee, finding.fault)
-        })
-        .collect();
-    if let Some(failing) = others
-        .iter()
-        .find(|other| same_cause(other))
-        .map(|other| show(other, true))
-        .transpose()?
-        .flatten()
-    {
-        return Ok(failing);
+    let parts = |fault: &Fault| [fault.family(), Fault { derived: None, ..fault.clone() }.family()];
+    let families: Vec<_> = finding.faults.iter().flat_map(parts).collect();
+    let is_own = |pair| pair == finding.pair();
+    let mut gathered = session.explore(&families, Shown::Only(&is_own), None, watcher)?;
+    if let Some(moved) = gathered.findings.iter().find(|other| is_same(other)) {
+        let disk = repeat(&session, moved)?.map(|(_, disk)| disk);
+        return Ok(Replayed::Failing { finding: Box::new(moved.clone()), disk, moved: true });
     }
-    others.retain(|other| !same_cause(other));
-    let untested = report
-        .families
-        .into_iter()
-        .find(|family| family.fault == finding.fault && family.trials == 0);
-    Ok(match untested.and_then(|family| family.untested) {
-        Some(reason) if !others.is_empty() || finding.fault == Family::Concurrent => {
-            Replayed::Untested(reason)
-        }
-        _ => Replayed::Gone { others },
+    // The trials of its cause may have broken and then not come again, beside another cause.
+    let mut broken = gathered.ledger.records.iter().filter(|it| it.family == finding.fault);
+    let came_and_went = disk.is_some() && gathered.findings.is_empty()
+        || broken.any(|record| record.broken.contains(&(finding.guarantee, finding.cause)));
+    let policy = Policy { require: Some(vec![finding.guarantee]), ..Policy::default() };
+    let mut judged = judge(&gathered.ledger, &policy);
+    // A save that no longer does what such a fault strikes cannot fail in that way.
+    let is_idle =
+        gathered.families.iter().all(|run| run.family != finding.fault || run.idle.is_some());
+    if finding.fault != Family::Concurrent && is_idle {
+        judged.reasons.retain(|reason| !matches!(reason, Reason::NeverTested(_)));
+    }
+    if came_and_went && judged.status(finding.pair()) != Status::Untested {
+        judged.reasons.push(Reason::Unreproduced(finding.pair()));
+    }
+    Ok(match judged.reasons.first() {
+        Some(reason) => Replayed::Untested(reason.worded(voice)),
+        None => Replayed::Gone { others: std::mem::take(&mut gathered.findings) },
     })
+}
+
+/// The finding as its own trial gives it now, and the disk that the trial leaves.
+fn repeat(session: &Session, finding: &Finding) -> Result<Option<(Finding, Disk)>> {
+    let cached = session.executor();
+    let anew =
+        Executor { runner: Runner { with_sources: true, ..cached.runner }, ..cached.uncached() };
+    for _ in 0..if finding.fault == Family::Concurrent { TRIES } else { 1 } {
+        if let Some(trial) = anew.reproduce(&finding.faults, finding.guarantee)? {
+            let again = Explainer::new(cached).finding(finding.order, &trial, finding.guarantee)?;
+            let (reachable_on, trials) = (finding.reachable_on.clone(), finding.trials);
+            return Ok(Some((Finding { reachable_on, trials, ..again }, trial.disk)));
+        }
+    }
+    Ok(None)
 }

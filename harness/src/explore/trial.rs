@@ -1,227 +1,204 @@
-//! A trial with all that came of it, and how to run one from start to end.
+//! A trial, with all that came of it.
 
 use std::sync::Arc;
 
-use super::Session;
-use super::attempt::{Left, Stage, save};
-use super::loads::Loaded;
-use crate::crash::Units;
-use crate::disk::Disk;
-use crate::error::Result;
-use crate::explain::{Evidence, Explanation, explain};
-use crate::fault::Fault;
-use crate::judge::{
-    Answer, Guarantee, Outcome, Outcomes, SaveOutcome, Witness, judge, needs_recovery,
-};
-use crate::workload::{Epoch, Runner};
+use super::oracle::{Loaded, Reading};
+use super::save::Saved;
+use super::stage::Stage;
+use super::subject::{Subject, opened};
+use crate::crash::Moment;
+use crate::disk::{Digest, Disk, Inode, ROOT, Trace};
+use crate::explain::Evidence;
+use crate::fault::{Family, Fault, Injection};
+use crate::history::{Answer, Stakes};
+use crate::judge::{Guarantee, Outcome, Outcomes, SaveOutcome, Witness, judge, needs_recovery};
+use crate::scenario::Options;
 
 pub struct Trial {
-    pub left: Left,
-    pub loaded: Arc<Loaded>,
-    pub reader: Option<Arc<Loaded>>,
-    pub recovery: Option<Recovery>,
+    /// The faults of this and all earlier attempts.
+    pub faults: Vec<Fault>,
+    pub stage: Arc<Stage>,
+    pub saved: Arc<Saved>,
+    /// What the fault left.
+    pub disk: Disk,
+    pub loaded: Loaded,
+    /// Of the load that raced with the save.
+    pub reader: Option<Reading>,
+    /// The saves that followed, for as long as they worked.
+    pub recoveries: Vec<Recovery>,
 }
 
-/// The next save, without faults, on what a trial left.
-#[derive(Clone)]
+/// A later save, without faults.
 pub struct Recovery {
-    pub stage: Stage,
+    pub stage: Arc<Stage>,
     /// `None` if that save failed.
-    pub loaded: Option<Arc<Loaded>>,
+    pub loaded: Option<Loaded>,
+}
+
+/// The save and the load that show a guarantee broken, with what each said.
+pub struct Testimony<'a> {
+    pub save: SaveOutcome,
+    pub save_message: &'a str,
+    pub load: Outcome,
+    pub reading: &'a Reading,
 }
 
 impl Recovery {
-    fn works(&self) -> bool {
-        self.loaded
-            .as_ref()
-            .is_some_and(|loaded| loaded.answer == Answer::Version(self.stage.version))
+    pub fn works(&self) -> bool {
+        let answer = self.loaded.as_ref().map(|loaded| loaded.said.answer);
+        answer == Some(Answer::Version(self.stage.version))
     }
 }
 
 impl Trial {
+    pub fn fault(&self) -> &Fault {
+        &self.faults[self.faults.len() - 1]
+    }
+
+    pub fn family(&self) -> Family {
+        self.fault().family()
+    }
+
+    pub fn stakes(&self) -> Stakes {
+        self.stage.history(&self.saved).stakes(self.fault())
+    }
+
+    fn is_cut_off(&self) -> bool {
+        self.fault().moment().is_some_and(|moment| moment != Moment::End)
+    }
+
+    fn save_outcome(&self) -> SaveOutcome {
+        let outcome = self.saved.conduct.outcome;
+        let one_rank_killed = matches!(self.fault().injected, Some(Injection::Kill { .. }))
+            && outcome == SaveOutcome::Failed;
+        if self.is_cut_off() || one_rank_killed { SaveOutcome::Killed } else { outcome }
+    }
+
+    /// A save that was cut off said nothing of what happened after.
+    pub fn save_message(&self) -> &str {
+        if self.is_cut_off() { "" } else { &self.saved.conduct.message }
+    }
+
     pub fn outcomes(&self) -> Outcomes {
-        let outcome =
-            |loaded: &Arc<Loaded>| self.left.stakes().outcome(loaded.answer, self.left.fault());
+        let stakes = self.stakes();
+        let outcome = |reading: &Reading| stakes.outcome(reading.answer, self.fault());
         Outcomes {
-            save: self.left.save_outcome(),
-            load: outcome(&self.loaded),
+            save: self.save_outcome(),
+            load: outcome(&self.loaded.said),
             reader: self.reader.as_ref().map(outcome),
+            kept_promise: stakes.keeps_promise(self.loaded.said.answer),
         }
     }
 
     /// Each guarantee that it bears on, with what broke it.
     pub fn verdicts(&self) -> Vec<(Guarantee, Option<Witness>)> {
-        let recoverable = self
-            .recovery
-            .as_ref()
-            .map(|recovery| (Guarantee::Recoverable, (!recovery.works()).then_some(Witness::Load)));
-        judge(self.left.fault(), self.outcomes()).into_iter().chain(recoverable).collect()
+        let last = self.recoveries.last().filter(|_| self.needs_recovery());
+        let recoverable =
+            last.map(|last| (Guarantee::Recoverable, (!last.works()).then_some(Witness::Load)));
+        judge(self.fault(), self.outcomes()).into_iter().chain(recoverable).collect()
     }
 
     pub fn breaks(&self, guarantee: Guarantee) -> Option<Witness> {
-        self.verdicts()
-            .into_iter()
-            .find_map(|(judged, witness)| witness.filter(|_| judged == guarantee))
+        let mut verdicts = self.verdicts().into_iter();
+        verdicts.find_map(|(judged, witness)| witness.filter(|_| judged == guarantee))
     }
 
     pub fn needs_recovery(&self) -> bool {
-        needs_recovery(self.left.fault(), self.left.save_outcome())
+        needs_recovery(self.fault(), self.save_outcome())
     }
 
-    /// Whether there is a checkpoint that a further fault could destroy.
-    pub fn is_whole(&self) -> bool {
-        matches!(self.outcomes().load, Outcome::New | Outcome::Old)
+    /// The save that a further fault can strike, if there is a checkpoint for it to destroy.
+    pub fn next_stage(&self) -> Option<&Arc<Stage>> {
+        let is_whole = matches!(self.outcomes().load, Outcome::New | Outcome::Old);
+        self.recoveries.first().filter(|next| is_whole && next.works()).map(|next| &next.stage)
     }
 
     /// The version that the next save stores: the same again, unless the load gave it.
     pub fn next_version(&self) -> u64 {
-        if self.outcomes().load == Outcome::New {
-            self.left.stakes().new.end() + 1
-        } else {
-            self.left.stage.version
+        match self.outcomes().load {
+            Outcome::New => self.stakes().new.end() + 1,
+            _ => self.stage.version,
         }
     }
 
-    /// The save and the load that show `guarantee` broken, with what each said.
-    pub fn testimony(&self, guarantee: Guarantee) -> (SaveOutcome, &str, Outcome, &Loaded) {
+    /// The id of a run of it that hung.
+    pub fn hang(&self) -> Option<Digest> {
+        let later = self.recoveries.iter();
+        let saves = [&self.saved].into_iter().chain(later.clone().map(|next| &next.stage.control));
+        let loads = [&self.loaded].into_iter().chain(later.flat_map(|next| &next.loaded));
+        let hung_loads = loads.filter(|loaded| loaded.said.answer == Answer::Hung);
+        let hung_saves = saves.filter(|saved| saved.hangs());
+        hung_saves.map(|saved| saved.id).chain(hung_loads.map(|loaded| loaded.id)).next()
+    }
+
+    /// Lower for trials that need less to go wrong, and then for those whose save tells more.
+    pub fn weight(&self) -> usize {
+        let faults: usize = self.faults.iter().map(Fault::weight).sum();
+        // An empty file is a poor witness: a loader's own message shows better on one that is cut.
+        let is_empty =
+            |(.., inode): &(_, _, &Inode)| inode.content().is_some_and(|it| it.is_empty());
+        let has_empty_file = self.disk.walk(ROOT).iter().any(is_empty);
+        (faults + 1000 * (self.faults.len() - 1)) * 2 + usize::from(has_empty_file)
+    }
+
+    pub fn testimony(&self, guarantee: Guarantee) -> Testimony<'_> {
         let outcomes = self.outcomes();
-        match (&self.recovery, &self.reader, outcomes.reader) {
-            (Some(Recovery { stage, loaded }), ..) if guarantee == Guarantee::Recoverable => {
-                let stakes = crate::judge::Stakes {
-                    new: stage.version..=stage.version,
-                    previous: stage.previous,
-                };
-                let (outcome, loaded) =
-                    loaded.as_ref().map_or((outcomes.load, &self.loaded), |loaded| {
-                        (stakes.outcome(loaded.answer, &Fault::default()), loaded)
-                    });
-                (stage.control.outcome, &stage.control.message, outcome, loaded)
-            }
-            (_, Some(reader), Some(outcome)) if self.breaks(guarantee) == Some(Witness::Reader) => {
-                (outcomes.save, self.left.save_message(), outcome, reader)
-            }
-            _ => (outcomes.save, self.left.save_message(), outcomes.load, &self.loaded),
-        }
-    }
-}
-
-impl Session<'_> {
-    pub(super) fn trial(&self, left: Left, loaded: Arc<Loaded>) -> Trial {
-        let reader = left.saved.reader.as_ref().map(|reader| {
-            if reader.retries {
-                loaded.clone()
-            } else {
-                Arc::new(self.references.interpret(self.runner, left.stage.version, &reader.exit))
-            }
-        });
-        Trial { left, loaded, reader, recovery: None }
-    }
-
-    /// Saves again on `disk`, which is what the trial's load left.
-    pub(super) fn save_next(&self, runner: Runner, trial: &Trial, disk: &Disk) -> Result<Stage> {
-        let (version, attempt) = (trial.next_version(), trial.left.stage.attempt + 1);
-        let previous = match trial.loaded.answer {
-            Answer::Version(loaded) => Some(loaded),
-            _ => trial.left.stage.previous,
+        let own = Testimony {
+            save: outcomes.save,
+            save_message: self.save_message(),
+            load: outcomes.load,
+            reading: &self.loaded.said,
         };
-        let control = save(runner, &disk.compacted(), version, None, Epoch::Attempt(attempt))?;
-        Ok(Stage { version, previous, attempt, control: control.into() })
-    }
-
-    /// Runs one attempt with nothing cached, and the save that recovers from it if `recover`.
-    pub fn attempt_whole(
-        &self,
-        runner: Runner,
-        stage: &Stage,
-        earlier: &[Fault],
-        fault: &Fault,
-        recover: bool,
-    ) -> Result<Option<Trial>> {
-        let units = Units::new(&stage.control.trace, self.options().model);
-        let Some(left) = stage.attempt(runner, earlier, fault, &units)? else { return Ok(None) };
-        let (loaded, after) = self.load(runner, &left.disk)?;
-        let mut trial = self.trial(left, loaded);
-        if recover {
-            let stage = self.save_next(runner, &trial, &after)?;
-            let loaded = (stage.control.outcome == SaveOutcome::Ok)
-                .then(|| self.load(runner, &stage.control.disk))
-                .transpose()?;
-            trial.recovery = Some(Recovery { stage, loaded: loaded.map(|(loaded, _)| loaded) });
-        }
-        Ok(Some(trial))
-    }
-
-    /// Runs `faults`, each on a new attempt to save. `None` unless the last breaks `guarantee`.
-    pub fn reproduce(
-        &self,
-        runner: Runner,
-        faults: &[Fault],
-        guarantee: Guarantee,
-    ) -> Result<Option<Trial>> {
-        let mut stage = self.stage.clone();
-        if faults == [Fault::default()] {
-            stage.control =
-                save(runner, &stage.control.trace.base, stage.version, None, Epoch::Attempt(0))?
-                    .into();
-        }
-        for (index, fault) in faults.iter().enumerate() {
-            let last = index + 1 == faults.len();
-            let Some(trial) = self.attempt_whole(
-                runner,
-                &stage,
-                &faults[..index],
-                fault,
-                !last || guarantee == Guarantee::Recoverable,
-            )?
-            else {
-                break;
-            };
-            match &trial.recovery {
-                _ if last => return Ok(trial.breaks(guarantee).is_some().then_some(trial)),
-                Some(recovery) if trial.is_whole() => stage = recovery.stage.clone(),
-                _ => break,
+        match (self.recoveries.last(), &self.reader, outcomes.reader) {
+            (Some(Recovery { stage, loaded }), ..) if guarantee == Guarantee::Recoverable => {
+                let (conduct, none) = (&stage.control.conduct, &Fault::default());
+                let next =
+                    Testimony { save: conduct.outcome, save_message: &conduct.message, ..own };
+                let Some(Loaded { said: reading, .. }) = loaded else { return next };
+                let load = stage.history(&stage.control).stakes(none).outcome(reading.answer, none);
+                Testimony { load, reading, ..next }
             }
+            (_, Some(reading), Some(load)) if self.breaks(guarantee) == Some(Witness::Reader) => {
+                Testimony { load, reading, ..own }
+            }
+            _ => own,
         }
-        Ok(None)
     }
 
-    pub(super) fn evidence<'t>(&'t self, trial: &'t Trial, guarantee: Guarantee) -> Evidence<'t> {
-        let (save, _, load, loaded) = trial.testimony(guarantee);
-        let Left { stage, saved, disk, faults } = &trial.left;
-        let asked = [&trial.loaded.questions, &self.control_load.questions]
-            .map(|questions| questions.as_deref());
-        let disks = [disk, &saved.trace.base, &stage.control.disk];
+    /// Of its save, and of those that followed.
+    pub fn traces(&self) -> impl Iterator<Item = &Trace> {
+        let later = self.recoveries.iter().map(|next| &next.stage.control.trace);
+        [&self.saved.trace].into_iter().chain(later)
+    }
+
+    pub fn evidence<'t>(
+        &'t self,
+        subject: &Subject,
+        options: &'t Options,
+        guarantee: Guarantee,
+    ) -> Evidence<'t> {
+        let Testimony { save, load, reading, .. } = self.testimony(guarantee);
+        let (saved, control) = (&self.saved, &self.stage.control);
+        let disks = [&self.disk, &saved.trace.base, &control.disk];
+        let loads = subject.loads.iter().chain([&self.loaded]);
         Evidence {
-            faults,
+            faults: &self.faults,
             guarantee,
-            options: self.options(),
+            options,
             trace: &saved.trace,
-            steps: &saved.steps,
-            struck: saved.struck,
-            writers: saved.writers,
-            left: disk,
-            control: &stage.control.trace,
-            complete: &stage.control.disk,
+            steps: &saved.conduct.steps,
+            struck: saved.conduct.struck,
+            writers: saved.conduct.writers,
+            left: &self.disk,
+            control: &control.trace,
+            complete: &control.disk,
             save,
             load,
-            started_afresh: loaded.answer == Answer::Nothing,
-            by_reader: trial.breaks(guarantee) == Some(Witness::Reader),
-            read: asked
-                .into_iter()
-                .chain([self.previous_questions.as_ref()])
-                .flatten()
-                .flat_map(|questions| disks.into_iter().flat_map(|disk| questions.bodies(disk)))
-                .collect(),
+            started_afresh: reading.answer == Answer::Nothing,
+            by_reader: self.breaks(guarantee) == Some(Witness::Reader),
+            read: loads.flat_map(|one| disks.map(|disk| opened(one, disk))).flatten().collect(),
             moves_from_tmp: false,
-            masks: self.temp_names.masks(
-                [&saved.trace]
-                    .into_iter()
-                    .chain(trial.recovery.as_ref().map(|recovery| &recovery.stage.control.trace)),
-            ),
+            masks: subject.temp_names.masks(self.traces()),
         }
-    }
-
-    pub(super) fn explain(&self, trial: &Trial, guarantee: Guarantee) -> Explanation {
-        explain(&self.evidence(trial, guarantee))
     }
 }

@@ -82,18 +82,11 @@ impl Harm {
     }
 }
 
-/// The files below `top` that the save made or wrote to, in order of creation, with their lengths.
-pub(super) fn written_files(trace: &Trace, saved: &Disk, top: Ino) -> Vec<(Ino, u64)> {
+/// The files that the save made or wrote to.
+pub(super) fn written_files(trace: &Trace) -> HashSet<Ino> {
     let wrote =
         |change: &&Change| change.alters_content() || matches!(change, Change::Create { .. });
-    let written: HashSet<_> =
-        trace.changes().map(|(_, change)| change).filter(wrote).map(Change::ino).collect();
-    let files = saved.walk(top).into_iter().filter(|(_, ino, _)| written.contains(ino));
-    let mut files: Vec<_> =
-        files.filter_map(|(_, ino, inode)| Some((ino, inode.content()?.len()))).collect();
-    files.sort_unstable();
-    files.dedup();
-    files
+    trace.changes().map(|(_, change)| change).filter(wrote).map(Change::ino).collect()
 }
 
 impl Damage {

@@ -59,6 +59,12 @@ impl Family {
         Self::Truncate,
         Self::Corrupt,
     ];
+
+    /// Whether it cuts one attempt to save short, so that a next one has a checkpoint to keep.
+    #[doc(hidden)]
+    pub fn interrupts(self) -> bool {
+        !matches!(self, Self::Control | Self::Concurrent | Self::Truncate | Self::Corrupt)
+    }
 }
 
 /// Who races with a save.

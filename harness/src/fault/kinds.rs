@@ -4,9 +4,9 @@ use nix::errno::Errno;
 
 use super::damage::Damage;
 use super::family::{Family, Race};
-use super::schedule::Schedule;
 use super::site::Site;
 use crate::crash::{Crash, Moment};
+use crate::scheduler::Schedule;
 
 /// One attempt to save, and what goes wrong with it. The default is the control.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -143,6 +143,14 @@ impl Fault {
         match self.injected {
             Some(Injection::Race { race, .. }) => Some(race),
             _ => None,
+        }
+    }
+
+    /// Where a derived fault cuts the save off.
+    pub fn moment(&self) -> Option<Moment> {
+        match &self.derived {
+            Some(Derivation::Kill(moment)) => Some(*moment),
+            _ => self.crash().map(|crash| crash.at),
         }
     }
 

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::kinds::{Derivation, Fault};
+use super::kinds::Fault;
 use super::site::{Masking, Site, StableWords, sites};
+use crate::crash::Moment;
 use crate::disk::Trace;
 
 pub struct Locator<'a> {
@@ -20,11 +21,7 @@ impl<'a> Locator<'a> {
     pub fn event(&self, fault: &Fault) -> Option<usize> {
         match (&fault.injected, &fault.derived) {
             (Some(injection), None) => injection.site()?.position_among(&self.sites),
-            (None, Some(Derivation::Kill(moment))) => Some(moment.completed(self.trace)),
-            (None, Some(Derivation::Power(crash) | Derivation::Torn(crash))) => {
-                Some(crash.at.completed(self.trace))
-            }
-            (None, Some(Derivation::Damage(_))) => Some(self.trace.events.len()),
+            (None, Some(_)) => Some(fault.moment().unwrap_or(Moment::End).completed(self.trace)),
             _ => None,
         }
     }

@@ -1,19 +1,24 @@
 //! The faults: what they are, which ones a trace calls for, and when an injected one fires.
 
+mod commit;
 mod damage;
 mod family;
 mod inject;
+mod interleave;
 mod kinds;
 mod locate;
 mod plan;
-mod schedule;
+mod planner;
+mod points;
 mod site;
 
+pub use commit::{Commit, Needed, commits};
 pub use damage::{Damage, Harm};
 pub use family::{Family, Race};
 pub use inject::{Aim, Decision, Injector, Request};
+pub use interleave::Explorer;
 pub use kinds::{Derivation, Failure, Fault, FreedSpace, Injection, Span};
 pub use locate::Locator;
-pub use plan::{Plan, Planner};
-pub use schedule::{Access, Explorer, Resource, Schedule, Step, Turn};
+pub use plan::Plan;
+pub use planner::Planner;
 pub use site::{FileId, Masking, OpKind, Site, StableWords, sites};

@@ -142,7 +142,7 @@ impl Site {
             let FileId::Named { path: found, nth: other, .. } = &start.file else { return None };
             let order = (*other, start.after);
             let same = (start.rank, start.kind, found) == (self.rank, self.kind, path);
-            (same && order <= (*nth, self.after) || same && other < nth).then(|| {
+            (same && order <= (*nth, self.after)).then(|| {
                 (order, start.later_by(self.after.saturating_sub(start.after).min(len - 1)))
             })
         });

@@ -131,7 +131,8 @@ impl Call<'_> {
             if reads { libc::R_OK } else { 0 } | if write { libc::W_OK } else { 0 },
         )?;
         if !truncates {
-            self.see(ino, Aspect::Body);
+            let only_appends = !reads && flags & libc::O_APPEND != 0;
+            self.see(ino, if only_appends { Aspect::End } else { Aspect::Body });
         }
         self.perform(Op::Open { ino, write })?;
         if truncates {

@@ -26,6 +26,7 @@ use crate::disk::Ino;
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
+#[non_exhaustive]
 pub enum LockScope {
     /// Every process, as on a local filesystem.
     #[default]

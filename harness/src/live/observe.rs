@@ -23,6 +23,8 @@ pub(super) enum Aspect {
     Ownership,
     /// All its bytes, since a mapping or a seek to the end shows more than the reads that arrive.
     Body,
+    /// Nothing: the program opened the file only to append to it.
+    End,
     Listing,
     Xattrs,
 }
@@ -92,6 +94,11 @@ impl Observer {
         self.wiped.insert(ino);
     }
 
+    pub(super) fn appends_to(&self, ino: Ino) -> bool {
+        let slot = self.slots.get(&ino);
+        slot.is_some_and(|slot| self.asked.contains(&Question::About(*slot, Aspect::End)))
+    }
+
     pub(super) fn free_space(&mut self) {
         self.ask(Question::FreeSpace);
     }
@@ -111,12 +118,33 @@ impl Questions {
 
     /// The files and links on `disk` that these questions read.
     pub fn bodies(&self, disk: &Disk) -> Vec<Ino> {
+        self.about(Aspect::Body, disk)
+    }
+
+    /// The files on `disk` that the program appends to.
+    pub fn logs(&self, disk: &Disk) -> Vec<Ino> {
+        self.about(Aspect::End, disk)
+    }
+
+    fn about(&self, wanted: Aspect, disk: &Disk) -> Vec<Ino> {
         let slots = self.inodes(disk);
-        let body = |question: &Question| match question {
-            Question::About(slot, Aspect::Body) => slots[*slot],
+        let subject = |question: &Question| match question {
+            Question::About(slot, aspect) if *aspect == wanted => slots[*slot],
             _ => None,
         };
-        self.0.iter().filter_map(body).collect()
+        self.0.iter().filter_map(subject).collect()
+    }
+
+    /// Without the size and times of the files that the program appends to and never reads. Most
+    /// libraries ask for those when they open a log, and do nothing with them.
+    pub fn without_logs(mut self) -> Self {
+        let asked: HashSet<_> = self.0.iter().cloned().collect();
+        let has = |slot, aspect| asked.contains(&Question::About(slot, aspect));
+        self.0.retain(|question| {
+            !matches!(*question, Question::About(slot, Aspect::Status)
+                if has(slot, Aspect::End) && !has(slot, Aspect::Body))
+        });
+        self
     }
 
     /// Whether they list a folder of `disk` whose names can come in more than one order.
@@ -159,6 +187,7 @@ impl Questions {
                             hasher.add((ino, inode.link_count(), inode.uid, inode.gid))
                         }
                         Aspect::Body => hasher.add(inode.body_digest()),
+                        Aspect::End => {}
                         Aspect::Xattrs => hasher.add(&inode.xattrs),
                         Aspect::Listing => {
                             let entries =

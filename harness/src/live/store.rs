@@ -286,7 +286,10 @@ impl Call<'_> {
             self.touch(|| Resource::File(ino), Access::Write);
         }
         self.state.injector.follow(change);
+        let end = self.disk().content(ino).map(|content| content.len());
         match (change, &mut self.state.observer) {
+            (Change::Write(write), Some(observer))
+                if end == Ok(write.offset) && observer.appends_to(ino) => {}
             (Change::Resize { len: 0, .. }, Some(observer)) => observer.wipe(ino),
             (_, Some(observer)) if change.alters_content() => observer.see(ino, Aspect::Body),
             _ => {}

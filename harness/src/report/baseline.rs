@@ -1,63 +1,7 @@
 //! How a scenario stands against an earlier report of it.
 
-use std::fmt;
-
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use super::{ScenarioReport, Status};
-use crate::fault::Family;
-use crate::judge::Guarantee;
-
-/// One cell of the grid.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
-pub struct Pair {
-    pub fault: Family,
-    pub guarantee: Guarantee,
-}
-
-impl fmt::Display for Pair {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{} under {}", self.guarantee, self.fault)
-    }
-}
-
-/// The pairs that are broken here or in the baseline.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Comparison {
-    /// Whether the baseline has a scenario of this name.
-    pub matched: bool,
-    /// Broken only here.
-    pub new: Vec<Pair>,
-    /// Broken in both. These do not fail the scenario.
-    pub known: Vec<Pair>,
-    /// Broken in the baseline, and held here.
-    pub fixed: Vec<Pair>,
-    /// Broken in the baseline, and not tested here, or not in full.
-    pub untested: Vec<Pair>,
-}
-
-impl Comparison {
-    /// What the baseline has broken, or `None` if it lacks the scenario.
-    pub fn accepted(&self) -> Option<Vec<Pair>> {
-        let mut pairs = [&self.known[..], &self.fixed, &self.untested].concat();
-        pairs.sort();
-        self.matched.then_some(pairs)
-    }
-}
-
-/// What a broken pair means for the verdict, the gravest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
-pub enum Standing {
-    #[strum(to_string = "required")]
-    Fails,
-    #[strum(to_string = "known from the baseline")]
-    Known,
-    #[strum(to_string = "not required")]
-    Optional,
-}
+use super::results::{Comparison, ScenarioReport};
+use crate::ledger::{Pair, Policy, Standing, Status, Verdict};
 
 impl ScenarioReport {
     pub fn broken_pairs(&self) -> Vec<Pair> {
@@ -86,19 +30,20 @@ impl ScenarioReport {
     /// From now on, only what the baseline lacks is a failure.
     pub fn gate(&mut self, accepted: Option<Vec<Pair>>) {
         let comparison = self.compared(accepted);
-        self.verdict = self.verdict_counting(|guarantee, fault| {
-            comparison.new.contains(&Pair { guarantee, fault })
-        });
+        self.verdict = self.verdict_accepting(&comparison.known);
         self.baseline = Some(comparison);
     }
 
+    pub fn verdict_accepting(&self, accepted: &[Pair]) -> Verdict {
+        self.policy(accepted).verdict(self.broken_pairs().into_iter(), !self.reasons.is_empty())
+    }
+
     pub fn standing(&self, pair: Pair) -> Standing {
-        if !self.required.contains(&pair.guarantee) {
-            Standing::Optional
-        } else if self.baseline.as_ref().is_some_and(|baseline| baseline.known.contains(&pair)) {
-            Standing::Known
-        } else {
-            Standing::Fails
-        }
+        self.policy(self.baseline.as_ref().map_or(&[], |baseline| &baseline.known)).standing(pair)
+    }
+
+    fn policy(&self, accepted: &[Pair]) -> Policy {
+        let require = Some(self.required.clone());
+        Policy { require, accepted: accepted.into(), is_shard: self.shard.is_some() }
     }
 }

@@ -1,52 +1,25 @@
 //! What a run or a shard of one gathered, trial by trial, before it is summed up.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
-use serde::{Deserialize, Serialize};
-
-use super::Finding;
+use super::finding::Finding;
+use super::remarks::{Idle, Note};
 use crate::backend::Backend;
 use crate::error::{Error, Result};
-use crate::explain::{Cause, Span};
+use crate::explain::Span;
 use crate::fault::Family;
-use crate::judge::{Guarantee, Outcome, SaveOutcome};
+use crate::ledger::{Ledger, TrialId};
 use crate::scenario::{Scenario, Shard};
 
-/// A family's plan, a place in it, and which of the trials that grew out of that one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct TrialId(pub Family, pub usize, pub usize);
-
-impl TrialId {
-    pub const CONTROL: Self = Self(Family::Control, 0, 0);
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Record {
-    pub id: TrialId,
-    pub family: Family,
-    /// A digest of the disk that it left.
-    pub state: String,
-    /// Where in the control its fault lies.
-    pub event: Option<usize>,
-    pub save: SaveOutcome,
-    pub load: Outcome,
-    pub save_message: String,
-    pub load_message: String,
-    pub held: Vec<Guarantee>,
-    pub broken: Vec<(Guarantee, Cause)>,
-    /// Set if it was recovered from only as the first trial with this set of names.
-    pub recovery_key: Option<String>,
-    pub litter: bool,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct FamilyRun {
     pub family: Family,
+    /// Whether its plan had every combination, where it is made of combinations.
     pub exhaustive: Option<bool>,
-    pub untested: Option<String>,
+    pub idle: Option<Idle>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Gathered {
     pub scenario: Scenario,
     pub backend: Backend,
@@ -54,12 +27,11 @@ pub struct Gathered {
     /// A digest of the whole plan, which the shards of one run share.
     pub plan: String,
     pub families: Vec<FamilyRun>,
-    pub records: Vec<Record>,
+    pub ledger: Ledger,
     pub findings: Vec<Finding>,
     pub timeline: Vec<Span>,
-    pub notes: Vec<String>,
+    pub notes: BTreeSet<Note>,
     pub loads: usize,
-    pub out_of_time: bool,
     pub seconds: f64,
 }
 
@@ -74,6 +46,10 @@ impl Gathered {
         let (name, count) = (&first.scenario.name, first.shard.map_or(0, |shard| shard.count));
         let mut seen = HashSet::new();
         for (source, part) in &shards {
+            let has = |family: &&Family| part.families.iter().any(|run| run.family == **family);
+            if let Some(family) = part.scenario.options.faults.iter().find(|family| !has(family)) {
+                return refuse(format!("{source} is not whole: it lacks the family `{family}`"));
+            }
             // Machines may have the checkout in different folders.
             let difference = if part.shard.map(|shard| shard.count) != Some(count) {
                 "the number of shards differs"
@@ -99,30 +75,23 @@ impl Gathered {
             return refuse(format!("shard {missing}/{count} of `{name}` is missing"));
         }
         let whole = shards.into_iter().map(|(_, part)| part).reduce(Self::join);
-        Ok(Self { shard: None, ..whole.expect("there is a first shard") })
+        let mut whole = Self { shard: None, ..whole.expect("there is a first shard") };
+        whole.ledger.keep_first_sequels();
+        Ok(whole)
     }
 
-    fn join(mut self, other: Self) -> Self {
-        for (run, theirs) in self.families.iter_mut().zip(other.families) {
-            run.exhaustive =
-                run.exhaustive.zip(theirs.exhaustive).map(|(ours, theirs)| ours && theirs);
-            run.untested = run.untested.take().or(theirs.untested);
+    fn join(mut self, mut other: Self) -> Self {
+        for run in &mut self.families {
+            let theirs = other.families.iter().find(|theirs| theirs.family == run.family);
+            let theirs = theirs.and_then(|theirs| theirs.exhaustive);
+            run.exhaustive = run.exhaustive.zip(theirs).map(|(ours, theirs)| ours && theirs);
         }
         // Every shard runs the control.
-        self.records
-            .extend(other.records.into_iter().filter(|record| record.id != TrialId::CONTROL));
-        self.records.sort_by_key(|record| record.id);
-        // A whole run recovers from a set of names once, and each shard did so on its own.
-        let mut recovered = HashSet::new();
-        for record in &mut self.records {
-            if record.recovery_key.as_ref().is_some_and(|key| !recovered.insert(key.clone())) {
-                record.held.retain(|guarantee| *guarantee != Guarantee::Recoverable);
-            }
-        }
+        other.ledger.records.retain(|record| record.id != TrialId::CONTROL);
+        self.ledger.absorb(other.ledger);
         self.findings.extend(other.findings);
         self.notes.extend(other.notes);
         self.loads += other.loads;
-        self.out_of_time |= other.out_of_time;
         self.seconds = self.seconds.max(other.seconds);
         self
     }

@@ -2,72 +2,65 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::{
-    Coverage, Enumeration, FamilyReport, FamilyRun, Finding, Gathered, OutcomeCount, Record,
-    ScenarioReport, Status, TimelineEntry, Verdict,
+use super::finding::Finding;
+use super::gathered::{FamilyRun, Gathered};
+use super::remarks::Note;
+use super::results::{
+    Coverage, Enumeration, FamilyReport, OutcomeCount, ScenarioReport, TimelineEntry,
 };
 use crate::fault::Family;
 use crate::judge::Guarantee;
-use crate::text::counted;
+use crate::ledger::{Gap, Judgement, Omitted, Pair, Policy, Reason, Record, Status, judge};
+use crate::voice::Voice;
 
 const MOST_OUTCOMES: usize = 16;
 
 impl Gathered {
-    pub fn into_report(mut self) -> ScenarioReport {
-        self.records.sort_by_key(|record| record.id);
-        let findings = self.distinct_findings();
-        let control = FamilyRun { family: Family::Control, exhaustive: None, untested: None };
-        let mut families: Vec<_> = [&control]
-            .into_iter()
-            .chain(&self.families)
-            .map(|run| self.family_report(run, &findings))
-            .collect();
-        let overall = |guarantee| {
-            families
-                .iter()
-                .map(|family| family.guarantees[&guarantee])
-                .max()
-                .unwrap_or(Status::Untested)
-        };
-        let guarantees =
-            Guarantee::ALL.into_iter().map(|guarantee| (guarantee, overall(guarantee))).collect();
+    pub fn into_report(mut self, voice: Voice) -> ScenarioReport {
+        self.ledger.records.sort_by_key(|record| record.id);
+        let (ledger, require) = (&self.ledger, self.scenario.options.require.clone());
+        let policy = Policy { require, accepted: Vec::new(), is_shard: self.shard.is_some() };
+        let judgement = judge(ledger, &policy);
         // The control has a row only when it is news.
-        families.retain(|family| {
-            family.fault != Family::Control
-                || family.guarantees[&Guarantee::Honest] == Status::Broken
+        let control = Pair { guarantee: Guarantee::Honest, fault: Family::Control };
+        let control = (judgement.status(control) == Status::Broken).then_some(FamilyRun {
+            family: Family::Control,
+            exhaustive: None,
+            idle: None,
         });
-        let trials = || self.records.iter().filter(|record| record.family != Family::Control);
-        let mut report = ScenarioReport {
+        let families = control.iter().chain(&self.families);
+        let races = ledger.trials().filter(|record| record.family == Family::Concurrent);
+        ScenarioReport {
             name: self.scenario.name.clone(),
-            verdict: Verdict::Inconclusive,
-            reasons: self.reasons(&guarantees, &findings),
-            required: self.scenario.options.required(),
-            guarantees,
+            verdict: judgement.verdict,
+            reasons: judgement.reasons.iter().map(|reason| reason.worded(voice)).collect(),
+            required: policy.required(),
             coverage: Coverage {
-                trials: trials().count(),
-                states: trials().map(|record| &record.state).collect::<HashSet<_>>().len(),
+                trials: ledger.trials().count(),
+                states: ledger.trials().map(|record| &record.state).collect::<HashSet<_>>().len(),
                 loads: self.loads,
-                schedules: trials().filter(|record| record.family == Family::Concurrent).count(),
+                schedules: races.count(),
+                left_out: ledger.omitted(None, Omitted::Sampled),
+                commit_points_left_out: ledger.omitted(None, Omitted::CommitPointsCapped),
             },
-            families,
-            findings,
-            notes: self.all_notes(),
+            families: families.map(|run| self.family_report(run, &judgement, voice)).collect(),
+            findings: self.distinct_findings(),
+            notes: self.all_notes(&judgement, voice),
+            guarantees: judgement.guarantees,
             timeline: self.timeline.iter().map(|span| self.timeline_entry(span)).collect(),
             backend: self.backend,
             scenario: self.scenario.clone(),
             seconds: self.seconds,
             baseline: None,
             shard: self.shard.is_some().then(|| Box::new(self)),
-        };
-        report.verdict = report.verdict_counting(|_, _| true);
-        report
+        }
     }
 
     /// Shrinking a trial can change its cause, and its finding then speaks for all the trials that
     /// had the first one. Of the findings that shards have for those, a whole run has the lowest.
     fn distinct_findings(&self) -> Vec<Finding> {
         let first_cause = |finding: &Finding| {
-            let record = self.records.iter().find(|record| record.id == finding.order.1);
+            let record = self.ledger.records.iter().find(|record| record.id == finding.order.1);
             let mut broken = record.into_iter().flat_map(|record| &record.broken);
             broken
                 .find(|broken| broken.0 == finding.guarantee)
@@ -85,113 +78,63 @@ impl Gathered {
                 distinct
                     .entry((finding.guarantee, finding.fault, finding.cause))
                     .or_insert_with(|| Finding { trials: 0, ..finding.clone() })
-                    .trials += self.records.iter().filter(alike).count();
+                    .trials += self.ledger.records.iter().filter(alike).count();
             }
         }
         distinct.into_values().collect()
     }
 
-    /// Pairs that broke in a trial, and never again.
-    fn unreproduced(&self, findings: &[Finding]) -> BTreeSet<(Guarantee, Family)> {
-        let broken = self.records.iter().flat_map(|record| {
-            record.broken.iter().map(|(guarantee, _)| (*guarantee, record.family))
+    /// What of a family could not be tried, and why.
+    pub fn untested(&self, run: &FamilyRun, voice: Voice) -> Option<String> {
+        let own = self.ledger.omissions.iter().filter(|omission| omission.family == run.family);
+        let gaps = own.filter_map(|omission| match omission.why {
+            Omitted::Gap(gap) => Some(gap),
+            _ => None,
         });
-        broken
-            .filter(|pair| {
-                !findings.iter().any(|finding| (finding.guarantee, finding.fault) == *pair)
-            })
-            .collect()
+        let worded =
+            |gap: Gap| gap.worded(self.ledger.omitted(Some(run.family), Omitted::Gap(gap)), voice);
+        let gaps: Vec<_> = BTreeSet::from_iter(gaps).into_iter().map(worded).collect();
+        if gaps.is_empty() {
+            run.idle.map(|idle| idle.worded(voice))
+        } else {
+            Some(gaps.join("; "))
+        }
     }
 
-    fn family_report(&self, run: &FamilyRun, findings: &[Finding]) -> FamilyReport {
+    fn family_report(&self, run: &FamilyRun, judgement: &Judgement, voice: Voice) -> FamilyReport {
+        let (fault, untested) = (run.family, self.untested(run, voice));
         let records: Vec<_> =
-            self.records.iter().filter(|record| record.family == run.family).collect();
-        let unreproduced = self.unreproduced(findings);
-        let status = |guarantee| {
-            if findings
-                .iter()
-                .any(|finding| (finding.guarantee, finding.fault) == (guarantee, run.family))
-            {
-                Status::Broken
-            } else if records.iter().any(|record| record.held.contains(&guarantee))
-                && !unreproduced.contains(&(guarantee, run.family))
-            {
-                Status::Held
-            } else {
-                Status::Untested
-            }
+            self.ledger.records.iter().filter(|record| record.family == fault).collect();
+        let status = |guarantee| (guarantee, judgement.status(Pair { guarantee, fault }));
+        let enumeration = |all| match all && untested.is_none() {
+            true => Enumeration::Exhaustive,
+            false => Enumeration::Sampled,
         };
         FamilyReport {
-            fault: run.family,
+            fault,
             trials: records.len(),
-            guarantees: Guarantee::ALL
-                .into_iter()
-                .map(|guarantee| (guarantee, status(guarantee)))
-                .collect(),
-            enumeration: run.exhaustive.map(|all| {
-                if all && !self.out_of_time {
-                    Enumeration::Exhaustive
-                } else {
-                    Enumeration::Sampled
-                }
-            }),
-            untested: run.untested.clone(),
+            left_out: self.ledger.omitted(Some(fault), Omitted::Sampled),
+            guarantees: Guarantee::ALL.map(status).into(),
+            enumeration: run.exhaustive.map(enumeration),
+            untested,
             outcomes: outcomes(&records),
         }
     }
 
-    fn reasons(
-        &self,
-        guarantees: &BTreeMap<Guarantee, Status>,
-        findings: &[Finding],
-    ) -> Vec<String> {
-        let options = &self.scenario.options;
-        let mut reasons =
-            Vec::from_iter(self.out_of_time.then(|| "--time-limit cut the plan short".to_owned()));
-        reasons.extend(self.unreproduced(findings).into_iter().map(|(guarantee, family)| {
-            format!("`{guarantee}` broke under `{family}`, but not when that trial was run again: the workload may behave differently from run to run, or when it is forked (try --isolation spawn)")
-        }));
-        // One shard may hold no trial of a guarantee. The merged whole must.
-        if self.shard.is_some() {
-            return reasons;
-        }
-        // Every run has a control, so that alone tests nothing.
-        let tested = |guarantee: &Guarantee| {
-            let judged = |record: &Record| {
-                record.held.contains(guarantee)
-                    || record.broken.iter().any(|(broken, _)| broken == guarantee)
-            };
-            self.records.iter().any(|record| record.family != Family::Control && judged(record))
-        };
-        let untested: Vec<_> = options
-            .require
-            .iter()
-            .flatten()
-            .filter(|guarantee| guarantees[guarantee] == Status::Untested)
-            .collect();
-        reasons.extend(
-            untested
-                .iter()
-                .map(|guarantee| format!("`{guarantee}` is required, but no trial tested it")),
-        );
-        if untested.is_empty() && !options.required().iter().any(tested) {
-            reasons.push("no trial tested a required guarantee: choose other --faults, or --require what these test".into());
-        }
-        reasons
-    }
-
-    fn all_notes(&self) -> Vec<String> {
-        let mut notes: BTreeSet<_> = self.notes.iter().cloned().collect();
-        let littered = self.records.iter().filter(|record| record.litter).count();
-        notes.extend((littered > 0).then(|| {
-            format!("A save that fails leaves files behind ({}).", counted(littered, "trial"))
-        }));
-        notes.into_iter().collect()
+    fn all_notes(&self, judgement: &Judgement, voice: Voice) -> Vec<String> {
+        let trials = self.ledger.records.iter().filter(|record| record.litter).count();
+        let is_reason = |pair: &Pair| judgement.reasons.contains(&Reason::Unreproduced(*pair));
+        let doubts = judgement.unreproduced.iter().copied().filter(|pair| !is_reason(pair));
+        let notes = (self.notes.iter().cloned())
+            .chain((trials > 0).then_some(Note::Litter { trials }))
+            .chain(doubts.map(Note::Unreproduced));
+        Vec::from_iter(notes.map(|note| note.worded(voice)).collect::<BTreeSet<_>>())
     }
 
     fn timeline_entry(&self, span: &crate::explain::Span) -> TimelineEntry {
         let (mut outcomes, mut broken) = (BTreeMap::new(), BTreeSet::new());
         for record in self
+            .ledger
             .records
             .iter()
             .filter(|record| record.event.is_some_and(|event| span.events.contains(&event)))

@@ -72,7 +72,7 @@ impl Sandbox {
             }
         }
         Err(Error::Host(format!(
-            "this host cannot run savecheck with --backend {backend}; `savecheck doctor` says what it lacks:\n  {}",
+            "this host cannot run savecheck with the backend `{backend}`; `savecheck doctor` says what it lacks:\n  {}",
             causes.join("\n  ")
         )))
     }

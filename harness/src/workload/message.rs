@@ -31,15 +31,15 @@ pub fn complaint(exit: &Exit, layout: &Layout) -> String {
     format!("{text}\n{ending}").trim_start().into()
 }
 
-/// The start of what it printed as its answer.
-pub fn printed(exit: &Exit, layout: &Layout) -> String {
+/// The start of its answer, after `verb`.
+pub fn answered(verb: &str, exit: &Exit, layout: &Layout) -> String {
     let head = &exit.answer.head;
     match shortened(
         &tidy(head[..head.len().min(LONGEST)].trim_ascii_end(), layout).replace('\n', "\\n"),
         80,
     ) {
-        text if text.is_empty() => "printed nothing".into(),
-        text => format!("printed {text}"),
+        text if text.is_empty() => format!("{verb} nothing"),
+        text => format!("{verb} {text}"),
     }
 }
 

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use keys::{Difference, How, differences};
-pub use message::{complaint, headline, printed};
+pub use message::{complaint, headline};
 pub use pool::Pool;
 
 use crate::disk::{Change, Disk, Entry, ListingOrder, ROOT, Seed};
@@ -146,6 +146,11 @@ impl<'a> Runner<'a> {
 
     pub fn complaint(&self, exit: &Exit) -> String {
         complaint(exit, &self.layout())
+    }
+
+    pub fn answered(&self, exit: &Exit) -> String {
+        let is_program = matches!(self.scenario.workload, Workload::Program { .. });
+        message::answered(if is_program { "gave" } else { "printed" }, exit, &self.layout())
     }
 
     /// Every rank of `writers` saves, of `version` and those after it.

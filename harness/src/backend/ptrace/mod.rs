@@ -101,7 +101,7 @@ impl Driver for Tracers {
         let disk = self.live.disk();
         match self.mirror.difference(&disk).filter(|_| undisturbed) {
             Some(difference) => Err(Error::Host(format!(
-                "the ptrace backend missed something that the workload did: {difference}. It cannot see writes by processes that the workload did not start, or sockets made in the folder. Try --backend fuse"
+                "the ptrace backend missed something that the workload did: {difference}. It cannot see writes by processes that the workload did not start, or sockets made in the folder. Try the backend `fuse`"
             ))),
             None => Ok(()),
         }

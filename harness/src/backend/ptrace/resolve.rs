@@ -192,7 +192,7 @@ impl<'a> Visit<'a> {
     }
 
     pub fn blind(&mut self) -> Errno {
-        let trouble = "the ptrace backend cannot read the memory or the calls of one of the workload's processes, which is a 32-bit program or forbids it. Try --backend fuse";
+        let trouble = "the ptrace backend cannot read the memory or the calls of one of the workload's processes, which is a 32-bit program or forbids it. Try the backend `fuse`";
         self.call().map_or_else(
             |errno| errno,
             |call| call.give_up(crate::error::Error::Host(trouble.into())),

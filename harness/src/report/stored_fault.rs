@@ -4,33 +4,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{crash, fault};
-
-/// Declares a stored twin of an engine type that has the same shape, with both conversions.
-macro_rules! twin {
-    ($(#[$case:meta])* enum $name:ident = $engine:path { $($variant:ident $({ $($field:ident: $type:ty),* })?),* $(,)? }) => {
-        #[derive(Serialize, Deserialize)]
-        $(#[$case])*
-        enum $name { $($variant $({ $($field: $type),* })?),* }
-
-        impl From<$engine> for $name {
-            fn from(engine: $engine) -> Self {
-                use $engine as Engine;
-                match engine {
-                    $(Engine::$variant $({ $($field),* })? => Self::$variant $({ $($field: $field.into()),* })?),*
-                }
-            }
-        }
-
-        impl From<$name> for $engine {
-            fn from(stored: $name) -> Self {
-                match stored {
-                    $($name::$variant $({ $($field),* })? => Self::$variant $({ $($field: $field.into()),* })?),*
-                }
-            }
-        }
-    };
-}
+use super::twins::{both_ways, each, twin};
+use crate::{crash, fault, scheduler};
 
 twin! {
     #[serde(rename_all = "kebab-case")]
@@ -147,10 +122,6 @@ struct Tear {
     lingering: Vec<Side>,
 }
 
-fn each<A, B: From<A>>(items: Vec<A>) -> Vec<B> {
-    items.into_iter().map(B::from).collect()
-}
-
 /// For `#[serde(with)]` on a row of faults.
 pub fn serialize<S: Serializer>(faults: &[fault::Fault], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_seq(faults.iter().cloned().map(Fault::from))
@@ -158,22 +129,6 @@ pub fn serialize<S: Serializer>(faults: &[fault::Fault], serializer: S) -> Resul
 
 pub fn deserialize<'de, D: Deserializer<'de>>(stored: D) -> Result<Vec<fault::Fault>, D::Error> {
     Vec::<Fault>::deserialize(stored).map(each)
-}
-
-/// Writes both conversions between two structs or enums from one list of their parts.
-macro_rules! both_ways {
-    ($stored:ty, $engine:ty, |$value:ident: $from:ident| $body:expr) => {
-        both_ways!(@one $stored, $engine, $value, $from, $body);
-        both_ways!(@one $engine, $stored, $value, $from, $body);
-    };
-    (@one $source:ty, $target:ty, $value:ident, $from:ident, $body:expr) => {
-        impl From<$source> for $target {
-            fn from($value: $source) -> Self {
-                type $from = $source;
-                $body
-            }
-        }
-    };
 }
 
 both_ways!(Fault, fault::Fault, |fault: Source| {
@@ -201,12 +156,12 @@ both_ways!(File, fault::FileId, |file: Source| match file {
     }
 });
 
-both_ways!(Schedule, fault::Schedule, |schedule: Source| {
+both_ways!(Schedule, scheduler::Schedule, |schedule: Source| {
     let Source { turns, then, patience } = schedule;
     Self { turns: each(turns), then, patience }
 });
 
-both_ways!(Turn, fault::Turn, |turn: Source| {
+both_ways!(Turn, scheduler::Turn, |turn: Source| {
     let Source { actor, steps } = turn;
     Self { actor, steps }
 });

@@ -1,0 +1,137 @@
+//! Enters each attempt in the ledger, whichever source its fault came from.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::executor::{Attempt, Executor, Miss};
+use super::save::Saved;
+use super::stage::Stage;
+use super::trial::Trial;
+use crate::disk::Digest;
+use crate::explain::{Cause, explain, litter};
+use crate::fault::{Family, Fault, Locator};
+use crate::history::Answer;
+use crate::judge::{Guarantee, SaveOutcome};
+use crate::ledger::{Ledger, Omitted, Pair, Record, Sequel, TrialId};
+use crate::report::Note;
+use crate::workload::headline;
+
+/// What some trials have shown.
+#[derive(Default)]
+pub struct Books {
+    pub ledger: Ledger,
+    pub suspects: Vec<Suspect>,
+    pub notes: BTreeSet<Note>,
+    pub hangs: Vec<Digest>,
+}
+
+/// A trial that broke a guarantee, to be confirmed before it is reported.
+#[derive(Clone)]
+pub struct Suspect {
+    pub id: TrialId,
+    pub faults: Vec<Fault>,
+    pub pair: Pair,
+    pub cause: Cause,
+    pub weight: usize,
+    /// The save that its last fault was derived from. A derived fault names events, which are
+    /// elsewhere in another run of a save that does not always make the same calls.
+    pub origin: Option<(Arc<Stage>, Arc<Saved>)>,
+}
+
+pub struct Clerk<'a> {
+    executor: Executor<'a>,
+    locator: Locator<'a>,
+}
+
+impl Books {
+    pub fn absorb(&mut self, other: Self) {
+        self.ledger.absorb(other.ledger);
+        self.suspects.extend(other.suspects);
+        self.notes.extend(other.notes);
+        self.hangs.extend(other.hangs);
+    }
+}
+
+impl<'a> Clerk<'a> {
+    pub fn new(executor: Executor<'a>) -> Self {
+        let subject = executor.subject;
+        Self { executor, locator: Locator::new(&subject.stage.control.trace, &subject.words) }
+    }
+
+    pub fn enter(
+        &self,
+        id: TrialId,
+        sequel: Option<Sequel>,
+        family: Family,
+        attempt: &Attempt,
+    ) -> Books {
+        let mut books = Books::default();
+        match attempt {
+            Ok(trial) => {
+                books.suspects = self.suspects(id, trial);
+                books.ledger.records.push(self.record(id, sequel, trial, &books.suspects));
+                books.hangs.extend(trial.hang());
+                let conduct = &trial.saved.conduct;
+                let leaves = conduct.left_processes && conduct.outcome == SaveOutcome::Ok;
+                books.notes.extend(leaves.then_some(Note::LeavesProcesses));
+                books.notes.extend(conduct.floods.then_some(Note::Floods));
+            }
+            Err(Miss::Gap(gap)) => books.ledger.omit(family, sequel, Omitted::Gap(*gap), 1),
+            Err(Miss::ChangesNothing) => {}
+        }
+        books
+    }
+
+    fn suspects(&self, id: TrialId, trial: &Trial) -> Vec<Suspect> {
+        let (subject, options) = (self.executor.subject, self.executor.options());
+        let origin = trial.fault().derived.as_ref().map(|_| (&trial.stage, &trial.saved));
+        let suspect = |guarantee: Guarantee| Suspect {
+            id,
+            faults: trial.faults.clone(),
+            pair: Pair { guarantee, fault: trial.family() },
+            cause: explain(&trial.evidence(subject, options, guarantee)).cause,
+            weight: trial.weight(),
+            origin: origin.map(|(stage, saved)| (stage.clone(), saved.clone())),
+        };
+        let broken = trial.verdicts().into_iter().filter(|(_, witness)| witness.is_some());
+        broken.map(|(guarantee, _)| suspect(guarantee)).collect()
+    }
+
+    fn record(
+        &self,
+        id: TrialId,
+        sequel: Option<Sequel>,
+        trial: &Trial,
+        suspects: &[Suspect],
+    ) -> Record {
+        let (outcomes, saved) = (trial.outcomes(), &trial.saved);
+        let masks = self.executor.subject.temp_names.masks([&saved.trace]);
+        let shown = |applies: bool, message| {
+            if applies { masks.text(&headline(message)) } else { String::new() }
+        };
+        // Where the reader fared worse than the last load, it is the news.
+        let (load, reading) = match (outcomes.reader, &trial.reader) {
+            (Some(outcome), Some(reader)) if outcome > outcomes.load => (outcome, reader),
+            _ => (outcomes.load, &trial.loaded.said),
+        };
+        let held = trial.verdicts().into_iter().filter(|(_, witness)| witness.is_none());
+        Record {
+            id,
+            family: trial.family(),
+            sequel,
+            state: format!("{:016x}", trial.disk.digest() as u64),
+            event: self.locator.event(trial.fault()).filter(|_| trial.faults.len() == 1),
+            save: outcomes.save,
+            load,
+            save_message: shown(outcomes.save != SaveOutcome::Ok, trial.save_message()),
+            load_message: shown(matches!(reading.answer, Answer::Refusal { .. }), &reading.message),
+            held: held.map(|(guarantee, _)| guarantee).collect(),
+            broken: suspects
+                .iter()
+                .map(|suspect| (suspect.pair.guarantee, suspect.cause))
+                .collect(),
+            litter: outcomes.save == SaveOutcome::Failed
+                && !litter(&trial.disk, &saved.trace.base, &trial.stage.control.disk).is_empty(),
+        }
+    }
+}

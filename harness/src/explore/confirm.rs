@@ -1,0 +1,129 @@
+//! Repeats the trials that broke something, with nothing cached, and shrinks one for each cause.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use super::books::Suspect;
+use super::executor::{Executor, Then};
+use super::trial::Trial;
+use crate::error::Result;
+use crate::judge::Guarantee;
+use crate::ledger::Pair;
+use crate::workload::Runner;
+
+/// A workload with threads or random content may not fail the same way every time.
+const TRIES: usize = 6;
+const MOST_SHRINKS: usize = 24;
+
+pub struct Confirmed {
+    pub suspect: Suspect,
+    pub trial: Trial,
+}
+
+/// One trial for each cause of each pair, if any breaks it again. Only those that will be `shown`
+/// are shrunk.
+pub fn confirm(
+    executor: Executor,
+    mut suspects: Vec<Suspect>,
+    shown: &(dyn Fn(Pair) -> bool + Sync),
+) -> Result<Vec<Confirmed>> {
+    suspects.sort_by_key(|suspect| (suspect.weight, suspect.id));
+    let mut groups: BTreeMap<_, Vec<Suspect>> = BTreeMap::new();
+    for suspect in suspects {
+        let (pair, cause) = (suspect.pair, shown(suspect.pair).then_some(suspect.cause));
+        groups.entry((pair.guarantee, pair.fault, cause)).or_default().push(suspect);
+    }
+    let groups: Vec<_> = groups.into_values().collect();
+    let trusted = confirmed_without_forks(executor, &groups)?;
+    let runner = Runner { with_sources: true, ..executor.runner };
+    let anew = Executor { runner, ..executor.uncached() };
+    let confirmed = runner.pool.map(&groups, |group| {
+        let pair = group[0].pair;
+        let group = if trusted.contains(&pair.guarantee) { &group[..] } else { &[] };
+        let Some(mut confirmed) = first_to_reproduce(anew, group, pair.guarantee)? else {
+            return Ok(None);
+        };
+        if shown(pair) && confirmed.trial.hang().is_none() {
+            confirmed.trial = shrunk(executor, anew, confirmed.trial, pair.guarantee)?;
+        }
+        Ok(Some(confirmed))
+    })?;
+    Ok(confirmed.into_iter().flatten().collect())
+}
+
+fn first_to_reproduce(
+    executor: Executor,
+    suspects: &[Suspect],
+    guarantee: Guarantee,
+) -> Result<Option<Confirmed>> {
+    for (tried, suspect) in suspects.iter().cycle().take(TRIES).enumerate() {
+        let trial = match (&suspect.origin, suspect.faults.last()) {
+            (Some((stage, saved)), Some(last)) if tried >= TRIES / 2 => {
+                let attempt = executor.conclude(stage, saved, last, Then::to_judge(guarantee))?;
+                attempt.ok().filter(|trial| trial.breaks(guarantee).is_some())
+            }
+            _ => executor.reproduce(&suspect.faults, guarantee)?,
+        };
+        if let Some(trial) = trial {
+            return Ok(Some(Confirmed { suspect: suspect.clone(), trial }));
+        }
+    }
+    Ok(None)
+}
+
+/// The guarantees that also break in fresh processes, so that forking is not to blame. Each
+/// process pays for its imports, so one trial speaks for as many guarantees as it can.
+fn confirmed_without_forks(
+    executor: Executor,
+    groups: &[Vec<Suspect>],
+) -> Result<BTreeSet<Guarantee>> {
+    let suspects = || groups.iter().flatten();
+    let mut doubted: BTreeSet<_> = suspects().map(|suspect| suspect.pair.guarantee).collect();
+    if !executor.runner.forks() {
+        return Ok(doubted);
+    }
+    let mut breaks: HashMap<_, BTreeSet<_>> = HashMap::new();
+    suspects().for_each(|it| _ = breaks.entry(it.id).or_default().insert(it.pair.guarantee));
+    // A derived state needs no fresh save, and so half the time.
+    let cost = |suspect: &Suspect| {
+        let reruns = suspect.faults.iter().filter(|fault| fault.injected.is_some()).count();
+        (suspect.faults.len(), reruns, std::cmp::Reverse(breaks[&suspect.id].len()), suspect.weight)
+    };
+    let fresh = Executor { runner: executor.runner.fresh(), ..executor.uncached() };
+    let mut trusted = BTreeSet::new();
+    while !doubted.is_empty() {
+        let (mut round, mut covered) = (Vec::new(), BTreeSet::new());
+        // The last guarantees need the most runs, and those runs show the first ones too.
+        for &guarantee in doubted.iter().rev() {
+            if covered.insert(guarantee) {
+                let own = suspects().filter(|suspect| suspect.pair.guarantee == guarantee);
+                let mut own: Vec<_> = own.cloned().collect();
+                own.sort_by_key(cost);
+                covered.extend(breaks[&own[0].id].iter().filter(|other| **other < guarantee));
+                round.push((guarantee, own));
+            }
+        }
+        let confirm = |(guarantee, own): &(_, Vec<_>)| first_to_reproduce(fresh, own, *guarantee);
+        for confirmed in fresh.runner.pool.map(&round, confirm)?.into_iter().flatten() {
+            let verdicts = confirmed.trial.verdicts().into_iter();
+            trusted.extend(verdicts.filter_map(|(guarantee, witness)| witness.map(|_| guarantee)));
+        }
+        doubted.retain(|it| !trusted.contains(it) && round.iter().all(|(tried, _)| tried != it));
+    }
+    Ok(trusted)
+}
+
+/// The search for a smaller trial may use the cache. What it finds is then run `anew`.
+fn shrunk(cached: Executor, anew: Executor, trial: Trial, guarantee: Guarantee) -> Result<Trial> {
+    let (earlier, mut smallest) = (&trial.stage.earlier[..], None);
+    let mut untried = trial.fault().simplifications().into_iter();
+    for _ in 0..MOST_SHRINKS {
+        let Some(simpler) = untried.next() else { break };
+        let faults = [earlier, &[simpler]].concat();
+        if let Some(smaller) = cached.reproduce(&faults, guarantee)? {
+            untried = smaller.fault().simplifications().into_iter();
+            smallest = Some(faults);
+        }
+    }
+    let smaller = smallest.map(|faults| anew.reproduce(&faults, guarantee)).transpose()?;
+    Ok(smaller.flatten().unwrap_or(trial))
+}

@@ -1,0 +1,274 @@
+//! The one way from a row of faults to a trial. Plans, generated cases, confirmations and replays
+//! are only different sources of rows.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::memo::Memo;
+use super::oracle::{Loaded, Reading};
+use super::save::{Conduct, Saved, save};
+use super::stage::Stage;
+use super::subject::Subject;
+use super::trial::{Recovery, Trial};
+use crate::crash::{Model, applied};
+use crate::disk::{Digest, Disk};
+use crate::error::{OnHost, Result};
+use crate::fault::{Aim, Derivation, Family, Fault, Injection, Planner};
+use crate::history::Answer;
+use crate::judge::{Guarantee, SaveOutcome};
+use crate::ledger::{Blind, Gap};
+use crate::scenario::Options;
+use crate::workload::{Epoch, Role, Runner, clear_tmp};
+
+/// A save that does not make the same calls in every run gets this many runs to reach a site.
+const MOST_AIMS: usize = 10;
+
+/// The runs so far.
+#[derive(Default)]
+pub struct Cache {
+    pub loads: Memo<Reading>,
+    saves: Memo<Conduct>,
+    /// Of the loads that needed a process.
+    load_ids: Mutex<HashSet<Digest>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Executor<'a> {
+    pub runner: Runner<'a>,
+    pub subject: &'a Subject,
+    pub cache: &'a Cache,
+    /// Whether a run that is in the cache stands for a new one.
+    pub recalls: bool,
+    pub model: Model,
+}
+
+/// Why a fault gave no trial.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Miss {
+    Gap(Gap),
+    /// It leaves the control's disk, which has been judged.
+    ChangesNothing,
+}
+
+pub type Attempt = Result<Trial, Miss>;
+
+/// Which saves follow the load of a trial.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Then {
+    Stop,
+    /// Those that `recoverable` is judged by, if the trial bears on it.
+    Recover,
+    /// One at least, for the next fault to strike.
+    GoOn,
+}
+
+/// A fault that may depend on how the save that it strikes goes.
+pub trait Choice {
+    /// `None` if that save does nothing that it could strike.
+    fn fault_for(&self, executor: &Executor, stage: &Stage) -> Option<Fault>;
+}
+
+impl Choice for Fault {
+    fn fault_for(&self, _: &Executor, _: &Stage) -> Option<Fault> {
+        Some(self.clone())
+    }
+}
+
+impl Then {
+    pub fn to_judge(guarantee: Guarantee) -> Self {
+        if guarantee == Guarantee::Recoverable { Self::Recover } else { Self::Stop }
+    }
+}
+
+impl Cache {
+    pub fn count(&self, load: Digest) {
+        self.load_ids.lock().insert(load);
+    }
+
+    pub fn loads_run(&self) -> usize {
+        self.load_ids.lock().len()
+    }
+}
+
+impl<'a> Executor<'a> {
+    pub fn options(&self) -> &'a Options {
+        &self.runner.scenario.options
+    }
+
+    pub fn planner<'s>(&self, saved: &'s Saved) -> Planner<'s> {
+        self.subject.planner(saved, &self.subject.needed, self.model, self.options().ranks)
+    }
+
+    /// The same with a process for every run.
+    pub fn uncached(self) -> Self {
+        Self { recalls: false, ..self }
+    }
+
+    /// Tries each fault on what the one before left, for as long as there is a checkpoint to lose.
+    pub fn run(&self, row: &[impl Choice], then: Then) -> Result<Vec<(Family, Attempt)>> {
+        let (mut stage, mut attempts) = (self.subject.stage.clone(), Vec::new());
+        for (index, choice) in row.iter().enumerate() {
+            let Some(fault) = choice.fault_for(self, &stage) else { continue };
+            let then = if index + 1 < row.len() { Then::GoOn } else { then };
+            let attempt = self.attempt(&stage, &fault, then)?;
+            let next = attempt.as_ref().map_or(Some(&stage), Trial::next_stage).cloned();
+            attempts.push((fault.family(), attempt));
+            let Some(next) = next else { break };
+            stage = next;
+        }
+        Ok(attempts)
+    }
+
+    /// `None` unless every fault strikes, and the last breaks `guarantee`.
+    pub fn reproduce(&self, faults: &[Fault], guarantee: Guarantee) -> Result<Option<Trial>> {
+        let last = self.run(faults, Then::to_judge(guarantee))?.pop().and_then(|(_, it)| it.ok());
+        Ok(last.filter(|it| it.faults.len() == faults.len() && it.breaks(guarantee).is_some()))
+    }
+
+    /// One fault of a row.
+    pub fn attempt(&self, stage: &Arc<Stage>, fault: &Fault, then: Then) -> Result<Attempt> {
+        match self.strike(stage, fault)? {
+            Ok((fault, saved)) => self.conclude(stage, &saved, &fault, then),
+            Err(miss) => Ok(Err(miss)),
+        }
+    }
+
+    /// The save as it goes under what `fault` injects, and the fault as it was aimed in the end.
+    pub fn strike(
+        &self,
+        stage: &Stage,
+        fault: &Fault,
+    ) -> Result<Result<(Fault, Arc<Saved>), Miss>> {
+        let (control, words) = (&stage.control.trace, &self.subject.words);
+        let rerun = |injection: Option<Injection>| {
+            let aim = injection.map(|injection| Aim { injection, words: words.clone() });
+            let epoch = Epoch::Attempt(stage.earlier.len());
+            save(self.runner, &control.base, stage.version, aim, epoch).map(Saved::new)
+        };
+        let Some(mut injection) = fault.injected.clone() else {
+            let is_own_run = fault.derived.is_none() && !self.recalls;
+            let saved = if is_own_run { rerun(None)? } else { stage.control.clone() };
+            return Ok(Ok((fault.clone(), saved)));
+        };
+        let is_for_all = matches!(injection, Injection::NoSpace { .. });
+        let is_alone = self.options().ranks == 1 && fault.race().is_none();
+        if !self.runner.pool.sandbox.mode.can_schedule() && !is_alone && !is_for_all {
+            return Ok(Err(Miss::Gap(Gap::Unmodelled(Blind::NoScheduling))));
+        }
+        if let Injection::NoSpace { site, .. } = &mut injection {
+            // Ranks that share a mount cannot be told apart, so only the bytes can be counted.
+            site.take_if(|_| !self.runner.pool.sandbox.mode.can_schedule() && !is_alone);
+        }
+        for _ in 0..MOST_AIMS {
+            let saved = rerun(Some(injection.clone()))?;
+            if saved.conduct.shares_a_mapping && fault.race().is_some() {
+                return Ok(Err(Miss::Gap(Gap::Unmodelled(Blind::SharedMapping))));
+            } else if saved.conduct.fired {
+                return Ok(Ok((Fault { injected: Some(injection), ..fault.clone() }, saved)));
+            } else if saved.hangs() {
+                break;
+            }
+            let nearer = injection.site().and_then(|site| {
+                let nearest = site.nearest_in(&saved.trace, words);
+                nearest.or_else(|| site.without_numbers(control, words))
+            });
+            injection = nearer.into_iter().fold(injection, Injection::moved_to);
+        }
+        Ok(Err(Miss::Gap(Gap::NotFired)))
+    }
+
+    /// Loads what `fault` leaves of a save that has been run under its injection.
+    pub fn conclude(
+        &self,
+        stage: &Arc<Stage>,
+        saved: &Arc<Saved>,
+        fault: &Fault,
+        then: Then,
+    ) -> Result<Attempt> {
+        let Some(disk) = self.derive(saved, fault)? else { return Ok(Err(Miss::ChangesNothing)) };
+        let loaded = self.load(&disk)?;
+        let reader = saved.conduct.reader.as_ref().map(|reader| {
+            self.cache.count(saved.id);
+            match reader.retries {
+                true => loaded.said.clone(),
+                false => {
+                    self.subject.references.interpret(self.runner, stage.version, &reader.exit)
+                }
+            }
+        });
+        let faults = stage.earlier.iter().chain([fault]).cloned().collect();
+        let (stage, saved) = (stage.clone(), saved.clone());
+        let mut trial =
+            Trial { faults, stage, saved, disk, loaded, reader, recoveries: Vec::new() };
+        let saves = match then {
+            Then::Stop => 0,
+            // What the first save gets past can still trip the second, as a cut line does that the
+            // next one is glued to.
+            _ if trial.needs_recovery() => 1 + usize::from(trial.faults.len() == 1),
+            _ => usize::from(then == Then::GoOn),
+        };
+        while trial.recoveries.len() < saves && trial.recoveries.iter().all(Recovery::works) {
+            let mut recovery = self.recover(&trial, self.recalls)?;
+            // A replay moves the times of the files that it writes, and a save may have stored those.
+            if self.recalls && recovery.loaded.is_some() && !recovery.works() {
+                recovery = self.recover(&trial, false)?;
+            }
+            trial.recoveries.push(recovery);
+        }
+        Ok(Ok(trial))
+    }
+
+    fn derive(&self, saved: &Saved, fault: &Fault) -> Result<Option<Disk>> {
+        let mut disk = match &fault.derived {
+            None => Some(saved.disk.clone()),
+            Some(Derivation::Kill(moment)) => Some(applied(&saved.trace, *moment)),
+            Some(Derivation::Power(crash) | Derivation::Torn(crash)) => {
+                Some(saved.units(self.model).state(crash))
+            }
+            Some(Derivation::Damage(damage)) => {
+                damage.apply(&saved.trace.base, &saved.disk).on_host(
+                    "keep a damaged file in the scratch folder (SAVECHECK_SCRATCH chooses another)",
+                )?
+            }
+        };
+        disk.iter_mut().for_each(clear_tmp);
+        Ok(disk)
+    }
+
+    pub fn load(&self, disk: &Disk) -> Result<Loaded> {
+        let (subject, runner) = (self.subject, self.runner);
+        let run = || {
+            let ran = runner.run(disk, &[Role::Load], None, Epoch::Load)?;
+            Ok(subject.references.loaded(runner, subject.stage.version, ran))
+        };
+        let loaded = if self.recalls { self.cache.loads.recall(0, disk, run) } else { run() }?;
+        self.cache.count(loaded.id);
+        Ok(loaded)
+    }
+
+    /// Saves once more, on what the trial's latest load left.
+    fn recover(&self, trial: &Trial, recalls: bool) -> Result<Recovery> {
+        let (loaded, version) = match trial.recoveries.last() {
+            Some(Recovery { stage, loaded: Some(loaded) }) => (loaded, stage.version + 1),
+            _ => (&trial.loaded, trial.next_version()),
+        };
+        let disk = if self.subject.load_moves_on { &loaded.trace.base } else { &loaded.disk };
+        let (disk, attempt) = (disk.compacted(), trial.faults.len() + trial.recoveries.len());
+        let runner = Runner { observing: recalls, ..self.runner };
+        let run = || save(runner, &disk, version, None, Epoch::Attempt(attempt));
+        let input = version << 8 | attempt as u64;
+        let saved = if recalls { self.cache.saves.recall(input, &disk, run) } else { run() };
+        let control = Saved::new(saved?);
+        let previous = match loaded.said.answer {
+            Answer::Version(loaded) => Some(loaded),
+            _ => trial.stakes().previous,
+        };
+        let succeeded = control.conduct.outcome == SaveOutcome::Ok;
+        Ok(Recovery {
+            loaded: succeeded.then(|| self.load(&control.disk)).transpose()?,
+            stage: Arc::new(Stage { version, previous, earlier: trial.faults.clone(), control }),
+        })
+    }
+}

@@ -1,0 +1,82 @@
+//! Tells from what a load printed which version it gave.
+
+use std::sync::Arc;
+
+use super::memo::{Observed, unique_id};
+use crate::history::Answer;
+use crate::sandbox::{Exit, Output, Ran, Status};
+use crate::workload::{Difference, Runner, clear_tmp, differences};
+
+/// What a load gave, and what it said.
+#[derive(Clone)]
+pub struct Reading {
+    pub answer: Answer,
+    pub message: String,
+    pub differences: Vec<Difference>,
+}
+
+pub type Loaded = Observed<Reading>;
+
+pub struct References {
+    /// What a load prints for versions 1, 2, ...
+    pub versions: Vec<Output>,
+    /// What it prints before any save, unless it refuses.
+    pub nothing: Option<Output>,
+}
+
+impl References {
+    fn answer(&self, exit: &Exit) -> Answer {
+        let same = |reference: &Output| reference.digest == exit.answer.digest;
+        match exit.status {
+            Status::Hung => Answer::Hung,
+            Status::Code(0) => match self.versions.iter().position(same) {
+                Some(index) => Answer::Version(index as u64 + 1),
+                None if self.nothing.as_ref().is_some_and(same) => Answer::Nothing,
+                None => Answer::Other,
+            },
+            _ => Answer::Refusal { as_when_empty: self.nothing.is_none() },
+        }
+    }
+
+    /// Differences are from version `wanted`.
+    pub fn interpret(&self, runner: Runner, wanted: u64, exit: &Exit) -> Reading {
+        let answer = self.answer(exit);
+        let mut reading = Reading { answer, message: String::new(), differences: Vec::new() };
+        match answer {
+            Answer::Version(_) => {}
+            Answer::Refusal { .. } | Answer::Hung => reading.message = runner.complaint(exit),
+            Answer::Nothing if runner.is_python() => {
+                reading.message = "returned what it does before any save".into()
+            }
+            Answer::Other if runner.is_python() => {
+                let references: Vec<_> =
+                    self.versions.iter().map(|version| &version.head[..]).collect();
+                reading.differences = differences(&exit.answer.head, &references, wanted);
+                let listed: Vec<_> = reading
+                    .differences
+                    .iter()
+                    .take(4)
+                    .map(|difference| format!("{} is {}", difference.key, difference.how))
+                    .collect();
+                reading.message = listed.join(", ")
+                    + if reading.differences.len() > listed.len() { ", and more" } else { "" };
+            }
+            Answer::Nothing | Answer::Other => reading.message = runner.answered(exit),
+        }
+        reading
+    }
+
+    pub fn loaded(&self, runner: Runner, wanted: u64, Ran { state, exits, .. }: Ran) -> Loaded {
+        let mut disk = state.disk;
+        clear_tmp(&mut disk);
+        Observed {
+            said: self.interpret(runner, wanted, &exits[0]),
+            trace: state.trace,
+            disk,
+            questions: state
+                .observer
+                .map(|observer| Arc::new(observer.into_questions().without_logs())),
+            id: unique_id(),
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Runs the races. Each schedule is found from the runs before it, so they go in waves.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::books::{Books, Clerk};
+use super::executor::{Executor, Miss, Then};
+use super::limits::Limits;
+use super::save::Saved;
+use crate::error::Result;
+use crate::fault::{Explorer, Family, Injection, Race, commits};
+use crate::ledger::{Blind, Gap, Omitted, TrialId};
+use crate::scenario::Options;
+use crate::scheduler::Schedule;
+
+const FAMILY: Family = Family::Concurrent;
+/// A wave's disks exist at once, so it has at most this many, of about this many bytes in all.
+const WAVE: usize = 12;
+const WAVE_BYTES: u64 = 1 << 30;
+/// Keeps the ids of one race's trials from those of the next.
+const IDS_PER_RACE: usize = 1 << 20;
+
+/// The races that apply, with the number of processes in each.
+pub fn races(options: &Options) -> Vec<(Race, usize)> {
+    let processes = |race| match race {
+        Race::Ranks => Some(options.ranks).filter(|ranks| *ranks > 1),
+        Race::Rivals => (options.writers > 1).then_some(options.ranks * options.writers),
+        Race::Reader => Some(options.ranks + 1),
+        Race::EarlyReader => Some(options.ranks),
+    };
+    let chosen = BTreeSet::from_iter(options.races.iter().copied());
+    chosen.into_iter().filter_map(|race| Some((race, processes(race)?))).collect()
+}
+
+/// The race at `position` among `races`. `advance` is told of each schedule.
+pub fn run_race(
+    executor: &Executor,
+    clerk: &Clerk,
+    position: usize,
+    limits: &mut Limits,
+    advance: &(dyn Fn(usize) + Sync),
+) -> Result<Books> {
+    let (options, stage, pool) =
+        (executor.options(), &executor.subject.stage, executor.runner.pool);
+    let (all, effort, mut books) = (races(options), options.schedule_effort(), Books::default());
+    let (race, processes) = all[position];
+    if race == Race::Rivals && options.cumulative {
+        books.ledger.omit(FAMILY, None, Omitted::Gap(Gap::Unmodelled(Blind::CumulativeRivals)), 1);
+        return Ok(books);
+    }
+    let cap =
+        options.max_trials.map_or(usize::MAX, |cap| (cap + all.len() - 1 - position) / all.len());
+    // Which rank returns first shows in no conflict, so each gets to go first.
+    // Rivals store different bytes, so each gets to be the one that is preempted.
+    let firsts = match race {
+        Race::EarlyReader => (0..processes).step_by(1),
+        Race::Rivals => (0..2 * options.ranks).step_by(options.ranks),
+        _ => (0..1).step_by(1),
+    };
+    let mut explorer = Explorer::new(firsts, effort, cap, effort.rng(race));
+    let size = ((WAVE_BYTES / stage.control.disk.used().max(1)) as usize).clamp(2, WAVE);
+    let mut tried = 0;
+    loop {
+        let wave = explorer.next_wave(size);
+        let strike = |schedule: &Schedule| {
+            executor.strike(stage, &Injection::Race { race, schedule: schedule.clone() }.into())
+        };
+        let hangs = |struck: &Result<(_, std::sync::Arc<Saved>), Miss>| {
+            struck.iter().filter(|(_, saved)| saved.hangs()).map(|(_, saved)| saved.id).collect()
+        };
+        let struck = limits.map(pool, &wave, hangs, strike)?;
+        let (cut, mut novel) = (wave.len() - struck.len(), Vec::new());
+        for (schedule, struck) in wave.iter().zip(struck) {
+            tried += 1;
+            let id = TrialId(FAMILY, position * IDS_PER_RACE + tried, 0);
+            match struck {
+                Ok((fault, saved)) => {
+                    let pivots = pivots(executor, &saved, schedule);
+                    if explorer.learn(schedule, &saved.conduct.steps, &pivots) {
+                        novel.push((id, fault, saved));
+                    }
+                }
+                Err(miss) => books.absorb(clerk.enter(id, None, FAMILY, &Err(miss))),
+            }
+        }
+        let judged = pool.map(&novel, |(id, fault, saved)| {
+            let attempt = executor.conclude(stage, saved, fault, Then::Recover)?;
+            Ok(clerk.enter(*id, None, FAMILY, &attempt))
+        })?;
+        judged.into_iter().for_each(|one| books.absorb(one));
+        limits.count(&books.hangs);
+        advance(wave.len());
+        if cut > 0 || wave.is_empty() {
+            books.ledger.omit(FAMILY, None, Omitted::Gap(limits.gap()), cut as u64);
+            break;
+        }
+    }
+    advance(effort.trials.saturating_sub(tried));
+    books.ledger.omit(FAMILY, None, Omitted::Sampled, explorer.left_out() as u64);
+    let capped = if tried == cap { explorer.commit_points_left_out() } else { 0 };
+    books.ledger.omit(FAMILY, None, Omitted::CommitPointsCapped, capped as u64);
+    Ok(books)
+}
+
+/// Where a first run is always preempted: around each decisive commit, and before the first and
+/// the last write to each file that loads read.
+fn pivots(executor: &Executor, saved: &Saved, schedule: &Schedule) -> Vec<usize> {
+    if !schedule.turns.is_empty() {
+        return Vec::new();
+    }
+    let (trace, mut writes) = (&saved.trace, HashMap::new());
+    let needed = executor.subject.needed.inodes(trace);
+    for (index, event) in trace.events.iter().enumerate() {
+        if let Some(write) = event.op.write().filter(|it| needed.contains(&it.ino) && !it.continues)
+        {
+            writes.entry((event.actor, write.ino)).or_insert([index; 2])[1] = index;
+        }
+    }
+    let decisive = commits(trace, &needed, &[]).into_iter().filter(|commit| commit.decisive);
+    let around = decisive.map(|commit| [commit.event, commit.event + 1]);
+    Vec::from_iter(around.chain(writes.into_values()).flatten().collect::<BTreeSet<_>>())
+}

@@ -1,0 +1,326 @@
+//! The faults that a recorded save calls for, family by family.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use super::commit::Commit;
+use super::damage::{Damage, Harm, written_files};
+use super::family::Family;
+use super::inject::Request;
+use super::kinds::{Derivation, Failure, FreedSpace, Injection, Span};
+use super::plan::{Candidates, Claim, Plan};
+use super::points::{Point, stretches};
+use super::site::{OpKind, Site};
+use crate::crash::{Moment, Unit, Units, power_cuts, torn_writes};
+use crate::disk::{Change, Disk, Ino, Op, PAGE, SECTOR, Trace};
+use crate::sample::{Effort, Rng, thin};
+
+pub struct Planner<'a> {
+    pub units: Units<'a>,
+    /// The site at which each event starts.
+    pub sites: Vec<Option<Site>>,
+    pub commits: Vec<Commit>,
+    /// The inodes of the trace that loads read, or pass through.
+    pub needed: HashSet<Ino>,
+    /// The disk after the save, the folder under test on it, and the files that a load opens there.
+    pub saved: &'a Disk,
+    pub folder: Ino,
+    pub opened: HashSet<Ino>,
+    pub ranks: usize,
+}
+
+impl Planner<'_> {
+    fn trace(&self) -> &Trace {
+        self.units.trace
+    }
+
+    /// `concurrent` has no plan in advance: each schedule is found from the runs before it.
+    pub fn plan(&self, family: Family, effort: Effort, cap: usize) -> Plan {
+        let rng = &mut effort.rng(family);
+        let candidates = match family {
+            Family::Enospc => self.shortages(effort, rng),
+            Family::Error => self.errors(effort, rng),
+            Family::ShortWrite => self.short_writes(effort, rng),
+            Family::Kill => self.kills(effort, rng),
+            Family::Power => self.power_cuts(effort, rng),
+            Family::Torn => self.tears(effort),
+            Family::Truncate | Family::Corrupt => self.damages(family, effort, rng),
+            Family::Concurrent | Family::Control => Candidates::default(),
+        };
+        candidates.into_plan(effort, cap, rng)
+    }
+
+    fn points(&self, samples: usize, rng: &mut Rng) -> Vec<Point> {
+        let stretches = stretches(self.trace());
+        stretches.iter().flat_map(|stretch| stretch.points(self.trace(), samples, rng)).collect()
+    }
+
+    /// The claims of the commits, and of the first event after each that `can_fail`.
+    fn near_commits(&self, can_fail: impl Fn(usize) -> bool) -> HashMap<usize, Claim> {
+        let fallible: Vec<_> = (0..self.trace().events.len()).filter(|at| can_fail(*at)).collect();
+        let mut claims = HashMap::new();
+        for commit in &self.commits {
+            let next = fallible.get(fallible.partition_point(|event| *event <= commit.event));
+            for event in [commit.event].into_iter().chain(next.copied()) {
+                let claim = claims.entry(event).or_insert(Claim::Sample);
+                *claim = Claim::of(commit).min(*claim);
+            }
+        }
+        claims
+    }
+
+    fn shortages(&self, effort: Effort, rng: &mut Rng) -> Candidates {
+        let (events, hits_mappings) = (&self.trace().events, self.trace().mappings_are_in_order());
+        let near_commits = self.near_commits(|event| events[event].space.cost > 0);
+        // Where freed space comes back, only a need beyond every earlier one can go unmet.
+        let mut high_water = vec![0];
+        for space in events.iter().map(|event| event.space) {
+            let need = (space.taken_before + space.cost).saturating_sub(space.freed_before);
+            high_water.push(need.max(high_water[high_water.len() - 1]));
+        }
+        let mut candidates = Candidates::default();
+        for Point { event: index, byte, edge } in self.points(effort.samples, rng) {
+            let (event, Some(start)) = (&events[index], &self.sites[index]) else { continue };
+            let is_blind = !hits_mappings && event.op.write().is_some_and(|write| write.mapped);
+            if event.space.cost == 0 || is_blind {
+                continue;
+            }
+            let byte = byte.min(event.space.cost - 1);
+            let taken = event.space.taken_before + byte;
+            let shortage = |bytes, freed_space| {
+                let site = Some(start.later_by(byte));
+                Injection::NoSpace { bytes, freed_space, hits_mappings, site }
+            };
+            let near = near_commits.get(&index).filter(|_| byte == 0).copied();
+            candidates
+                .add(near.unwrap_or(Claim::kept_if(edge)), shortage(taken, FreedSpace::IsTaken));
+            let net = taken.checked_sub(event.space.freed_before);
+            if let Some(net) = net.filter(|net| *net >= high_water[index]) {
+                candidates.add(Claim::Sample, shortage(net, FreedSpace::ComesBack));
+            }
+        }
+        candidates.possible = events.iter().map(|event| event.space.cost).sum();
+        candidates
+    }
+
+    fn request(&self, event: usize, site: &Site) -> Request {
+        let event = &self.trace().events[event];
+        let write = event.op.write();
+        let made_folder =
+            matches!(&event.op, Op::Change(Change::Create { seed, .. }) if !seed.is_file());
+        Request {
+            rank: site.rank,
+            file: event.op.ino(),
+            kind: site.kind,
+            len: 1,
+            cost: event.space.cost,
+            taken: event.space.taken_before,
+            freed: event.space.freed_before,
+            on_folder: made_folder || self.saved.folder(event.op.ino()).is_ok(),
+            mapped: write.is_some_and(|write| write.mapped),
+            continues: write.is_some_and(|write| write.continues),
+        }
+    }
+
+    fn errors(&self, effort: Effort, rng: &mut Rng) -> Candidates {
+        let (events, defers) = (&self.trace().events, self.units.model.defers_write_errors());
+        let near_commits = self.near_commits(|event| events[event].op.change().is_some());
+        let mut candidates = Candidates::default();
+        let mut struck = HashSet::new();
+        for Point { event, byte, edge } in self.points(effort.samples / 4, rng) {
+            let start = self.sites[event].as_ref();
+            let Some(start) = start.filter(|site| site.kind != OpKind::Close || defers) else {
+                continue;
+            };
+            struck.insert(event);
+            let request = self.request(event, start);
+            // An error fails a whole call, where a full disk stops at any byte.
+            let site = start.later_by(if request.continues { byte } else { 0 });
+            // These errors are the ones that savers most often swallow.
+            let guards_data = self.needed.contains(&request.file)
+                && matches!(site.kind, OpKind::Sync | OpKind::Close | OpKind::OpenToRead);
+            let claim = near_commits.get(&event).copied();
+            let claim = claim.unwrap_or(Claim::kept_if(edge || guards_data));
+            let errors = [Failure::Eio, Failure::Edquot, Failure::Eacces, Failure::Eintr];
+            for error in errors.into_iter().filter(|error| error.can_hit(&request)) {
+                let fault = |span| Injection::Error { site: site.clone(), error, span };
+                let is_eio = error == Failure::Eio;
+                candidates.add(if is_eio { claim } else { Claim::Sample }, fault(Span::Once));
+                if error != Failure::Eintr {
+                    candidates.add(Claim::Sample, fault(Span::FromThenOn));
+                }
+                if defers && site.kind == OpKind::Rename && is_eio {
+                    candidates.add(claim, fault(Span::DespiteSuccess));
+                }
+            }
+        }
+        let unstruck = self.trace().changes().filter(|(event, _)| !struck.contains(event));
+        candidates.possible = candidates.len() + unstruck.count() as u64;
+        candidates
+    }
+
+    fn short_writes(&self, effort: Effort, rng: &mut Rng) -> Candidates {
+        // How many ways there are to stop the event short.
+        let stops = |event: usize| {
+            let write = self.trace().events[event].op.write().filter(|write| !write.mapped);
+            write.map_or(0, |write| write.data.size().saturating_sub(1))
+        };
+        let mut candidates = Candidates::default();
+        for Point { event, byte, edge } in self.points(effort.samples, rng) {
+            if let Some(start) = self.sites[event].as_ref().filter(|_| stops(event) > 0) {
+                let site = start.later_by(byte.max(1));
+                candidates.add(Claim::kept_if(edge), Injection::ShortWrite { site });
+            }
+        }
+        candidates.possible = (0..self.sites.len()).map(stops).sum();
+        candidates
+    }
+
+    /// The moments at which a save can be stopped, each with its claim. One just after a change is
+    /// named by the next change, so that equal states have one name.
+    fn stops(&self, effort: Effort, rng: &mut Rng) -> Vec<(Claim, Moment)> {
+        let changes: Vec<_> = self.trace().changes().map(|(event, _)| event).collect();
+        let after = |event: usize| {
+            let next = changes.get(changes.partition_point(|change| *change <= event));
+            Moment::before(next.copied().unwrap_or(event + 1))
+        };
+        let mut stops = Vec::new();
+        for unit in &self.units.all {
+            let inside = self.units.moments_inside(unit, effort.samples, rng);
+            // A file that a load reads is always tried half written.
+            let halfway = inside.get(inside.len() / 2).filter(|_| self.is_exposed(unit));
+            stops.push((Claim::Sample, Moment::before(unit.first)));
+            stops.extend(inside.iter().map(|at| (Claim::kept_if(Some(at) == halfway), *at)));
+            if self.is_exposed(unit) {
+                stops.push((Claim::Kept, Moment::before(unit.first)));
+            }
+        }
+        stops.push((Claim::Kept, after(changes.last().copied().unwrap_or(0))));
+        for commit in &self.commits {
+            let around = [Moment::before(commit.event), after(commit.event)];
+            stops.extend(around.map(|moment| (Claim::of(commit), moment)));
+        }
+        stops.sort_by_key(|(_, moment)| *moment);
+        stops
+    }
+
+    /// Whether `unit` writes a file that loads read.
+    fn is_exposed(&self, unit: &Unit) -> bool {
+        !unit.is_metadata() && self.needed.contains(&unit.ino)
+    }
+
+    fn kills(&self, effort: Effort, rng: &mut Rng) -> Candidates {
+        let trace = self.trace();
+        let rerun = |moment: Moment, all_ranks| {
+            let Moment::During { event, bytes } = moment else { return None };
+            let mut later = self.sites.iter().skip(event).flatten();
+            let start = later.find(|site| site.kind != OpKind::Close)?;
+            Some(Injection::Kill { site: start.later_by(bytes), all_ranks })
+        };
+        let (stops, is_derivable) = (self.stops(effort, rng), trace.mappings_are_in_order());
+        let mut candidates = Candidates::default();
+        for &(claim, moment) in &stops {
+            if is_derivable {
+                candidates.add(claim, Derivation::Kill(moment));
+            } else if let Some(kill) = rerun(moment, true) {
+                candidates.add(claim, kill);
+            }
+        }
+        if !is_derivable {
+            candidates.add(Claim::Kept, Derivation::Kill(Moment::before(trace.events.len())));
+        }
+        let pages = |change: &Change| match change {
+            Change::Write(write) => write.range().end.div_ceil(PAGE) - write.offset / PAGE,
+            _ => 1,
+        };
+        candidates.possible = 1 + trace.changes().map(|(_, change)| pages(change)).sum::<u64>();
+        if self.ranks > 1 {
+            candidates.possible *= 2;
+            let (firm, other) = stops.into_iter().partition(|(claim, _)| *claim == Claim::Decisive);
+            for (claim, moment) in [firm, thin(other, effort.trials / 4, rng)].concat() {
+                let alone = rerun(moment, false);
+                alone.into_iter().for_each(|kill| candidates.add(claim.min(Claim::Kept), kill));
+            }
+        }
+        candidates
+    }
+
+    fn power_cuts(&self, effort: Effort, rng: &mut Rng) -> Candidates {
+        let (units, cuts) = (&self.units, power_cuts(&self.units, &effort));
+        let mut candidates = Candidates::default();
+        candidates.exhaustive = Some(cuts.exhaustive);
+        let mut add = |claim, crash| candidates.add(claim, Derivation::Power(crash));
+        cuts.crashes.into_iter().for_each(|crash| add(Claim::Kept, crash));
+        add(Claim::Decisive, units.cut(Moment::End, |_| true));
+        add(Claim::Decisive, units.cut(Moment::End, |unit| !unit.is_metadata()));
+        for commit in &self.commits {
+            let (ino, after) = (self.trace().events[commit.event].op.ino(), commit.event + 1);
+            let is_folder = self.saved.folder(ino).is_ok();
+            let is_its_data = |unit: &Unit| !unit.is_metadata() && (is_folder || unit.ino == ino);
+            add(Claim::of(commit), units.cut(Moment::before(after), is_its_data));
+            for event in [commit.event, after] {
+                add(
+                    Claim::of(commit).max(Claim::CommitPoint),
+                    units.cut(Moment::before(event), |_| false),
+                );
+            }
+        }
+        // Each of these can list most of the trace, so a save with very many gets a sample.
+        let decisive = self.commits.iter().filter(|commit| commit.decisive).collect();
+        for Commit { event, .. } in thin(decisive, effort.trials.max(2), rng) {
+            add(Claim::Decisive, units.cut_sparing(*event));
+            add(Claim::Decisive, units.cut(Moment::before(event + 1), |unit| !unit.is_metadata()));
+            if let Some(own) = units.all.iter().find(|unit| unit.first == *event) {
+                add(Claim::Decisive, units.cut(units.deadline(own), |unit| unit.first == *event));
+            }
+        }
+        candidates.possible = candidates.len() + u64::from(!cuts.exhaustive);
+        candidates
+    }
+
+    fn tears(&self, effort: Effort) -> Candidates {
+        let mut candidates = Candidates::default();
+        for crash in torn_writes(&self.units, &effort) {
+            candidates.add(Claim::Kept, Derivation::Torn(crash));
+        }
+        let decisive = self.commits.iter().filter(|commit| commit.decisive);
+        let decisive: BTreeSet<_> = decisive.map(|commit| commit.event).collect();
+        for unit in self.units.all.iter().filter(|unit| self.is_exposed(unit)) {
+            let published = decisive.range(unit.last + 1..).next();
+            if published.is_none_or(|event| !self.units.is_forced(unit, Moment::before(*event))) {
+                for crash in self.units.hollow(unit) {
+                    candidates.add(Claim::CommitPoint, Derivation::Torn(crash));
+                }
+            }
+        }
+        let ranges = self.units.all.iter().filter_map(|unit| unit.range.as_ref());
+        candidates.possible = ranges.map(|range| (range.end - range.start).div_ceil(SECTOR)).sum();
+        candidates
+    }
+
+    fn damages(&self, family: Family, effort: Effort, rng: &mut Rng) -> Candidates {
+        let written = written_files(self.trace());
+        let files = self.saved.walk(self.folder).into_iter();
+        let files = files.filter_map(|(_, ino, inode)| Some((ino, inode.content()?.len())));
+        let mut candidates = Candidates::default();
+        for (file, len) in BTreeSet::from_iter(files) {
+            let damage = |harm| Derivation::Damage(Damage { file, harm });
+            if family == Family::Truncate && self.opened.contains(&file) {
+                candidates.add(Claim::Decisive, damage(Harm::Removed));
+            }
+            if !written.contains(&file) {
+                continue;
+            }
+            for harm in Harm::all(family, len, effort.samples, rng) {
+                let kept = match harm {
+                    Harm::Cut { len: left } => left == 0 || left + 1 == len,
+                    Harm::FlippedBit { at, .. } => at == 0 || at + 1 == len,
+                    Harm::StaleFile => self.opened.contains(&file),
+                    _ => false,
+                };
+                candidates.add(Claim::kept_if(kept), damage(harm));
+            }
+            candidates.possible = candidates.possible.saturating_add(len);
+        }
+        candidates
+    }
+}

@@ -1,0 +1,160 @@
+//! The oracle: a run is a trace with acknowledgements in it. A load at any moment must give a
+//! version between the last one acknowledged and the last one begun.
+
+use std::ops::RangeInclusive;
+
+use crate::fault::{Derivation, Fault, Harm};
+use crate::judge::Outcome;
+
+/// The place in a trace after the run's exit.
+pub const AFTER_EXIT: usize = usize::MAX;
+
+/// What a load gave, before it is known which version it should have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Version(u64),
+    Nothing,
+    /// `as_when_empty` if it refuses a folder without any save, too.
+    Refusal {
+        as_when_empty: bool,
+    },
+    Other,
+    Hung,
+}
+
+/// A version was reported as saved once this many events of the trace were complete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ack {
+    pub version: u64,
+    pub event: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct History {
+    /// What the disk held when the run began.
+    pub previous: Option<u64>,
+    /// What the run saves, one after the other.
+    pub versions: RangeInclusive<u64>,
+    /// Rivals save this many more beside the last, and any of those is as good as it.
+    pub rivals: u64,
+    pub acks: Vec<Ack>,
+}
+
+/// The versions that are at stake at one moment of a history.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stakes {
+    pub new: RangeInclusive<u64>,
+    pub previous: Option<u64>,
+    /// The last that was acknowledged.
+    pub promised: Option<u64>,
+}
+
+impl History {
+    /// For a load of what `fault` leaves.
+    ///
+    /// A power cut can take back what was acknowledged but not synced. That breaks `durable`
+    /// alone: `atomic` asks only for what was acknowledged before the first thing that was lost.
+    pub fn stakes(&self, fault: &Fault) -> Stakes {
+        let at = fault.moment().map_or(AFTER_EXIT, |moment| moment.event().unwrap_or(AFTER_EXIT));
+        let first_loss = fault.crash().and_then(|crash| {
+            crash.lost.iter().copied().chain(crash.torn.iter().map(|tear| tear.unit)).min()
+        });
+        let (first, last) = (*self.versions.start(), *self.versions.end());
+        let oldest_new = self.acknowledged(first_loss.unwrap_or(at)).map_or(first, |kept| kept + 1);
+        let oldest_new = oldest_new.min(last);
+        Stakes {
+            new: oldest_new..=last + self.rivals,
+            previous: if oldest_new > first { Some(oldest_new - 1) } else { self.previous },
+            promised: self.acknowledged(at),
+        }
+    }
+
+    fn acknowledged(&self, event: usize) -> Option<u64> {
+        self.acks.iter().filter(|ack| ack.event <= event).map(|ack| ack.version).max()
+    }
+}
+
+impl Stakes {
+    pub fn outcome(&self, answer: Answer, fault: &Fault) -> Outcome {
+        let harm = match &fault.derived {
+            Some(Derivation::Damage(damage)) => Some(damage.harm),
+            _ => None,
+        };
+        match answer {
+            Answer::Version(version) if self.new.contains(&version) => Outcome::New,
+            Answer::Version(version) if Some(version) == self.previous => Outcome::Old,
+            Answer::Version(version) if Some(version) < self.previous => Outcome::Older,
+            // A loader that swallows damage and starts afresh has not detected it.
+            Answer::Nothing if harm.is_some_and(|harm| harm != Harm::Removed) => Outcome::Wrong,
+            Answer::Nothing | Answer::Refusal { as_when_empty: true }
+                if self.previous.is_none() =>
+            {
+                Outcome::Old
+            }
+            Answer::Nothing => Outcome::Nothing,
+            Answer::Refusal { .. } => Outcome::Refused,
+            Answer::Version(_) | Answer::Other => Outcome::Wrong,
+            Answer::Hung => Outcome::Hung,
+        }
+    }
+
+    /// `None` if nothing was promised.
+    pub fn keeps_promise(&self, answer: Answer) -> Option<bool> {
+        let due = self.promised?..=*self.new.end();
+        Some(matches!(answer, Answer::Version(version) if due.contains(&version)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::crash::{Crash, Moment};
+    use crate::fault::Damage;
+
+    fn one_save(version: u64) -> History {
+        let (previous, acks) = (version.checked_sub(1), vec![Ack { version, event: AFTER_EXIT }]);
+        History {
+            previous: previous.filter(|old| *old > 0),
+            versions: version..=version,
+            rivals: 0,
+            acks,
+        }
+    }
+
+    fn kill(event: usize) -> Fault {
+        Derivation::Kill(Moment::before(event)).into()
+    }
+
+    #[test]
+    fn starting_afresh_is_wrong_unless_a_file_is_gone_or_nothing_was_saved() {
+        let damage = |harm| Fault::from(Derivation::Damage(Damage { file: 3, harm }));
+        let outcome = |version, answer, fault: Fault| {
+            one_save(version).stakes(&fault).outcome(answer, &fault)
+        };
+        assert_eq!(outcome(2, Answer::Nothing, damage(Harm::Cut { len: 1 })), Outcome::Wrong);
+        assert_eq!(outcome(1, Answer::Nothing, damage(Harm::Cut { len: 1 })), Outcome::Wrong);
+        assert_eq!(outcome(2, Answer::Nothing, damage(Harm::Removed)), Outcome::Nothing);
+        assert_eq!(outcome(1, Answer::Nothing, kill(0)), Outcome::Old);
+        assert_eq!(outcome(1, Answer::Refusal { as_when_empty: true }, kill(0)), Outcome::Old);
+        assert_eq!(outcome(1, Answer::Refusal { as_when_empty: false }, kill(0)), Outcome::Refused);
+    }
+
+    #[test]
+    fn a_single_save_promises_its_version_only_at_exit() {
+        let stakes = |promised| Stakes { new: 2..=2, previous: Some(1), promised };
+        assert_eq!(one_save(2).stakes(&kill(99)), stakes(None));
+        assert_eq!(one_save(2).stakes(&Fault::default()), stakes(Some(2)));
+    }
+
+    #[test]
+    fn each_acknowledgement_raises_what_a_load_must_give() {
+        let acks = [(2, 10), (3, 20), (4, 30)].map(|(version, event)| Ack { version, event });
+        let history = History { previous: Some(1), versions: 2..=4, rivals: 0, acks: acks.into() };
+        assert_eq!(history.stakes(&kill(19)).previous, Some(2));
+        assert_eq!(history.stakes(&kill(20)).previous, Some(3));
+        let crash = Crash { at: Moment::before(25), lost: vec![15], torn: Vec::new() };
+        let stakes = history.stakes(&Derivation::Power(crash).into());
+        assert_eq!(stakes, Stakes { new: 3..=4, previous: Some(2), promised: Some(3) });
+        assert_eq!(stakes.keeps_promise(Answer::Version(2)), Some(false));
+    }
+}

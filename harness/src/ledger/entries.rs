@@ -1,0 +1,152 @@
+//! The ledger's entries: trials that were judged, and trials that were not, with the reason.
+
+use std::collections::{BTreeSet, HashMap};
+
+use crate::explain::Cause;
+use crate::fault::Family;
+use crate::judge::{Guarantee, Outcome, SaveOutcome};
+
+#[derive(Clone, Debug, Default)]
+pub struct Ledger {
+    pub records: Vec<Record>,
+    pub omissions: Vec<Omission>,
+    /// What broke again when its trial was repeated.
+    pub confirmed: BTreeSet<(Guarantee, Family)>,
+}
+
+/// A family's plan, a place in it, and which of the trials that grew out of that one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TrialId(pub Family, pub usize, pub usize);
+
+impl TrialId {
+    pub const CONTROL: Self = Self(Family::Control, 0, 0);
+    /// How many trials can grow out of one in each of the two ways.
+    pub const MOST_OFFSPRING: usize = 1 << 14;
+
+    /// A later fault in the same attempt to save.
+    pub fn continued(self, position: usize) -> Self {
+        Self(self.0, self.1, self.2 * 2 * Self::MOST_OFFSPRING + 1 + position)
+    }
+
+    /// A fault in the next attempt.
+    pub fn followed(self, position: usize) -> Self {
+        self.continued(Self::MOST_OFFSPRING + position)
+    }
+}
+
+/// Marks a fault in a save that recovers. Each way to recover is struck once, after the first
+/// trial that led to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Sequel {
+    pub way: u64,
+    pub earlier_faults: usize,
+    pub after: TrialId,
+}
+
+/// A trial that was judged.
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub id: TrialId,
+    pub family: Family,
+    pub sequel: Option<Sequel>,
+    /// A digest of the disk that it left.
+    pub state: String,
+    /// Where in the control its fault lies.
+    pub event: Option<usize>,
+    pub save: SaveOutcome,
+    pub load: Outcome,
+    pub save_message: String,
+    pub load_message: String,
+    pub held: Vec<Guarantee>,
+    pub broken: Vec<(Guarantee, Cause)>,
+    pub litter: bool,
+}
+
+/// Trials that were not judged.
+#[derive(Clone, Debug)]
+pub struct Omission {
+    pub family: Family,
+    pub sequel: Option<Sequel>,
+    pub why: Omitted,
+    pub trials: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Omitted {
+    /// By the depth or the cap. A run can still pass, and says that it was sampled.
+    Sampled,
+    /// Of those, the commit points.
+    CommitPointsCapped,
+    /// These were to be judged, so nothing that they bear on has held.
+    Gap(Gap),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Gap {
+    NotFired,
+    /// Each hang takes the whole timeout, so a family stops after a few.
+    Hangs,
+    Time,
+    /// The save does not load as itself even without a fault.
+    Unsound,
+    Unmodelled(Blind),
+    /// A shard of the first release said that it left something untested.
+    Untold,
+}
+
+/// What savecheck cannot do faithfully.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Blind {
+    /// Processes share one mount, so none can be held or struck alone.
+    NoScheduling,
+    SharedMapping,
+    /// The order of stores into a mapping is not known.
+    MappedStores,
+    /// No version is the right one after two rivals have each added to a log.
+    CumulativeRivals,
+}
+
+impl Ledger {
+    pub fn omit(&mut self, family: Family, sequel: Option<Sequel>, why: Omitted, trials: u64) {
+        self.omissions.extend((trials > 0).then_some(Omission { family, sequel, why, trials }));
+    }
+
+    /// The trials that were judged, which the control is not one of.
+    pub fn trials(&self) -> impl Iterator<Item = &Record> {
+        self.records.iter().filter(|record| record.family != Family::Control)
+    }
+
+    /// Over `family`, or over all.
+    pub fn omitted(&self, family: Option<Family>, why: Omitted) -> u64 {
+        let own = |omission: &&Omission| family.is_none_or(|family| family == omission.family);
+        let alike = self.omissions.iter().filter(own).filter(|omission| omission.why == why);
+        alike.fold(0, |sum, omission| sum.saturating_add(omission.trials))
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        self.records.extend(other.records);
+        self.omissions.extend(other.omissions);
+        self.confirmed.extend(other.confirmed);
+    }
+
+    /// Each shard strikes each way to recover that it comes across. A whole run strikes it once.
+    pub fn keep_first_sequels(&mut self) {
+        let records = self.records.iter().map(|record| record.sequel);
+        let mut firsts: HashMap<u64, Sequel> = HashMap::new();
+        for sequel in records.chain(self.omissions.iter().map(|omission| omission.sequel)).flatten()
+        {
+            let first = firsts.entry(sequel.way).or_insert(sequel);
+            *first = sequel.min(*first);
+        }
+        let is_first = |sequel: Option<Sequel>| sequel.is_none_or(|own| firsts[&own.way] == own);
+        // What only a later one broke is still broken.
+        let shown: BTreeSet<_> = (self.records.iter().filter(|record| is_first(record.sequel)))
+            .flat_map(|record| record.broken.iter().map(|broken| (record.family, *broken)))
+            .collect();
+        self.records.retain(|record| {
+            let is_news = |broken| !shown.contains(&(record.family, broken));
+            is_first(record.sequel) || record.broken.iter().copied().any(is_news)
+        });
+        self.omissions.retain(|omission| is_first(omission.sequel));
+    }
+}

@@ -1,0 +1,135 @@
+//! What a report says besides its verdict, and the words for it.
+
+use crate::fault::Family;
+use crate::ledger::{Blind, Gap, Pair, Reason};
+use crate::text::counted;
+use crate::voice::Voice;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Note {
+    ForksFail,
+    BypassUnseen,
+    NoNamespaces,
+    LeavesProcesses,
+    Floods,
+    Litter {
+        trials: usize,
+    },
+    RivalsNotTried,
+    Unreproduced(Pair),
+    /// As a shard stored it.
+    Worded(String),
+}
+
+/// Why a family has nothing to try. That is no gap, since nothing of it can go wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Idle {
+    NothingToStrike,
+    NoRaceApplies,
+}
+
+impl Note {
+    pub fn worded(&self, voice: Voice) -> String {
+        match self {
+            Self::ForksFail => format!(
+                "The workload fails or hangs when it is forked, so each process was started afresh, as {} spawn does.",
+                voice.setting("isolation")
+            ),
+            Self::BypassUnseen => format!(
+                "This host does not let savecheck see `sync` and `syncfs`, so they count for nothing. A save that relies on them is judged as unsynced, and a `flock` on a folder stops no rival; {} ptrace sees them.",
+                voice.setting("backend")
+            ),
+            Self::NoNamespaces => "This host grants no namespaces, so trials ran one at a time, and a process that escapes savecheck's init is not cleaned up.".into(),
+            Self::LeavesProcesses => "The save leaves processes running when it exits. They are killed at that moment, so what they would still write is not saved.".into(),
+            Self::Floods => "The save prints a great deal. Only the end of its output is kept.".into(),
+            Self::Litter { trials } => {
+                format!("A save that fails leaves files behind ({}).", counted(*trials, "trial"))
+            }
+            Self::RivalsNotTried => format!(
+                "Rivals are not tried with {}, so nothing is known of two saves at once.",
+                voice.setting("cumulative")
+            ),
+            Self::Unreproduced(pair) => Reason::Unreproduced(*pair).worded(voice),
+            Self::Worded(text) => text.clone(),
+        }
+    }
+}
+
+impl Idle {
+    pub fn worded(self, voice: Voice) -> String {
+        match self {
+            Self::NothingToStrike => "the save does nothing that such a fault can strike".into(),
+            Self::NoRaceApplies => format!(
+                "no chosen race applies: `ranks` needs {} above 1, and `rivals` needs {} above 1",
+                voice.setting("ranks"),
+                voice.setting("writers")
+            ),
+        }
+    }
+}
+
+impl Gap {
+    pub fn worded(self, trials: u64, voice: Voice) -> String {
+        let trials = counted(trials, "trial");
+        match self {
+            Self::NotFired => format!(
+                "{trials} would not fire, because the save does not make the same calls in every run"
+            ),
+            Self::Hangs => format!(
+                "{trials} left out after {MOST_HANGS} hangs, since each takes the whole {}",
+                voice.setting("timeout")
+            ),
+            Self::Time => {
+                format!("{} cut the plan short, by {trials}", voice.setting("time-limit"))
+            }
+            Self::Unsound => "the save does not load as itself even without a fault".into(),
+            Self::Unmodelled(blind) => blind.worded(voice),
+            Self::Untold => "a shard from an earlier release left some of its trials out".into(),
+        }
+    }
+}
+
+/// Each hang costs a whole timeout, and the first has already broken a guarantee.
+pub const MOST_HANGS: usize = 2;
+
+impl Blind {
+    fn worded(self, voice: Voice) -> String {
+        match self {
+            Self::NoScheduling => format!(
+                "this host grants no namespaces, so FUSE cannot hold or strike one process while another runs; {} ptrace can",
+                voice.setting("backend")
+            ),
+            Self::SharedMapping => "schedules in which a process uses a file that another writes through a shared mapping are left out, since such mappings cannot be kept coherent".into(),
+            Self::MappedStores => "the save stores through a mapping, and the order of those stores cannot be seen".into(),
+            Self::CumulativeRivals => format!(
+                "rivals cannot be judged with {}; leave them out of {}",
+                voice.setting("cumulative"),
+                voice.setting("races")
+            ),
+        }
+    }
+}
+
+impl Reason {
+    pub fn worded(&self, voice: Voice) -> String {
+        match self {
+            Self::Gap { gap, families, trials } => {
+                let name = |family: &Family| format!("`{family}`");
+                let families: Vec<_> = families.iter().map(name).collect();
+                format!("under {}: {}", families.join(", "), gap.worded(*trials, voice))
+            }
+            Self::Unreproduced(Pair { guarantee, fault }) => format!(
+                "`{guarantee}` broke under `{fault}`, but not when that trial was run again: the workload may behave differently from run to run{}",
+                voice.either(", or when it is forked (try --isolation spawn)", "")
+            ),
+            Self::NeverTested(guarantee) => {
+                format!("`{guarantee}` is required, but no trial tested it")
+            }
+            Self::NothingTested => format!(
+                "no trial tested a required guarantee: choose other {}, or {} what these test",
+                voice.setting("faults"),
+                voice.setting("require")
+            ),
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! The results of one scenario, as `report.json` holds them.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::finding::Finding;
+use super::gathered::Gathered;
+use super::stored_shard;
+use crate::backend::Backend;
+use crate::fault::Family;
+use crate::judge::{Guarantee, Outcome, SaveOutcome};
+use crate::ledger::{Pair, Status, Verdict};
+use crate::scenario::Scenario;
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ScenarioReport {
+    pub name: String,
+    pub verdict: Verdict,
+    /// Why there is no verdict, if there is none.
+    pub reasons: Vec<String>,
+    pub required: Vec<Guarantee>,
+    /// All six.
+    pub guarantees: BTreeMap<Guarantee, Status>,
+    pub coverage: Coverage,
+    pub families: Vec<FamilyReport>,
+    pub findings: Vec<Finding>,
+    pub notes: Vec<String>,
+    /// The operations of the save without faults, with what a fault at each leads to.
+    pub timeline: Vec<TimelineEntry>,
+    /// The backend that was used.
+    pub backend: Backend,
+    /// The workload and its options.
+    pub scenario: Scenario,
+    pub seconds: f64,
+    /// With `--baseline`. The verdict then counts only the `new` pairs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<Comparison>,
+    /// For a shard: what `savecheck merge` needs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<serde_json::Value>")]
+    #[serde(with = "stored_shard")]
+    pub shard: Option<Box<Gathered>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Coverage {
+    /// Faults that really fired and states really derived, each once.
+    pub trials: usize,
+    /// The distinct disks that they left.
+    pub states: usize,
+    /// The loads really run to judge them.
+    pub loads: usize,
+    /// The trials that were interleavings.
+    pub schedules: usize,
+    /// At least this many more trials were possible, and sampling left them out.
+    #[serde(default)]
+    pub left_out: u64,
+    /// Those of them that are commit points, which only a cap on the trials leaves out.
+    #[serde(default)]
+    pub commit_points_left_out: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct FamilyReport {
+    pub fault: Family,
+    pub trials: usize,
+    /// At least this many more were possible, and sampling left them out.
+    #[serde(default)]
+    pub left_out: u64,
+    pub guarantees: BTreeMap<Guarantee, Status>,
+    /// For `power` and `concurrent`: whether every combination was tried.
+    pub enumeration: Option<Enumeration>,
+    /// What of it could not be tried, and why.
+    pub untested: Option<String>,
+    /// What its trials led to, the commonest first.
+    pub outcomes: Vec<OutcomeCount>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Enumeration {
+    Exhaustive,
+    Sampled,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct OutcomeCount {
+    pub save: SaveOutcome,
+    pub load: Outcome,
+    pub trials: usize,
+    /// Of the first such trial.
+    pub save_message: String,
+    pub load_message: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct TimelineEntry {
+    pub operation: String,
+    pub source: Option<String>,
+    /// How many trials with their fault here gave each outcome.
+    pub outcomes: BTreeMap<Outcome, usize>,
+    pub broken: Vec<Guarantee>,
+}
+
+impl ScenarioReport {
+    /// Each pair of guarantee and family that has `status`.
+    pub fn pairs(&self, status: Status) -> Vec<(Guarantee, Family)> {
+        let cells = self.families.iter().flat_map(|family| {
+            family.guarantees.iter().map(|(guarantee, status)| (*guarantee, family.fault, *status))
+        });
+        cells
+            .filter(|cell| cell.2 == status)
+            .map(|(guarantee, family, _)| (guarantee, family))
+            .collect()
+    }
+}
+
+/// The pairs that are broken here or in the baseline.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Comparison {
+    /// Whether the baseline has a scenario of this name.
+    pub matched: bool,
+    /// Broken only here.
+    pub new: Vec<Pair>,
+    /// Broken in both. These do not fail the scenario.
+    pub known: Vec<Pair>,
+    /// Broken in the baseline, and held here.
+    pub fixed: Vec<Pair>,
+    /// Broken in the baseline, and not tested here, or not in full.
+    pub untested: Vec<Pair>,
+}
+
+impl Comparison {
+    /// What the baseline has broken, or `None` if it lacks the scenario.
+    pub fn accepted(&self) -> Option<Vec<Pair>> {
+        let mut pairs = [&self.known[..], &self.fixed, &self.untested].concat();
+        pairs.sort();
+        self.matched.then_some(pairs)
+    }
+}

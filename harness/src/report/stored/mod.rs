@@ -1,3 +1,0 @@
-//! The stored formats of what the engine works with.
-
-pub mod fault;
