@@ -5,6 +5,9 @@ inputs:
   args:
     description: The arguments of `savecheck run`, such as `workload.py --faults enospc,kill`. Quotes group words; nothing is expanded.
     required: true
+  release:
+    description: The URL under which a release's files are. Empty builds savecheck with cargo.
+    default: ""
   baseline:
     description: An earlier report.json. Only what it has not broken fails the job.
     default: ""
@@ -25,11 +28,23 @@ runs:
   steps:
     - name: Install savecheck, unless it is on PATH
       shell: bash
+      env:
+        RELEASE: ${{ inputs.release }}
       run: |
-        if ! command -v savecheck > /dev/null; then
-          cargo install --locked --path "$GITHUB_ACTION_PATH" --root "$RUNNER_TEMP/savecheck"
-          echo "$RUNNER_TEMP/savecheck/bin" >> "$GITHUB_PATH"
+        if command -v savecheck > /dev/null; then exit; fi
+        root=$RUNNER_TEMP/savecheck
+        if [ -n "$RELEASE" ]; then
+          archive=savecheck-$(uname -m)-linux.tar.gz
+          mkdir -p "$root/bin"
+          for file in SHA256SUMS "$archive"; do
+            curl --fail --silent --show-error --location --output "$root/$file" --url "${RELEASE%/}/$file"
+          done
+          (cd "$root" && grep -F " $archive" SHA256SUMS | sha256sum --check --strict)
+          tar -xzf "$root/$archive" -C "$root/bin" savecheck
+        else
+          cargo install --locked --path "$GITHUB_ACTION_PATH" --root "$root"
         fi
+        echo "$root/bin" >> "$GITHUB_PATH"
 
     - name: Run savecheck
       id: judge
@@ -54,8 +69,15 @@ runs:
 
     - name: Upload the reports
       if: ${{ !cancelled() && inputs.artifact != '' }}
-      uses: actions/upload-artifact@v4
+      uses: actions/upload-artifact@v6
       with:
         name: ${{ inputs.artifact }}
-        path: ${{ inputs.out }}
+        # The folder's name may start with a dot. Naming the files keeps other hidden ones out.
+        include-hidden-files: true
+        path: |
+          ${{ inputs.out }}/report.json
+          ${{ inputs.out }}/report.html
+          ${{ inputs.out }}/junit.xml
+          ${{ inputs.out }}/summary.md
+          ${{ inputs.out }}/findings
         if-no-files-found: ignore

@@ -50,6 +50,8 @@ enum Command {
     Mount(commands::mount::Args),
     /// Say what this host can run, and how to get what it lacks
     Doctor,
+    /// Print a script that completes savecheck's commands and flags in a shell
+    Completions(commands::completions::Args),
     #[command(hide = true)]
     BuiltIn(built_in::Args),
 }
@@ -75,6 +77,7 @@ fn main() -> ExitCode {
         Command::Schema(args) => commands::schema::run(&args),
         Command::Mount(args) => commands::mount::run(&args),
         Command::Doctor => Ok(commands::doctor::run()),
+        Command::Completions(args) => Ok(commands::completions::run(&args, &Cli::command())),
         Command::BuiltIn(args) => built_in::play(&args),
     };
     result.unwrap_or_else(|error| exit::complain(&error))

@@ -77,7 +77,17 @@ impl Out {
         }
     }
 
+    /// If it fails, no page stays to show an earlier run's verdict as this one's. The earlier
+    /// `report.json` does, since it may be a baseline.
     pub fn write(&self, report: &Report) -> anyhow::Result<()> {
+        self.write_each(report).inspect_err(|_| {
+            for page in [HTML, JUNIT, SUMMARY].map(|name| self.0.join(name)) {
+                let _ = check_is_ours(&page).map(|()| fs::remove_file(&page));
+            }
+        })
+    }
+
+    fn write_each(&self, report: &Report) -> anyhow::Result<()> {
         let findings = self.0.join(FINDINGS);
         let mut current = HashSet::new();
         for (scenario, finding) in report

@@ -48,7 +48,7 @@ impl Contender {
             ensure!(workload.is_file(), "there is no file {text}");
             let settings = ScenarioFile { workload: Some(workload.into()), ..Default::default() };
             Source::File(workload.into(), settings.into())
-        } else if text.ends_with(".toml") {
+        } else if text.to_ascii_lowercase().ends_with(".toml") {
             Source::File(workload.into(), (front_end.read_scenario)(workload)?.into())
         } else {
             let names: Vec<_> = Self::all_built_in().into_iter().map(|c| c.name).collect();

@@ -23,7 +23,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let file = if args.file.is_dir() { args.file.join(DEFAULT) } else { args.file.clone() };
     let starter = match file.extension().and_then(|extension| extension.to_str()) {
         Some("py") => include_str!("../starters/workload.py"),
-        Some("toml") => include_str!("../starters/scenario.toml"),
+        Some(end) if end.eq_ignore_ascii_case("toml") => include_str!("../starters/scenario.toml"),
         _ => bail!("{} must end in .py or .toml, which says what to write", file.display()),
     };
     match create(&file, starter) {

@@ -1,6 +1,7 @@
 //! One file for each subcommand.
 
 pub mod bench;
+pub mod completions;
 pub mod demo;
 pub mod diff;
 pub mod doctor;

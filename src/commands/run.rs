@@ -84,7 +84,7 @@ fn scenarios(args: &Args, flags: &ArgMatches) -> anyhow::Result<Vec<(Scenario, S
     let mut names = HashSet::new();
     let read = |file: &PathBuf| {
         let mut settings = match file.extension().and_then(|extension| extension.to_str()) {
-            Some("toml") => scenario_file::read(file)?,
+            Some(end) if end.eq_ignore_ascii_case("toml") => scenario_file::read(file)?,
             Some("py") => Settings { workload: Some(file.clone()), ..Settings::default() },
             _ => bail!(
                 "{} is neither a Python file (*.py) nor a scenario file (*.toml). A command goes in quotes after --save or --load",

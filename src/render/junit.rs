@@ -15,8 +15,10 @@ pub fn report(report: &Report) -> anyhow::Result<String> {
     junit.add_test_suites(
         report.errors.iter().map(|error| suite(&error.name, [no_verdict(&error.message)])),
     );
+    // The schema of Jenkins allows that count on a suite, but not on the root, which comes first.
+    let xml = junit.to_string()?.replacen(&format!(" skipped=\"{}\"", junit.skipped), "", 1);
     // The declaration must stay first.
-    Ok(junit.to_string()?.replacen("?>", &format!("?>\n<!-- {SIGNATURE} -->"), 1))
+    Ok(xml.replacen("?>", &format!("?>\n<!-- {SIGNATURE} -->"), 1))
 }
 
 fn suite(name: &str, cases: impl IntoIterator<Item = TestCase>) -> TestSuite {

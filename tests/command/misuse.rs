@@ -117,3 +117,23 @@ fn out_keeps_what_savecheck_did_not_write() {
         assert_eq!(std::fs::read(lab.path(file)).unwrap(), b"mine");
     }
 }
+
+#[test]
+fn a_scenario_files_extension_may_be_in_capitals() {
+    let lab = Lab::new();
+    lab.savecheck(&["init", "SAVE.TOML"]).exits(0);
+    lab.savecheck(&["run", "SAVE.TOML", "--faults", "power", "--require", "atomic"]).exits(0);
+}
+
+#[test]
+fn bash_completes_commands_and_their_values_but_no_hidden_one() {
+    let script = r#"source <("$SAVECHECK" completions bash)
+        offer() { COMP_WORDS=(savecheck "$@") COMP_CWORD=$#; _savecheck savecheck "${@: -1}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}"; }
+        offer b; offer mount --model x"#;
+    let lab = Lab::new();
+    let offered = lab.finish(lab.command("bash").args(["-c", script])).exits(0).stdout;
+    assert!(
+        offered.contains("bench") && !offered.contains("built-in") && offered.ends_with("\nxfs\n"),
+        "{offered}"
+    );
+}

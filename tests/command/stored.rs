@@ -79,8 +79,10 @@ fn writing_a_report_passes_savecheck() {
     let load = r#"set -e
         cat "$SAVECHECK_DIR/out/report.json" > "$TMPDIR/report.$$"
         "$SAVECHECK" diff "$TMPDIR/report.$$" "$TMPDIR/report.$$"
-        grep -q '</html>' "$SAVECHECK_DIR/out/report.html"
-        grep -q '</testsuites>' "$SAVECHECK_DIR/out/junit.xml""#;
+        # A write that fails takes the pages away, and any that is there must be whole.
+        for page in "$SAVECHECK_DIR/out/report.html" "$SAVECHECK_DIR/out/junit.xml"; do
+            test ! -e "$page" || grep -qE '</(html|testsuites)>' "$page"
+        done"#;
     let flags =
         "--depth quick --max-trials 16 --require honest,detectable,atomic,durable,recoverable
         --faults enospc,error,short-write,kill,power,torn,concurrent";

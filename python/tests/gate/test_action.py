@@ -1,5 +1,6 @@
 """`action.yml`: linted by actionlint, and its scripts run as a runner runs them."""
 
+import platform
 import re
 import shutil
 from pathlib import Path
@@ -15,6 +16,7 @@ def test_actionlint_accepts_the_action_and_the_workflows_of_the_manual() -> None
     call("git", "init", "-q")
     workflows = Path(".github/workflows")
     workflows.mkdir(parents=True)
+    shutil.copy(CHECKOUT / ".github/workflows/release.yml", workflows)
     Path(".savecheck").mkdir()
     shutil.copy(CHECKOUT / "action.yml", ".savecheck")
     examples = re.findall(r"```yaml\n(.*?)```", (CHECKOUT / "docs/gating.md").read_text(), re.S)
@@ -59,3 +61,20 @@ def test_the_action_gates_and_writes_the_summary() -> None:
     assert "PASS" in run_action(0, args=args(RENAME))
     assert run_action(2, args="$(touch pwned); touch pwned") == ""
     assert not Path("pwned").exists()
+
+
+def test_the_action_installs_a_released_binary_only_if_its_checksum_is_right(tmp_path) -> None:
+    archive = f"savecheck-{platform.machine()}-linux.tar.gz"
+    Path("savecheck").write_text("released")
+    call("sh", "-c", f"tar -czf {archive} savecheck && sha256sum {archive} > SHA256SUMS")
+
+    def install(temp: str, status: int) -> str:
+        runner = {"RUNNER_TEMP": temp, "GITHUB_PATH": "path", "PATH": "/usr/bin:/bin"}
+        script = ["bash", "-eo", "pipefail", "-c", ACTION["runs"]["steps"][0]["run"]]
+        return call(*script, status=status, RELEASE=tmp_path.as_uri(), **runner)
+
+    install("good", 0)
+    assert Path(Path("path").read_text().strip(), "savecheck").read_text() == "released"
+    call("tar", "-czf", archive, "path")
+    assert "FAILED" in install("bad", 1)
+    assert not Path("bad/savecheck/bin/savecheck").exists()

@@ -146,6 +146,8 @@ def test_hostile_text_stays_text_everywhere_else() -> None:
 
 def junit_counts() -> list[int]:
     root = ElementTree.parse("savecheck-out/junit.xml").getroot()
+    assert set(root.attrib) <= {"name", "time", "tests", "failures", "errors"}, "Jenkins refuses it"
+    assert all("skipped" in suite.attrib for suite in root)
     return [len(root.findall(f".//{kind}")) for kind in ["failure", "error", "skipped"]]
 
 
