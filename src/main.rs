@@ -5,6 +5,7 @@ mod commands;
 mod exit;
 mod out;
 mod progress;
+mod remote;
 mod render;
 mod scenario_file;
 mod settings;
@@ -46,8 +47,10 @@ enum Command {
     Merge(commands::merge::Args),
     /// Print the JSON Schema of a report or of a scenario file
     Schema(commands::schema::Args),
-    /// Mount the filesystem alone, without faults, until SIGTERM
+    /// Mount the filesystem alone until SIGTERM, for faults by hand
     Mount(commands::mount::Args),
+    /// Strike a mount with errors, delays, a full disk or a power cut; or list its rules
+    Inject(commands::inject::Args),
     /// Say what this host can run, and how to get what it lacks
     Doctor,
     /// Print a script that completes savecheck's commands and flags in a shell
@@ -76,6 +79,7 @@ fn main() -> ExitCode {
         Command::Merge(args) => commands::merge::run(&args),
         Command::Schema(args) => commands::schema::run(&args),
         Command::Mount(args) => commands::mount::run(&args),
+        Command::Inject(args) => commands::inject::run(&args),
         Command::Doctor => Ok(commands::doctor::run()),
         Command::Completions(args) => Ok(commands::completions::run(&args, &Cli::command())),
         Command::BuiltIn(args) => built_in::play(&args),

@@ -6,6 +6,7 @@ pub mod demo;
 pub mod diff;
 pub mod doctor;
 pub mod init;
+pub mod inject;
 pub mod merge;
 pub mod mount;
 pub mod replay;

@@ -9,6 +9,7 @@ mod durability;
 mod fidelity;
 mod gating;
 mod hosts;
+mod inject;
 mod ledger;
 mod manual;
 mod misuse;

@@ -16,20 +16,25 @@ use proptest::test_runner::{RngSeed, TestRunner};
 
 use crate::support::*;
 
-struct Mounted {
-    lab: Lab,
+/// A lab whose folder `mount` is served by `savecheck mount`.
+pub struct Mounted {
+    pub lab: Lab,
     server: Child,
 }
 
 impl Mounted {
     fn new() -> Option<Self> {
+        Self::with(Lab::new(), &[])
+    }
+
+    pub fn with(lab: Lab, flags: &[&str]) -> Option<Self> {
         if lacks("FUSE", works("fuse without namespaces")) {
             return None;
         }
-        let lab = Lab::new();
         fs::create_dir(lab.path("mount")).unwrap();
+        let mut mount = lab.command(SAVECHECK);
         let mut server =
-            lab.command(SAVECHECK).args(["mount", "mount"]).stderr(Stdio::piped()).spawn().unwrap();
+            mount.args(["mount", "mount"]).args(flags).stderr(Stdio::piped()).spawn().unwrap();
         let mut said = [0; 7];
         server.stderr.as_mut().unwrap().read_exact(&mut said).unwrap();
         assert_eq!(&said, b"Mounted");

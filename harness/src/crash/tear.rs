@@ -39,6 +39,19 @@ pub fn torn_writes(units: &Units, effort: &Effort) -> Vec<Crash> {
     crashes
 }
 
+/// For a cut by hand: a tear in the last unsynced run of each file, where the model allows one.
+pub fn torn_at_end(units: &Units, seed: u64) -> Vec<Tear> {
+    const SAMPLES: usize = 16;
+    let (mut rng, mut files) = (Rng::with_seed(seed), HashSet::new());
+    let pending = units.pending(Moment::End).into_iter().rev().map(|index| &units.all[index]);
+    let runs = pending.filter(|unit| !unit.is_metadata() && files.insert(unit.ino));
+    let tear = |unit: &Unit| {
+        let tears = units.tears(unit, SAMPLES, &mut rng).into_iter().map(|(tear, _)| tear);
+        rng.choice(Vec::from_iter(tears.filter(|tear| units.can_tear(unit, tear, Moment::End))))
+    };
+    runs.filter_map(tear).collect()
+}
+
 impl Units<'_> {
     /// The bytes that are written back with a run of writes.
     pub(super) fn span(&self, unit: &Unit) -> Option<Range<u64>> {

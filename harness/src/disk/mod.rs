@@ -4,6 +4,7 @@ mod change;
 mod chunk;
 mod content;
 mod folder;
+mod numbering;
 mod order;
 mod rules;
 mod status;

@@ -8,6 +8,9 @@ use crate::disk::{Ino, Inquiry, InquiryKind};
 
 impl Call<'_> {
     pub(super) fn inquire(&mut self, kind: InquiryKind, ino: Ino) -> Result<(), Errno> {
+        if self.state.hand.is_some() {
+            return self.strike_inquiry(kind, ino);
+        }
         let (actor, state) = (self.actor, &mut *self.state);
         let inquiry = Inquiry { kind, actor, ino, after: state.trace.events.len() };
         // A process that polls asks without end, and its later questions are like the first.

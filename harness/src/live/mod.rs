@@ -5,6 +5,7 @@
 
 mod actors;
 mod calls;
+pub mod hand;
 mod inquire;
 mod locks;
 mod observe;

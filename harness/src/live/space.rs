@@ -19,7 +19,8 @@ pub(super) struct Account {
 
 impl State {
     pub(super) fn space_left(&self) -> Option<u64> {
-        self.injector.space_left(self.space.taken, self.space.freed)
+        let planned = self.injector.space_left(self.space.taken, self.space.freed);
+        planned.or_else(|| self.space_left_by_hand())
     }
 
     /// How many bytes of a write to `range` fit in `room`, and what those cost.
@@ -90,8 +91,9 @@ impl Call<'_> {
             observer.free_space();
         }
         let used = state.disk.used();
-        match state.injector.space_shown(state.space.taken, state.space.freed) {
-            Some(left) => (used + left, left),
+        let shown = state.injector.space_shown(state.space.taken, state.space.freed);
+        match shown.or_else(|| state.space_left_by_hand()) {
+            Some(left) => (used.saturating_add(left), left),
             None => (CAPACITY, CAPACITY.saturating_sub(used)),
         }
     }

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::Call;
 use super::actors::Actor;
+use super::hand::Hand;
 use super::locks::{LockScope, Locks};
 use super::observe::Observer;
 use super::space::Account;
@@ -36,6 +37,8 @@ pub(super) struct State {
     pub disk: Disk,
     pub trace: Trace,
     pub injector: Injector,
+    /// Only where faults are given by hand.
+    pub hand: Option<Hand>,
     pub gate: Gate,
     pub locks: Locks,
     pub observer: Option<Observer>,
@@ -98,6 +101,7 @@ impl State {
         Self {
             trace: Trace::new(disk.clone()),
             injector: conditions.injector,
+            hand: None,
             gate: conditions.gate,
             locks: Locks::new(conditions.locks),
             observer: conditions.observe.then(|| Observer::new(disk.clone())),

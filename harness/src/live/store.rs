@@ -65,6 +65,7 @@ impl Call<'_> {
         let Some((call, len)) = fault::OpKind::of(&op) else { return Ok(()) };
         let ino = op.ino();
         let cost = op.change().map_or(0, |change| self.state.cost(change));
+        let by_hand = self.strike(&op, cost)?;
         if let Op::Change(creation @ Change::Create { .. }) = &op {
             self.state.injector.follow(creation);
         }
@@ -78,7 +79,7 @@ impl Call<'_> {
         let decision =
             if faultless { Decision::Proceed } else { self.state.injector.decide(&request) };
         let deferred = if flushes { self.state.writeback.deferred.remove(&ino) } else { None };
-        let outcome = match (decision, deferred) {
+        let outcome = match (by_hand.unwrap_or(decision), deferred) {
             (Decision::Kill { all_ranks, .. }, _) => return Err(self.die(all_ranks)),
             (Decision::Fail(errno), _) | (_, Some(errno)) => {
                 if flushes && errno != Errno::EINTR && deferred.is_none() {
@@ -123,6 +124,7 @@ impl Call<'_> {
         mode: WriteMode,
     ) -> Result<usize, Errno> {
         let whole = data.len() as u64;
+        let by_hand = if mode.mapped { None } else { self.strike_write(ino, offset, whole)? };
         let end = self.disk().content(ino)?.len();
         let offset = if mode.append { end } else { offset };
         let (_, cost) = self.state.fit(ino, offset..offset + whole, u64::MAX);
@@ -133,7 +135,7 @@ impl Call<'_> {
         if mode.mapped && self.state.actors[self.actor].faulted {
             return Ok(data.len());
         }
-        let decision = self.state.injector.decide(&request);
+        let decision = by_hand.unwrap_or_else(|| self.state.injector.decide(&request));
         let (mut len, mut error) = match decision {
             Decision::Shorten(len) => (len, None),
             Decision::Fail(errno) | Decision::ProceedButFail(errno) => (0, Some(errno)),
@@ -146,6 +148,7 @@ impl Call<'_> {
             .filter(|left| cost > *left && (!mode.mapped || self.state.injector.hits_mappings()))
         {
             self.state.injector.fired = true;
+            self.count_refusal(cost);
             (len, error) =
                 (self.state.fit(ino, offset..offset + whole, left).0, Some(Errno::ENOSPC));
         }
@@ -254,7 +257,7 @@ impl Call<'_> {
         if let Some(change) = op.change() {
             self.apply(change, time);
         }
-        if !self.state.recording {
+        if !self.state.recording || self.state.is_idle_by_hand(&op) {
             return;
         }
         let actor = self.actor;

@@ -72,7 +72,7 @@ impl Cell {
         let (mut janitor, mut shared) = (None, None);
         if mode == (Mode { backend: Backend::Fuse, namespaces: false }) {
             janitor = Some(Janitor::unmounting(&own.disk()).on_host("start a helper process")?);
-            let mount = Mount::at(&own.disk(), live.clone(), || ());
+            let mount = Mount::at(&own.disk(), live.clone(), 1, || ());
             shared = Some(mount.on_host("mount FUSE, directly or through fusermount3")?);
         }
         let (init, theirs) = Channel::pair().on_host("make a socket")?;

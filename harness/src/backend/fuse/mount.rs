@@ -37,8 +37,9 @@ impl Mount {
     }
 
     /// Mounts at `path`, through `fusermount3` if need be, and calls `ended` once that is undone.
-    pub fn at(path: &Path, live: Arc<Live>, ended: fn()) -> io::Result<Self> {
+    pub fn at(path: &Path, live: Arc<Live>, threads: usize, ended: fn()) -> io::Result<Self> {
         let mut config = Config::default();
+        config.n_threads = Some(threads);
         config.mount_options = vec![MountOption::FSName("savecheck".into())];
         let callers = Callers { proc: std::fs::File::open("/proc")?.into(), mount: path.into() };
         Self::start(live, 0, callers.into(), ended, |server| Session::new(server, path, &config))
