@@ -157,7 +157,7 @@ pub fn answer_notification(
 
 /// The next event of any of this thread's tracees, with its raw status: `nix` cannot represent
 /// the real-time signals that threads send each other. `None` once no tracee is left.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 pub fn wait_for_tracee() -> Option<(Pid, i32)> {
     let mut status = 0;
     loop {
@@ -172,7 +172,7 @@ pub fn wait_for_tracee() -> Option<(Pid, i32)> {
 }
 
 /// `PTRACE_CONT` or `PTRACE_LISTEN`, with any signal. It fails only if the thread has been killed.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 pub fn resume_tracee(request: impl Into<i64>, thread: Pid, signal: i32) {
     // SAFETY: neither request takes a pointer.
     unsafe {
@@ -184,6 +184,18 @@ pub fn resume_tracee(request: impl Into<i64>, thread: Pid, signal: i32) {
             i64::from(signal),
         )
     };
+}
+
+/// Changes the call at which a tracee is stopped. Here no ordinary register does that.
+#[cfg(target_arch = "aarch64")]
+pub fn set_call_number(thread: Pid, mut number: i32) -> nix::Result<()> {
+    const NT_ARM_SYSTEM_CALL: usize = 0x404;
+    let mut part = libc::iovec { iov_base: (&raw mut number).cast(), iov_len: size_of::<i32>() };
+    // SAFETY: `part` describes `number`, and both outlive the call.
+    let set = unsafe {
+        libc::ptrace(libc::PTRACE_SETREGSET, thread.as_raw(), NT_ARM_SYSTEM_CALL, &mut part)
+    };
+    Errno::result(set).map(drop)
 }
 
 /// A child that has ended, with its raw status, without waiting for one.

@@ -94,7 +94,7 @@ fn advice(working: &[Mode]) -> Vec<String> {
         );
     }
     if !has(Backend::Ptrace) {
-        advice.push("ptrace needs an x86_64 processor, and the sysctl kernel.yama.ptrace_scope below 2. In Docker, add: --cap-add SYS_PTRACE".into());
+        advice.push("ptrace needs an x86_64 or aarch64 processor, and the sysctl kernel.yama.ptrace_scope below 2. In Docker, add: --cap-add SYS_PTRACE".into());
     }
     advice
 }

@@ -3,9 +3,9 @@
 pub mod filter;
 pub mod fuse;
 mod maps;
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 pub mod ptrace;
-#[cfg(not(target_arch = "x86_64"))]
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 #[path = "ptrace/unsupported.rs"]
 pub mod ptrace;
 

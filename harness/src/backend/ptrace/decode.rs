@@ -1,10 +1,9 @@
-//! The x86-64 system calls that touch files, and what each asks for.
+//! The system calls that touch files on every processor, and what each asks for.
 
 use std::ops::{Range, RangeInclusive};
 
 use libc::*;
 
-use crate::backend::filter::{Filter, When};
 use crate::disk::SyncScope;
 
 /// A path in the tracee's memory, taken from the folder `from`. Without a path, `from` itself.
@@ -31,6 +30,7 @@ pub enum Buffers {
 }
 
 #[derive(Clone, Copy)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "only old calls need some"))]
 pub enum TimeUnit {
     Seconds,
     Micros,
@@ -44,6 +44,7 @@ pub enum StatLayout {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "only old calls need some"))]
 pub enum EntryLayout {
     TypeLast,
     TypeFirst,
@@ -144,29 +145,9 @@ pub enum Alteration {
     Xattr { name: u64, value: Option<(u64, u64)>, flags: i32 },
 }
 
-/// The calls to trace are those that `decode` knows, so the two cannot drift apart.
-pub fn filter() -> Vec<u64> {
-    let refuse = |errno: i32| SECCOMP_RET_ERRNO | errno as u32;
-    let mut filter = Filter::new(SECCOMP_RET_TRACE | 1);
-    // These would change files unseen. Programs fall back when told that they do not exist.
-    const XATTR_AT_CALLS: Range<c_long> = 463..467;
-    for call in [SYS_io_uring_setup, SYS_io_setup, SYS_openat2].into_iter().chain(XATTR_AT_CALLS) {
-        filter.rule(call, When::Always, refuse(ENOSYS));
-    }
-    for request in [FICLONE, FICLONERANGE] {
-        filter.rule(SYS_ioctl, When::ArgumentIs(1, request as u32), refuse(EOPNOTSUPP));
-    }
-    filter.rule(SYS_mmap, When::ArgumentHas(3, MAP_SHARED as u32), SECCOMP_RET_TRACE);
-    for command in [F_SETLK, F_SETLKW, F_OFD_SETLK, F_OFD_SETLKW] {
-        filter.rule(SYS_fcntl, When::ArgumentIs(1, command as u32), SECCOMP_RET_TRACE);
-    }
-    for call in (0..512)
-        .filter(|call| ![SYS_mmap, SYS_fcntl].contains(call) && decode(*call, [0; 6]).is_some())
-    {
-        filter.rule(call, When::Always, SECCOMP_RET_TRACE);
-    }
-    filter.finish()
-}
+/// Calls from Linux 5.1 on have one number on every processor.
+#[allow(non_upper_case_globals)]
+const SYS_fchmodat2: c_long = 452;
 
 #[allow(non_upper_case_globals)]
 pub fn decode(number: c_long, args: [u64; 6]) -> Option<Syscall> {
@@ -189,7 +170,6 @@ pub fn decode(number: c_long, args: [u64; 6]) -> Option<Syscall> {
     let node =
         |mode: u64| if mode as u32 & S_IFMT == 0 { S_IFREG | mode as u32 } else { mode as u32 };
     let stat = |place, result| Stat { place, result, layout: StatLayout::Stat };
-    let list = |layout| List { fd: a as i32, address: b, room: c as u32, layout };
     let owner = |uid: u64, gid: u64| Owner { uid: uid as u32, gid: gid as u32 };
     // The calls on extended attributes come in threes: by path, by link, by descriptor.
     let one_of_three =
@@ -198,37 +178,24 @@ pub fn decode(number: c_long, args: [u64; 6]) -> Option<Syscall> {
         (Buffers::One { address: b, len: c }, Buffers::Vector { address: b, count: c });
     let offset = Some(d).filter(|offset| *offset != u64::MAX);
     Some(match number {
-        SYS_open => open(path(a, true), b as i32, c),
-        SYS_creat => open(path(a, true), O_CREAT | O_WRONLY | O_TRUNC, b),
         SYS_openat => open(at(a, b, true), c as i32, d),
-        SYS_mkdir => Make { place: path(a, false), mode: folder(b) },
         SYS_mkdirat => Make { place: at(a, b, false), mode: folder(c) },
-        SYS_mknod => Make { place: path(a, false), mode: node(b) },
         SYS_mknodat => Make { place: at(a, b, false), mode: node(c) },
-        SYS_symlink => Symlink { target: a, place: path(b, false) },
         SYS_symlinkat => Symlink { target: a, place: at(b, c, false) },
-        SYS_link => Link { from: path(a, false), to: path(b, false) },
         SYS_linkat => {
             Link { from: at(a, b, e as i32 & AT_SYMLINK_FOLLOW != 0), to: at(c, d, false) }
         }
-        SYS_unlink | SYS_rmdir => Unlink { place: path(a, false), folder: number == SYS_rmdir },
         SYS_unlinkat => Unlink { place: at(a, b, false), folder: c as i32 & AT_REMOVEDIR != 0 },
-        SYS_rename => Rename { from: path(a, false), to: path(b, false), flags: 0 },
         SYS_renameat => Rename { from: at(a, b, false), to: at(c, d, false), flags: 0 },
         SYS_renameat2 => Rename { from: at(a, b, false), to: at(c, d, false), flags: e as u32 },
         SYS_truncate => Alter(path(a, true), Resize(b)),
         SYS_ftruncate => Alter(fd(a), Resize(b)),
         SYS_fallocate => Alter(fd(a), Allocate { mode: b as i32, offset: c, len: d }),
-        SYS_chmod => Alter(path(a, true), Permissions(b as u32)),
         SYS_fchmod => Alter(fd(a), Permissions(b as u32)),
         SYS_fchmodat => Alter(at(a, b, true), Permissions(c as u32)),
         SYS_fchmodat2 => Alter(flagged(d), Permissions(c as u32)),
-        SYS_chown | SYS_lchown => Alter(path(a, number == SYS_chown), owner(b, c)),
         SYS_fchown => Alter(fd(a), owner(b, c)),
         SYS_fchownat => Alter(flagged(e), owner(c, d)),
-        SYS_utime => Alter(path(a, true), Times(b, TimeUnit::Seconds)),
-        SYS_utimes => Alter(path(a, true), Times(b, TimeUnit::Micros)),
-        SYS_futimesat => Alter(at(a, b, true), Times(c, TimeUnit::Micros)),
         SYS_utimensat => Alter(flagged(d), Times(c, TimeUnit::Nanos)),
         SYS_setxattr..=SYS_fsetxattr => Alter(
             one_of_three(SYS_setxattr),
@@ -239,19 +206,18 @@ pub fn decode(number: c_long, args: [u64; 6]) -> Option<Syscall> {
         }
         SYS_getxattr..=SYS_fgetxattr => Look(one_of_three(SYS_getxattr), self::Look::Xattrs),
         SYS_listxattr..=SYS_flistxattr => Look(one_of_three(SYS_listxattr), self::Look::Xattrs),
-        SYS_stat | SYS_lstat => stat(path(a, number == SYS_stat), b),
         SYS_fstat => stat(fd(a), b),
         SYS_newfstatat => stat(flagged(d), c),
         SYS_statx => Stat { place: flagged(c), result: e, layout: StatLayout::Statx },
-        SYS_access | SYS_chdir => Look(path(a, true), self::Look::Access),
+        SYS_chdir => Look(path(a, true), self::Look::Access),
         SYS_faccessat => Look(at(a, b, true), self::Look::Access),
         SYS_faccessat2 => Look(flagged(d), self::Look::Access),
-        SYS_readlink => Look(path(a, false), self::Look::Body),
         SYS_readlinkat => Look(at(a, b, false), self::Look::Body),
         SYS_execve => Execute(path(a, true)),
         SYS_execveat => Execute(flagged(e)),
-        SYS_getdents => list(EntryLayout::TypeLast),
-        SYS_getdents64 => list(EntryLayout::TypeFirst),
+        SYS_getdents64 => {
+            List { fd: a as i32, address: b, room: c as u32, layout: EntryLayout::TypeFirst }
+        }
         SYS_inotify_add_watch => Look(path(b, true), self::Look::Unknown),
         SYS_name_to_handle_at => Look(at(a, b, true), self::Look::Unknown),
         SYS_statfs => Statfs { place: path(a, true), result: b },
@@ -284,7 +250,7 @@ pub fn decode(number: c_long, args: [u64; 6]) -> Option<Syscall> {
             waits: args[5] as u32 & SPLICE_F_NONBLOCK == 0,
         },
         SYS_close => Close(a as i32),
-        SYS_dup2 | SYS_dup3 => Duplicate { from: a as i32, onto: b as i32 },
+        SYS_dup3 => Duplicate { from: a as i32, onto: b as i32 },
         // With any other flag it closes nothing, or not yet.
         SYS_close_range if c as u32 & !CLOSE_RANGE_UNSHARE == 0 => CloseRange(a as u32..=b as u32),
         SYS_close_range => CloseRange(u32::MAX..=u32::MAX),

@@ -6,8 +6,12 @@
 
 mod decode;
 mod descriptors;
+mod filter;
 mod listing;
 mod mirror;
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+mod processor;
 mod resolve;
 mod status;
 mod tracee;
@@ -18,7 +22,7 @@ mod translate;
 use std::collections::HashMap;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
@@ -44,6 +48,11 @@ struct Tracers {
 
 /// The scratch folder is at `real` for savecheck, and at `seen_as` for the workload.
 pub fn driver(live: Arc<Live>, real: PathBuf, seen_as: PathBuf) -> Result<Box<dyn Driver>> {
+    if let Some(field) = tracee::field_that_proc_lacks(Path::new("/proc/self")) {
+        return Err(Error::Host(format!(
+            "the ptrace backend needs `{field}` in /proc, which this kernel leaves out, as gVisor does. Try --backend fuse"
+        )));
+    }
     let mirror = Arc::new(Mirror::new(real, seen_as));
     Ok(Box::new(Tracers { live, mirror, waiting: HashMap::new(), threads: Vec::new() }))
 }
@@ -58,7 +67,7 @@ impl Driver for Tracers {
     fn entrance(&mut self, actor: usize) -> io::Result<Entrance<'_>> {
         let (go, ours) = pipe2(OFlag::O_CLOEXEC)?;
         self.waiting.insert(actor, ours);
-        Ok(Entrance::Traced { go, filter: decode::filter() })
+        Ok(Entrance::Traced { go, filter: filter::filter() })
     }
 
     /// Traces `process` and all that it starts, then lets it go on.

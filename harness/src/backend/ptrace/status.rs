@@ -46,11 +46,11 @@ pub fn overwrite(
         StatLayout::Stat => {
             set(offset_of!(stat, st_dev), &libc::makedev(0, DEVICE_MINOR).to_le_bytes());
             set(offset_of!(stat, st_ino), &ino.to_le_bytes());
-            set(offset_of!(stat, st_nlink), &u64::from(inode.link_count()).to_le_bytes());
+            set(offset_of!(stat, st_nlink), &libc::nlink_t::from(inode.link_count()).to_le_bytes());
             set(offset_of!(stat, st_uid), &inode.uid.to_le_bytes());
             set(offset_of!(stat, st_gid), &inode.gid.to_le_bytes());
             set(offset_of!(stat, st_size), &inode.size().to_le_bytes());
-            set(offset_of!(stat, st_blksize), &PAGE.to_le_bytes());
+            set(offset_of!(stat, st_blksize), &(PAGE as libc::blksize_t).to_le_bytes());
             set(offset_of!(stat, st_blocks), &inode.blocks().to_le_bytes());
         }
         StatLayout::Statx => {

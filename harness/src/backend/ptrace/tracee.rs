@@ -12,6 +12,23 @@ use nix::unistd::Pid;
 
 use crate::disk::PAGE;
 
+/// In a process's folder of `/proc`. With none lacking, a `Tracee` misses a field only when its
+/// thread or descriptor has gone, and the kernel then refuses the call itself.
+pub fn field_that_proc_lacks(process: &Path) -> Option<&'static str> {
+    let read = |file: PathBuf| fs::read(file).ok();
+    let descriptors = fs::read_dir(process.join("fdinfo")).into_iter().flatten().flatten();
+    let descriptor = descriptors.map(|item| item.path()).find_map(read).unwrap_or_default();
+    let status = read(process.join("status")).unwrap_or_default();
+    let needs = [(&descriptor, "pos:"), (&descriptor, "flags:"), (&status, "Umask:")];
+    needs.into_iter().find(|(text, name)| number_in(text, name, 10).is_none()).map(|(_, name)| name)
+}
+
+fn number_in(text: &[u8], name: &str, radix: u32) -> Option<u64> {
+    String::from_utf8_lossy(text)
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix(name)?.trim(), radix).ok())
+}
+
 #[derive(Clone, Copy)]
 pub struct Tracee(pub Pid);
 
@@ -66,10 +83,7 @@ impl Tracee {
     }
 
     fn field(self, file: &str, name: &str, radix: u32) -> Option<u64> {
-        let text = fs::read(self.proc(file)).ok()?;
-        String::from_utf8_lossy(&text)
-            .lines()
-            .find_map(|line| u64::from_str_radix(line.strip_prefix(name)?.trim(), radix).ok())
+        number_in(&fs::read(self.proc(file)).ok()?, name, radix)
     }
 
     pub fn position(self, fd: i32) -> u64 {
@@ -102,5 +116,23 @@ impl Tracee {
         let remote = [RemoteIoVec { base: address as usize, len: bytes.len() }];
         let written = process_vm_writev(self.0, &[IoSlice::new(bytes)], &remote)?;
         if written == bytes.len() { Ok(()) } else { Err(Errno::EFAULT) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_proc_without_a_position_or_a_umask_is_noticed() {
+        let process = tempfile::tempdir().unwrap();
+        fs::create_dir(process.path().join("fdinfo")).unwrap();
+        let lacks_after = |file, text| {
+            fs::write(process.path().join(file), text).unwrap();
+            field_that_proc_lacks(process.path())
+        };
+        assert_eq!(lacks_after("fdinfo/0", "flags:\t02\n"), Some("pos:"));
+        assert_eq!(lacks_after("fdinfo/0", "pos:\t0\nflags:\t02\n"), Some("Umask:"));
+        assert_eq!(lacks_after("status", "Name:\tsh\nUmask:\t0022\n"), None);
     }
 }

@@ -6,13 +6,12 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use libc::user_regs_struct as Registers;
 use nix::errno::Errno;
 use nix::sys::ptrace::{self, Options};
 use nix::unistd::Pid;
 
-use super::decode::decode;
 use super::mirror::Mirror;
+use super::processor::{Registers, decode};
 use super::resolve::Visit;
 use super::status;
 use super::tracee::Tracee;
@@ -24,8 +23,7 @@ use crate::scheduler::Pace;
 use crate::sys;
 
 const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
-/// Its length in bytes.
-const SYSCALL_INSTRUCTION: u64 = 2;
+const NO_CALL: libc::c_long = -1;
 const PAUSE_BEFORE_REPEAT: Duration = Duration::from_micros(200);
 
 pub struct Tracer {
@@ -34,11 +32,6 @@ pub struct Tracer {
     actor: usize,
     /// Stops of other threads that came while one thread's real call was awaited.
     postponed: VecDeque<(Pid, i32)>,
-}
-
-fn arguments(registers: &mut Registers) -> [&mut u64; 6] {
-    let Registers { rdi, rsi, rdx, r10, r8, r9, .. } = registers;
-    [rdi, rsi, rdx, r10, r8, r9]
 }
 
 // A ptrace request fails only if the thread was killed meanwhile, which the next wait reports.
@@ -112,12 +105,14 @@ impl Tracer {
     }
 
     fn intercept(&mut self, thread: Pid) -> nix::Result<()> {
-        let mut registers = ptrace::getregs(thread)?;
-        let syscall =
-            decode(registers.orig_rax as _, arguments(&mut registers).map(|argument| *argument));
-        const NATIVE_CODE_SEGMENT: u64 = 0x33;
+        let Some(mut registers) = Registers::at_entry(thread)? else {
+            self.visit(thread).blind();
+            // Its call must not be made unseen, and the run is over anyway.
+            return nix::sys::signal::kill(thread, nix::sys::signal::SIGKILL);
+        };
+        let syscall = decode(registers.number(), registers.arguments().map(|argument| *argument));
         let mut visit = self.visit(thread);
-        let action = match syscall.filter(|_| registers.cs == NATIVE_CODE_SEGMENT) {
+        let action = match syscall {
             Some(syscall) => visit.translate(syscall),
             None => Err(visit.blind()),
         };
@@ -125,14 +120,14 @@ impl Tracer {
         drop(visit);
         match action.unwrap_or_else(|errno| Action::Answer(-(errno as i64))) {
             Action::Pass => {}
-            Action::Answer(result) => ptrace::setregs(
-                thread,
-                Registers { orig_rax: u64::MAX, rax: result as u64, ..registers },
-            )?,
+            Action::Answer(result) => {
+                *registers.result() = result as u64;
+                registers.write_with_call(thread, NO_CALL)?
+            }
             Action::Repeat => {
                 std::thread::sleep(PAUSE_BEFORE_REPEAT);
-                let (rip, rax) = (registers.rip - SYSCALL_INSTRUCTION, registers.orig_rax);
-                ptrace::setregs(thread, Registers { orig_rax: u64::MAX, rip, rax, ..registers })?
+                registers.rewind();
+                registers.write_with_call(thread, NO_CALL)?
             }
             Action::Make(sequel) => self.make(Tracee(thread), registers, sequel, before)?,
         }
@@ -152,12 +147,14 @@ impl Tracer {
         let mut original_word = None;
         if let Some((index, value)) = patch.argument {
             let mut patched = entry;
-            *arguments(&mut patched)[index] = value;
-            ptrace::setregs(thread, patched)?;
+            *patched.arguments()[index] = value;
+            patched.write(thread)?;
         }
         if let Sequel::SeeksInstead { position, .. } = sequel {
-            let (orig_rax, rdx) = (libc::SYS_lseek as u64, libc::SEEK_SET as u64);
-            ptrace::setregs(thread, Registers { orig_rax, rsi: position, rdx, ..entry })?;
+            let mut seek = entry;
+            let [_, offset, whence, ..] = seek.arguments();
+            (*offset, *whence) = (position, libc::SEEK_SET as u64);
+            seek.write_with_call(thread, libc::SYS_lseek)?;
         }
         if let Some((address, word)) = patch.word {
             original_word = Some((address, tracee.words(address, 1)?[0]));
@@ -177,15 +174,15 @@ impl Tracer {
                 return Err(Errno::ESRCH);
             }
         }
-        let mut exit = ptrace::getregs(thread)?;
-        let mut entry = entry;
-        arguments(&mut exit)
+        let (mut exit, mut entry) = (Registers::read(thread)?, entry);
+        let result = *exit.result() as i64;
+        exit.arguments()
             .into_iter()
-            .zip(arguments(&mut entry))
+            .zip(entry.arguments())
             .for_each(|(now, before)| *now = *before);
         original_word.into_iter().for_each(|(address, word)| tracee.poke(address, word));
-        exit.rax = self.conclude(tracee, sequel, exit.rax as i64, before) as u64;
-        ptrace::setregs(thread, exit)
+        *exit.result() = self.conclude(tracee, sequel, result, before) as u64;
+        exit.write(thread)
     }
 
     /// Takes the real call's `result`, and returns the one that the program gets.

@@ -9,7 +9,7 @@ use crate::live::Live;
 
 pub fn driver(_: Arc<Live>, _: PathBuf, _: PathBuf) -> Result<Box<dyn Driver>> {
     Err(Error::Host(format!(
-        "the ptrace backend supports x86_64 only, and this processor is {}",
+        "the ptrace backend supports x86_64 and aarch64 only, and this processor is {}",
         std::env::consts::ARCH
     )))
 }
