@@ -7,5 +7,5 @@ pub use check::{Check, Failure, Report, check};
 pub use savecheck_harness::crash::Model;
 pub use savecheck_harness::fault::{Family, Race};
 pub use savecheck_harness::judge::{Guarantee, Outcome, SaveOutcome};
-pub use savecheck_harness::live::LockScope as Locks;
+pub use savecheck_harness::live::{Locking as Locks, Times};
 pub use savecheck_harness::scenario::Tmpdir;

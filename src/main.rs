@@ -51,6 +51,8 @@ enum Command {
     Mount(commands::mount::Args),
     /// Strike a mount with errors, delays, a full disk or a power cut; or list its rules
     Inject(commands::inject::Args),
+    /// Try calls on a real mount, and say which options match it
+    Probe(commands::probe::Args),
     /// Say what this host can run, and how to get what it lacks
     Doctor,
     /// Print a script that completes savecheck's commands and flags in a shell
@@ -80,6 +82,7 @@ fn main() -> ExitCode {
         Command::Schema(args) => commands::schema::run(&args),
         Command::Mount(args) => commands::mount::run(&args),
         Command::Inject(args) => commands::inject::run(&args),
+        Command::Probe(args) => commands::probe::run(&args),
         Command::Doctor => Ok(commands::doctor::run()),
         Command::Completions(args) => Ok(commands::completions::run(&args, &Cli::command())),
         Command::BuiltIn(args) => built_in::play(&args),

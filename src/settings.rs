@@ -11,7 +11,7 @@ use savecheck_harness::backend::Backend;
 use savecheck_harness::crash::Model;
 use savecheck_harness::fault::{Family, Race};
 use savecheck_harness::judge::Guarantee;
-use savecheck_harness::live::LockScope;
+use savecheck_harness::live::{Locking, Times};
 use savecheck_harness::scenario::{
     Depth, Execution, Isolation, Options, Scenario, Shard, Tmpdir, Workload,
 };
@@ -94,8 +94,14 @@ pub struct Settings {
     #[arg(long, value_name = "N", help_heading = "Faults")]
     pub writers: Option<usize>,
     /// Whether file locks keep other processes out [default: effective]
-    #[arg(long, value_parser = one_of(LockScope::VARIANTS), help_heading = "Faults")]
-    pub locks: Option<LockScope>,
+    #[arg(long, value_parser = one_of(Locking::VARIANTS), help_heading = "Faults")]
+    pub locks: Option<Locking>,
+    /// Clients of shared storage, each with its own caches, to spread processes over [default: 1]
+    #[arg(long, value_name = "N", help_heading = "Faults")]
+    pub nodes: Option<usize>,
+    /// What modification times are worth [default: exact]
+    #[arg(long, value_parser = one_of(Times::VARIANTS), help_heading = "Faults")]
+    pub times: Option<Times>,
 
     /// Guarantees that decide the exit status [default: honest,detectable,atomic]
     #[arg(long, value_delimiter = ',', value_parser = one_of(&Guarantee::ALL), value_name = "GUARANTEES", help_heading = "Results")]
@@ -169,6 +175,8 @@ impl Settings {
             writers: given.writers.unwrap_or(default.writers),
             races: given.races.map_or(default_races, sorted),
             locks: given.locks.unwrap_or(default.locks),
+            nodes: given.nodes.unwrap_or(default.nodes),
+            times: given.times.unwrap_or(default.times),
             tmpdir: given.tmpdir.unwrap_or(default.tmpdir),
             isolation: given.isolation.unwrap_or(default.isolation),
         };

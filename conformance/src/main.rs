@@ -7,6 +7,7 @@ mod mutants;
 mod report;
 mod run;
 mod schedule;
+mod stores;
 mod verdict;
 mod witness;
 
@@ -29,6 +30,8 @@ use verdict::Verdict;
 
 const QUICK_SEQUENCES: u64 = 30;
 const FULL_SEQUENCES: u64 = 600;
+/// No model has been changed to fit any of these. Once one is, take others.
+const UNSEEN_SEEDS: Range<u64> = 70_000..70_200;
 const FEWEST_STATES_IN_FULL_RUN: usize = 5000;
 const MOST_FAILURES_SHOWN: usize = 5;
 /// How a recorder says that the host lacks what it needs.
@@ -48,6 +51,9 @@ enum Task {
         #[arg(long, default_value = "reports/conformance.md")]
         report: PathBuf,
     },
+    /// The models of shared storage, against two real clients.
+    #[command(subcommand)]
+    Store(stores::Task),
     #[command(hide = true)]
     Record { filesystem: Model, first_seed: u64, end_seed: u64, scratch: PathBuf, output: PathBuf },
     #[command(hide = true)]
@@ -75,6 +81,7 @@ impl Options {
 
 fn main() -> Result<ExitCode> {
     let verdicts = match Task::parse() {
+        Task::Store(task) => return Ok(ExitCode::from(u8::from(!task.run()?))),
         Task::Serve(device) => return device.serve().map(|()| ExitCode::SUCCESS),
         Task::Record { filesystem, first_seed, end_seed, scratch, output } => {
             return record(filesystem, first_seed..end_seed, &scratch, &output);
@@ -83,15 +90,21 @@ fn main() -> Result<ExitCode> {
         Task::Full { options, report } => {
             let seeds = options.seeds(FULL_SEQUENCES);
             let verdicts = check(&options, &seeds)?;
-            write_report(&verdicts, &seeds, &report)?;
-            verdicts
+            let unseen = check(&options, &UNSEEN_SEEDS)?;
+            write_report(&verdicts, &seeds, &unseen, &report)?;
+            verdicts.into_iter().chain(unseen).collect()
         }
     };
     let conforms = verdicts.iter().all(|verdict| verdict.failures().is_empty());
     Ok(if conforms { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn write_report(verdicts: &[Verdict], seeds: &Range<u64>, path: &Path) -> Result<()> {
+fn write_report(
+    verdicts: &[Verdict],
+    seeds: &Range<u64>,
+    unseen: &[Verdict],
+    path: &Path,
+) -> Result<()> {
     if verdicts.len() < Model::REAL.len() {
         println!("SKIPPED the report, which needs every filesystem");
         return Ok(());
@@ -101,7 +114,7 @@ fn write_report(verdicts: &[Verdict], seeds: &Range<u64>, path: &Path) -> Result
         states >= FEWEST_STATES_IN_FULL_RUN,
         "{states} distinct states are too few for a report: raise --sequences"
     );
-    fs::write(path, report::report(verdicts, seeds)?)
+    fs::write(path, report::report(verdicts, seeds, (unseen, &UNSEEN_SEEDS))?)
         .with_context(|| format!("cannot write {}", path.display()))
 }
 

@@ -30,7 +30,7 @@ pub fn mutants(filesystem: Model) -> Vec<Mutant> {
     let mut mutants = vec![
         altered("a rename syncs its file", TooStrict, rename_syncs_file),
         altered("a rename is stored at once", TooStrict, rename_is_stored),
-        swapped("close stores the file", TooStrict, Model::Nfs),
+        swapped("all metadata is stored at once", TooStrict, Model::Nfs),
         altered("fdatasync stores nothing", TooLoose, |units| ignore_syncs(units, SyncScope::Data)),
         altered("O_SYNC stores nothing", TooLoose, |units| {
             ignore_syncs(units, SyncScope::LastWrite)

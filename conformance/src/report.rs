@@ -18,10 +18,14 @@ The runs are the litmus saves below, each under up to four timings, and sequence
 
 A state is allowed if the model's own code builds it, byte for byte, from a crash at the moment of the cut. For the disk as it was when a call returned, that is the moment after the call. The kernel's timing varies, so the counts do too.
 
-Not covered: a device that reorders writes between flushes or tears a block, `fallocate`, attributes, symbolic links, `RENAME_EXCHANGE`, mappings, failed syncs, and the model `nfs`.
+Not covered: a device that reorders writes between flushes or tears a block, `fallocate`, attributes, symbolic links, `RENAME_EXCHANGE`, mappings, and failed syncs. The models of shared storage have [a report of their own](storage.md).
 ";
 
-pub fn report(verdicts: &[Verdict], seeds: &Range<u64>) -> Result<String> {
+pub fn report(
+    verdicts: &[Verdict],
+    seeds: &Range<u64>,
+    (unseen, unseen_seeds): (&[Verdict], &Range<u64>),
+) -> Result<String> {
     let host = uname()?;
     let release = host.release().to_string_lossy();
     let version = release.split('-').next().unwrap_or_default();
@@ -32,7 +36,16 @@ pub fn report(verdicts: &[Verdict], seeds: &Range<u64>) -> Result<String> {
              Written by `savecheck-conformance full` on Linux {version} ({machine}), with the \
              seeds {seeds:?}. [The manual](../docs/models.md) says how to run it.\n"
         ),
-        counts(verdicts),
+        counts(
+            "Does the model allow what the kernel leaves?",
+            "Most block writes change nothing that a program can see. Distinct states are counted once for each save or sequence.",
+            verdicts,
+        ),
+        counts(
+            "The same, on sequences that no model was tuned on",
+            &format!("The seeds {unseen_seeds:?}, and the litmus saves once more."),
+            unseen,
+        ),
         overlaps(verdicts),
         guarantees(verdicts),
         mutants(verdicts),
@@ -52,7 +65,7 @@ fn section(
     format!("## {title}\n\n{text}\n\n| {} |\n|{rule}\n{rows}", header.join(" | "))
 }
 
-fn counts(verdicts: &[Verdict]) -> String {
+fn counts(title: &str, text: &str, verdicts: &[Verdict]) -> String {
     let row = |name: String, verdicts: &[Verdict]| {
         let columns: [fn(&Verdict) -> usize; 5] = [
             |one| one.runs,
@@ -66,8 +79,8 @@ fn counts(verdicts: &[Verdict]) -> String {
     };
     let each = verdicts.chunks(1).map(|one| row(one[0].filesystem.to_string(), one));
     section(
-        "Does the model allow what the kernel leaves?",
-        "Most block writes change nothing that a program can see. Distinct states are counted once for each save or sequence.",
+        title,
+        text,
         &[
             "Filesystem",
             "Runs",

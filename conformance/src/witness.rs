@@ -28,6 +28,9 @@ pub fn witness(units: &Units, at: Moment, found: &Listing) -> Option<Crash> {
     let unlinked: Vec<_> = (metadata.iter().map(|&id| &units.all[id]))
         .filter(|unit| unit.zeroed.is_none() && units.can_tear(unit, &Tear::of(unit), at))
         .map(Tear::of)
+        .chain(metadata.iter().map(|&id| &units.all[id]).filter_map(|unit| {
+            units.logged_length(unit).map(|(_, size)| Tear { size, ..Tear::of(unit) })
+        }))
         .collect();
     losses.find_map(|lost| {
         (0..1usize << unlinked.len()).find_map(|subset| {

@@ -22,6 +22,19 @@ pub enum Answer {
     Hung,
 }
 
+impl Answer {
+    /// Greater for the worse of two answers from one disk.
+    pub fn harm(self) -> impl Ord {
+        match self {
+            Self::Version(version) => (0, u64::MAX - version),
+            Self::Nothing => (1, 0),
+            Self::Refusal { .. } => (2, 0),
+            Self::Other => (3, 0),
+            Self::Hung => (4, 0),
+        }
+    }
+}
+
 /// A version was reported as saved once this many events of the trace were complete.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ack {

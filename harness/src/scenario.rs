@@ -12,7 +12,7 @@ use crate::crash::Model;
 use crate::error::{Error, Result};
 use crate::fault::{Family, Race};
 use crate::judge::Guarantee;
-use crate::live::LockScope;
+use crate::live::{Locking, Storage, Times};
 use crate::sample::Effort;
 
 pub const MOST_PROCESSES: usize = 64;
@@ -67,7 +67,9 @@ pub struct Options {
     pub ranks: usize,
     pub writers: usize,
     pub races: Vec<Race>,
-    pub locks: LockScope,
+    pub locks: Locking,
+    pub nodes: usize,
+    pub times: Times,
     pub tmpdir: Tmpdir,
     pub isolation: Isolation,
 }
@@ -180,7 +182,9 @@ impl Default for Options {
             ranks: 1,
             writers: 2,
             races: vec![Race::Ranks, Race::Rivals, Race::Reader],
-            locks: LockScope::default(),
+            locks: Locking::default(),
+            nodes: 1,
+            times: Times::default(),
             tmpdir: Tmpdir::default(),
             isolation: Isolation::default(),
         }
@@ -224,6 +228,10 @@ impl Options {
         Effort { seed: self.seed, samples, trials: schedules }
     }
 
+    pub fn storage(&self) -> Storage {
+        Storage { model: self.model, nodes: self.nodes, locks: self.locks, times: self.times }
+    }
+
     pub fn tries_rivals(&self) -> bool {
         self.faults.contains(&Family::Concurrent)
             && self.races.contains(&Race::Rivals)
@@ -262,6 +270,16 @@ impl Scenario {
             format!(
                 "{} ranks for each of {writers} writers is more than the {MOST_PROCESSES} processes that a trial can have",
                 options.ranks
+            )
+        } else if !(1..=MOST_PROCESSES).contains(&options.nodes) {
+            format!("`nodes` must be from 1 to {MOST_PROCESSES}")
+        } else if options.nodes > 1
+            && !options.model.has_clients()
+            && options.locks != Locking::Ineffective
+        {
+            format!(
+                "`nodes` above 1 changes nothing under the model {}: choose nfs, mountpoint-s3 or gcsfuse, or ineffective locks",
+                options.model
             )
         } else if options.history > LONGEST_HISTORY {
             format!("`history` must be at most {LONGEST_HISTORY}")

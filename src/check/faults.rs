@@ -66,8 +66,11 @@ impl Choice for Pick {
                 let (race, processes) = races[race.checked_rem(races.len())?];
                 let turns =
                     turns.iter().map(|&(actor, steps)| Turn { actor: actor % processes, steps });
+                // Half of all schedules have no cache out of date.
+                let stale =
+                    if options.nodes > 1 && then / processes % 2 == 1 { u64::MAX } else { 0 };
                 let schedule =
-                    Schedule { turns: turns.collect(), then: then % processes, patience: 0 };
+                    Schedule { turns: turns.collect(), then: then % processes, patience: 0, stale };
                 Some(Injection::Race { race, schedule }.into())
             }
         }

@@ -20,7 +20,7 @@ use savecheck_harness::scenario::{Depth, Options};
 
 pub use report::{Failure, Report};
 
-use crate::{Family, Guarantee, Locks, Model, Race, Tmpdir};
+use crate::{Family, Guarantee, Locks, Model, Race, Times, Tmpdir};
 use child::{Closures, Invocation};
 use payloads::Source;
 use regressions::Place;
@@ -137,6 +137,18 @@ impl Check<'_> {
     /// Whether file locks keep other processes out. By default they do.
     pub fn locks(mut self, locks: Locks) -> Self {
         self.settings.options.locks = locks;
+        self
+    }
+
+    /// Spreads the save, its rivals and a reader over this many clients of shared storage.
+    pub fn nodes(mut self, nodes: usize) -> Self {
+        self.settings.options.nodes = nodes;
+        self
+    }
+
+    /// What modification times are worth. By default they are exact.
+    pub fn times(mut self, times: Times) -> Self {
+        self.settings.options.times = times;
         self
     }
 

@@ -56,7 +56,7 @@ impl Rig {
         execution.jobs = execution.jobs.min(MOST_JOBS);
         execution.backend =
             variable("SAVECHECK_BACKEND", "auto, fuse or ptrace")?.unwrap_or_default();
-        let pool = Pool::open(&execution, options.ranks)?;
+        let pool = Pool::open(&execution, &options)?;
         let folder = pool.sandbox.common();
         let scenario = Scenario {
             name: invocation.site.to_string(),

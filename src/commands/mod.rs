@@ -9,6 +9,7 @@ pub mod init;
 pub mod inject;
 pub mod merge;
 pub mod mount;
+pub mod probe;
 pub mod replay;
 pub mod run;
 pub mod scenarios;

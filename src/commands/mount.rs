@@ -10,7 +10,7 @@ use savecheck_harness::backend::fuse::Mount;
 use savecheck_harness::crash::Model;
 use savecheck_harness::disk::Disk;
 use savecheck_harness::error::OnHost;
-use savecheck_harness::live::Live;
+use savecheck_harness::live::{Live, Locking, Storage, Times};
 use savecheck_harness::sandbox::Janitor;
 use strum::VariantArray;
 
@@ -25,9 +25,15 @@ const THREADS: usize = 32;
 pub struct Args {
     /// An empty folder
     dir: PathBuf,
-    /// What the filesystem promises about a power cut
+    /// What the filesystem refuses, and promises about a power cut
     #[arg(long, default_value = "posix", value_parser = one_of(Model::VARIANTS))]
     model: Model,
+    /// Whether file locks work
+    #[arg(long, default_value = "effective", value_parser = one_of(&[Locking::Effective, Locking::Unsupported]))]
+    locks: Locking,
+    /// What modification times are worth
+    #[arg(long, default_value = "exact", value_parser = one_of(Times::VARIANTS))]
+    times: Times,
     /// Start with a copy of this folder, which is left as it is
     #[arg(long, value_name = "FOLDER")]
     from: Option<PathBuf>,
@@ -49,7 +55,10 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let endings = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
     endings.thread_block()?;
     let live = Live::new()?;
-    let operator = live.begin_by_hand(disk, args.model);
+    let operator = live.begin_by_hand(
+        disk,
+        Storage { model: args.model, nodes: 1, locks: args.locks, times: args.times },
+    );
     let _janitor = Janitor::unmounting(&dir).on_host("start a helper process")?;
     let ended = || _ = nix::sys::signal::kill(nix::unistd::Pid::this(), Signal::SIGTERM);
     let _mount = Mount::at(&dir, Arc::clone(&live), THREADS, ended)

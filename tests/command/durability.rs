@@ -83,7 +83,9 @@ fn ignoring_close_breaks_honest_under_nfs_alone() {
             .exits(1)
             .breaks("honest/enospc atomic/enospc honest/error atomic/error");
         road("close-ignored", families).exits(0);
-        road("close", &format!("--model nfs {ALL_SIX}")).exits(0);
+        // With a delegation, a close that succeeds has not waited for the server.
+        road("close", &format!("--model nfs {ALL_SIX}"))
+            .breaks("atomic/power durable/power atomic/torn durable/torn");
     }
 }
 

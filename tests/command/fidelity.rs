@@ -154,3 +154,123 @@ def load(dir):
         judged(workload, "--faults truncate --depth quick").exits(1).breaks("detectable/truncate");
     }
 }
+
+#[test]
+fn states_that_differ_only_in_a_time_are_loaded_apart() {
+    let save = "data > part && mv part model && touch -d @$SAVECHECK_VERSION model";
+    let load = r#"test "$(stat -c %Y model)-00001" = "$(head -1 model)" && cat model"#;
+    run(save, load, "--faults kill --depth quick").exits(1).breaks("atomic/kill");
+}
+
+#[test]
+fn a_failed_stat_or_listing_that_is_taken_for_nothing_there_breaks_honest() {
+    let workload = |earlier: &str| {
+        format!(
+            "
+import glob
+def state(version): return bytes(range(version))
+def save(state, dir):
+    earlier = (dir / 'weights').read_bytes() if {earlier} else b''
+    (dir / 'part').write_bytes(earlier + state[-1:])
+    os.rename(dir / 'part', dir / 'weights')"
+        )
+    };
+    for backend in backends() {
+        let flags = format!("--faults error --cumulative --depth quick {backend}");
+        for careless in ["os.path.isfile(dir / 'weights')", "glob.glob(f'{dir}/w*')"] {
+            judged(&workload(careless), &flags).exits(1).says("as if nothing were there");
+        }
+        // This one raises, which is no finding.
+        judged(&workload("'weights' in os.listdir(dir)"), &flags).exits(0);
+    }
+}
+
+#[test]
+fn syncfs_reports_lost_writes() {
+    let workload = |check: &str| {
+        format!(
+            "
+def save(state, dir):
+    (dir / 'part').write_bytes(state)
+    {check} ctypes.CDLL(None).syncfs(os.open(dir, os.O_RDONLY)) == 0
+    os.rename(dir / 'part', dir / 'weights')"
+        )
+    };
+    for backend in backends() {
+        let flags = format!("--faults error --depth quick {backend}");
+        judged(&workload("_ ="), &flags).exits(1).says("`syncfs` fails with EIO");
+        judged(&workload("assert"), &flags).exits(0);
+    }
+}
+
+#[test]
+fn a_load_that_takes_the_first_name_of_a_listing_is_found_out_under_every_seed() {
+    for seed in 0..4 {
+        // The two names are there together only after a kill.
+        let save = "data > model.new && mv model.new model";
+        let flags = format!("--faults kill --depth quick --seed {seed}");
+        run(save, "cat $(ls -U | head -1) /dev/null", &flags).exits(1).finding("atomic/kill");
+        run(save, "cat $(ls | head -1) /dev/null", &flags).exits(0);
+    }
+}
+
+#[test]
+fn a_save_that_prunes_the_first_name_of_a_listing_is_found_out() {
+    let workload = "
+def save(state, dir):
+    (dir / 'part').write_bytes(state)
+    os.rename(dir / 'part', dir / f'{state[0]:03}')
+    for name in os.listdir(dir)[:-1]: os.remove(dir / name)
+def load(dir): return (dir / max(name for name in os.listdir(dir) if name != 'part')).read_bytes()";
+    for seed in (0..3).filter(|_| !lacks_python()) {
+        judged(workload, &format!("--faults kill --seed {seed}")).exits(1).breaks("honest/control");
+    }
+}
+
+#[test]
+fn kills_are_untested_only_if_a_load_reads_a_file_while_it_is_stored_to() {
+    let workload = |name: &str| {
+        format!(
+            "
+def save(state, dir):
+    fd = os.open(dir / '{name}', os.O_CREAT | os.O_RDWR)
+    os.ftruncate(fd, len(state))
+    with mmap.mmap(fd, 0) as view: view[:] = state
+    os.rename(dir / '{name}', dir / 'weights')"
+        )
+    };
+    for backend in backends() {
+        let flags = format!("--faults kill --depth quick {backend}");
+        judged(&workload("weights"), &flags).exits(3).says("the order of those stores");
+        judged(&workload("part"), &flags).exits(0);
+    }
+}
+
+#[test]
+fn a_pass_in_forks_counts_only_if_fresh_processes_do_the_same() {
+    if lacks_python() {
+        return;
+    }
+    // No watch on `os.environ` sees C code read a variable.
+    let lab = Lab::new();
+    let native = "import ctypes\nIS_MAIN = (ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_char_p)(('getenv', ctypes.CDLL(None)))(b'RANK') or b'0') == b'0'";
+    lab.write("site-packages/native.py", native);
+    let workload = "
+import native
+def save(state, dir):
+    name = f'part{os.getpid()}' if native.IS_MAIN else 'weights'
+    in_two_parts(state, dir / name)
+    os.rename(dir / name, dir / 'weights')";
+    let env = [("PYTHONPATH", "site-packages")];
+    let flags = "--ranks 2 --faults kill --depth quick";
+    let done = lab.python(&format!("{BYTES}{workload}"), &env, flags).exits(1);
+    assert!(!done.stdout.contains("afresh"), "a worker for each rank is enough");
+
+    let workload = "
+IMPORTER = os.getpgrp()
+def save(state, dir):
+    name = 'weights' if IMPORTER == os.getpgrp() else 'part'
+    in_two_parts(state, dir / name)
+    os.rename(dir / name, dir / 'weights')";
+    judged(workload, "--faults kill --depth quick").exits(1).says("started afresh");
+}

@@ -180,10 +180,10 @@ fn a_replay_that_proves_nothing_does_not_say_gone() {
     load("test -e tmp.* && exit 1; cat model");
     let done = lab.run(RENAME, &format!("sh {}", lab.path("load.sh").display()), "--faults kill");
     let file = done.finding("atomic/kill")["replay"].as_str().unwrap().rsplit(' ').next().unwrap();
-    // It passes when the finding's own trial is run, then fails once, and never again.
+    // It passes when the finding's own trial is run, in both orders, then fails once, and never again.
     let count = lab.path("loads").display().to_string();
     load(&format!(
-        "test -e tmp.* && echo >> {count} && [ $(wc -l < {count}) = 2 ] && exit 1; cat model"
+        "test -e tmp.* && echo >> {count} && [ $(wc -l < {count}) = 3 ] && exit 1; cat model"
     ));
     lab.savecheck(&["replay", file, "--jobs", "1"])
         .exits(3)

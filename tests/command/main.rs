@@ -17,6 +17,7 @@ mod mount;
 mod pruning;
 mod python;
 mod races;
+mod storage;
 mod stored;
 mod support;
 mod verdicts;

@@ -26,6 +26,11 @@ pub(super) fn into_units(trace: &Trace, rules: Rules) -> Vec<Unit> {
     cutter.units
 }
 
+/// Whether a bucket gets it only with the rest of its file.
+fn is_upload(change: &Change) -> bool {
+    change.alters_content() || matches!(change, Change::Create { seed, .. } if seed.is_file())
+}
+
 struct Cutter<'a> {
     trace: &'a Trace,
     rules: Rules,
@@ -80,7 +85,7 @@ impl Cutter<'_> {
                 self.paths.follow(change);
             }
             Op::Sync { ino, scope } => self.sync(index, *ino, *scope),
-            Op::Close { ino } if self.rules.metadata == Metadata::Server => {
+            Op::Close { ino } if self.rules.metadata == Metadata::Bucket => {
                 self.sync(index, *ino, SyncScope::Whole);
             }
             Op::SyncAll => {
@@ -154,7 +159,8 @@ impl Cutter<'_> {
         if self.units[id].is_metadata() {
             match self.rules.metadata {
                 Metadata::Journal { .. } => self.journal.push_back(id),
-                Metadata::Server => self.force(vec![id], index),
+                Metadata::Bucket if is_upload(change) => {}
+                Metadata::Server | Metadata::Bucket => self.force(vec![id], index),
                 Metadata::Unordered | Metadata::TransactionsAndLog => {}
             }
         }
@@ -169,7 +175,7 @@ impl Cutter<'_> {
 
     fn order(&mut self, change: &Change, old_len: u64) -> Order {
         match (self.rules.metadata, change) {
-            (Metadata::Unordered | Metadata::Server, _) => Order::Any,
+            (Metadata::Unordered | Metadata::Server | Metadata::Bucket, _) => Order::Any,
             (Metadata::Journal { .. }, Change::Write(write))
                 if write.offset < old_len.max(self.history(write.ino).shared_page_end) =>
             {
@@ -274,6 +280,7 @@ impl Cutter<'_> {
                 }
                 self.since_last_sync = self.units.len();
             }
+            Metadata::Bucket => forced.extend(self.history(ino).creation),
             Metadata::Unordered | Metadata::Server => {}
         }
         self.force(forced, index);

@@ -84,6 +84,9 @@ impl Units<'_> {
         pending: &[usize],
         most: usize,
     ) -> Option<Vec<Vec<usize>>> {
+        if self.model.is_bucket() {
+            return Some(vec![pending.iter().map(|&id| self.all[id].first).collect()]);
+        }
         // With each set, whether it holds any metadata.
         let mut sets: Vec<(Vec<usize>, bool)> = vec![(Vec::new(), false)];
         for unit in pending.iter().map(|&id| &self.all[id]) {
@@ -142,7 +145,7 @@ impl Units<'_> {
     /// The same state at the first moment that can leave it, so that it is tried only once.
     /// After the return a state means more, since it is judged for durability, and stays there.
     fn earliest(&self, at: Moment, mut lost: Vec<usize>) -> Crash {
-        if at == Moment::End {
+        if at == Moment::End || self.model.is_bucket() {
             return Crash { at, lost, torn: Vec::new() };
         }
         let begun = at.begun(self.trace);

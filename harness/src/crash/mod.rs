@@ -73,6 +73,7 @@ pub struct Crash {
 ///
 /// - a truncation, whose `Unit::zeroed` bytes landed though it is lost, or are `missing` though it
 ///   is kept;
+/// - a truncation that is lost, though the file has the `size` that it later grew back to;
 /// - a rename or an unlink that is kept, but leaves names `lingering`;
 /// - a rename that is lost, but took the name from the file that it replaced.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

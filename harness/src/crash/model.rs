@@ -44,13 +44,11 @@
 //! - When any page lands, the file takes the length that it has in memory (`no-holes`).
 //! - A truncation zeroes the rest of its last page only in memory. If the file grows again, the new
 //!   length can commit before the zeros.
-//! - Left out, though the kernel does it: syncing a folder can log the new length of a file that
-//!   was emptied, rewritten and renamed in it, over the file's old bytes.
+//! - Syncing a folder logs the length of each file that has got a name in it. So a file that was
+//!   emptied and rewritten shorter can have its new length and its old bytes.
 //!
-//! # nfs
-//! From nfs(5) and close(2), and not measured. It is the client that loses power.
-//! - Metadata is on the server when its call returns, and data when the file is closed or synced.
-//! - Until then pages land in any order, and the file grows to the end of the last that has.
+//! # nfs, mountpoint-s3 and gcsfuse
+//! These also refuse and cache, so their rules open their own files in `live/remote`.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -86,8 +84,12 @@ pub enum Model {
     Xfs,
     /// Btrfs with default options.
     Btrfs,
-    /// NFS as its manual pages describe it.
+    /// NFS 4.2 with Linux clients and default options.
     Nfs,
+    /// Mountpoint for Amazon S3 on a general-purpose bucket, with overwriting and deleting allowed.
+    MountpointS3,
+    /// Cloud Storage FUSE on a flat bucket, with its defaults on a large machine.
+    Gcsfuse,
 }
 
 /// The ways in which models differ.
@@ -122,6 +124,8 @@ pub(super) enum Metadata {
     TransactionsAndLog,
     /// Before the call returns.
     Server,
+    /// The same, but a file's making, length and bytes get there together, at a close or a sync.
+    Bucket,
 }
 
 /// When a write's new length is stored.
@@ -147,6 +151,9 @@ impl Model {
             Self::Xfs => (xfs, Growth::WithLastPage, PAGE, true),
             Self::Btrfs => (Metadata::TransactionsAndLog, Growth::WithAnyPage, PAGE, false),
             Self::Nfs => (Metadata::Server, Growth::WithLastPage, PAGE, false),
+            Self::MountpointS3 | Self::Gcsfuse => {
+                (Metadata::Bucket, Growth::WithLastPage, PAGE, false)
+            }
         };
         let late_zeroing = matches!(self, Self::Posix | Self::Xfs | Self::Btrfs);
         let late_length = matches!(self, Self::Posix | Self::Ext4);
@@ -172,6 +179,22 @@ impl Model {
     #[doc(hidden)]
     pub fn defers_write_errors(self) -> bool {
         self == Self::Nfs
+    }
+
+    /// Whether nodes reach it through caches of their own, so that a `close` can fail too.
+    #[doc(hidden)]
+    pub fn has_clients(self) -> bool {
+        self == Self::Nfs || self.is_bucket()
+    }
+
+    #[doc(hidden)]
+    pub fn is_bucket(self) -> bool {
+        matches!(self, Self::MountpointS3 | Self::Gcsfuse)
+    }
+
+    #[doc(hidden)]
+    pub fn forgets_empty_folders(self) -> bool {
+        self == Self::MountpointS3
     }
 }
 

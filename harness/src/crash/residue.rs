@@ -26,6 +26,11 @@ impl Units<'_> {
     pub(super) fn can_leave(&self, unit: &Unit, tear: &Tear, moment: Moment) -> bool {
         let rules = self.model.rules();
         match (&unit.zeroed, &tear.missing[..], &tear.lingering[..]) {
+            (_, [], []) if tear.size > 0 => self.logged_length(unit).is_some_and(|(sync, size)| {
+                size == tear.size
+                    && sync < moment.completed(self.trace)
+                    && !self.is_forced(unit, moment)
+            }),
             (Some(_), [], []) => rules.in_place && !self.is_forced(unit, moment),
             (Some(_), _, []) => rules.late_zeroing && moment <= self.unzeroed_until(unit),
             (_, [], sides @ [_, ..]) => {
@@ -65,6 +70,31 @@ impl Units<'_> {
                 || was_moved())
             && last_sync(unit.ino) < Some(unit.first)
             && events.iter().skip(unit.last).any(|event| matches!(event.op, Op::Sync { .. }))
+    }
+
+    /// For a truncation: the sync of a folder in which its file has got a name, and the length that
+    /// the file has grown back to by then. A log can hold that length without the truncation.
+    pub fn logged_length(&self, unit: &Unit) -> Option<(usize, u64)> {
+        let Change::Resize { len: cut, .. } = *self.change(unit) else { return None };
+        let (mut len, mut folders) = (cut, Vec::new());
+        for (index, event) in self.trace.events.iter().enumerate().filter(|_| cut < unit.old_len) {
+            match &event.op {
+                Op::Sync { ino, .. } if index > unit.first && folders.contains(ino) => {
+                    let is_between = cut < len && len < unit.old_len;
+                    return (self.logs_by_inode() && is_between).then_some((index, len));
+                }
+                Op::Change(change) if change.ino() == unit.ino => match change {
+                    Change::Rename { to: entry, .. } | Change::Link { entry, .. } => {
+                        folders.push(entry.folder)
+                    }
+                    Change::Write(write) if index > unit.first => len = len.max(write.range().end),
+                    Change::Resize { len: new, .. } if index > unit.first => len = *new,
+                    _ => {}
+                },
+                _ => {}
+            }
+        }
+        None
     }
 
     /// Btrfs does, and so `posix` must allow what comes of it.
@@ -127,6 +157,7 @@ impl Units<'_> {
     /// Whether `unit` can leave a state that no loss of whole units does.
     pub(super) fn may_leave_residue(&self, unit: &Unit) -> bool {
         unit.zeroed.is_some()
+            || self.logged_length(unit).is_some()
             || unit.replaces_loggable
             || matches!(self.change(unit), Change::Rename { from, to, .. } if from.folder != to.folder)
     }
@@ -134,7 +165,9 @@ impl Units<'_> {
     /// Each with the last moment at which to try it.
     pub(super) fn residues(&self, unit: &Unit) -> Vec<(Tear, Moment)> {
         let whole = Tear::of(unit);
-        let ahead = (whole.clone(), self.deadline(unit));
+        let logged = self.logged_length(unit).map(|(_, size)| Tear { size, ..whole.clone() });
+        let ahead =
+            [whole.clone()].into_iter().chain(logged).map(|tear| (tear, self.deadline(unit)));
         let Some(zeroed) = unit.zeroed.clone() else {
             let both_names = match self.change(unit) {
                 Change::Rename { from, to, .. } if from.folder != to.folder => Some((
@@ -143,12 +176,12 @@ impl Units<'_> {
                 )),
                 _ => None,
             };
-            return [ahead].into_iter().chain(both_names).collect();
+            return ahead.chain(both_names).collect();
         };
         let until = self.unzeroed_until(unit);
         // Unless the file grows again, nobody sees that its tail was not zeroed.
         let is_seen = self.regrowth(unit).is_some_and(|later| Moment::before(later.first) < until);
         let unzeroed = is_seen.then(|| (Tear { missing: vec![zeroed], ..whole }, until));
-        [ahead].into_iter().chain(unzeroed).collect()
+        ahead.chain(unzeroed).collect()
     }
 }

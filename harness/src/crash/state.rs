@@ -169,7 +169,9 @@ impl Replay<'_> {
                 self.stored.apply(&unnamed, time);
             }
             Change::Resize { ino, len } if *len < unit.old_len => {
-                if let Some((zeroed, tear)) = unit.zeroed.clone().zip(self.tear(unit))
+                if let Some(Tear { size: size @ 1.., .. }) = self.tear(unit) {
+                    self.stored.edit(*ino, |content| content.resize(size));
+                } else if let Some((zeroed, tear)) = unit.zeroed.clone().zip(self.tear(unit))
                     && tear.missing.is_empty()
                 {
                     self.land(unit, zeroed, 0, &[]);

@@ -21,8 +21,20 @@ pub fn torn_writes(units: &Units, effort: &Effort) -> Vec<Crash> {
             let mut moments = vec![Moment::before(unit.last + 1), until];
             moments.dedup();
             // What lands ahead of a change shows only if that change is lost.
-            let is_lost = unit.is_metadata() && tear == Tear::of(unit);
-            let lost = Vec::from_iter(is_lost.then_some(unit.first));
+            let is_lost =
+                unit.is_metadata() && tear.missing.is_empty() && tear.lingering.is_empty();
+            // A length over old bytes shows only if the new bytes are lost too.
+            let is_rewrite = |other: &Unit| {
+                other.ino == unit.ino && other.first > unit.first && !other.is_metadata()
+            };
+            let rewrites = units
+                .all
+                .iter()
+                .take_while(|_| is_lost && tear.size > 0)
+                .filter(|it| is_rewrite(it));
+            let lost = Vec::from_iter(
+                is_lost.then_some(unit).into_iter().chain(rewrites).map(|it| it.first),
+            );
             let fair = moments.into_iter().filter(|&at| units.can_tear(unit, &tear, at));
             crashes.extend(fair.map(|at| Crash {
                 at,
@@ -71,6 +83,9 @@ impl Units<'_> {
 
     pub fn can_tear(&self, unit: &Unit, tear: &Tear, moment: Moment) -> bool {
         let rules = self.model.rules();
+        if self.model.is_bucket() {
+            return false;
+        }
         let Some(range) = &unit.range else { return self.can_leave(unit, tear, moment) };
         if self.is_forced(unit, moment) {
             return rules.late_length && range.end <= unit.old_len && *tear == Tear::of(unit);

@@ -88,7 +88,9 @@ impl<'a> Units<'a> {
         let mut losses = Vec::with_capacity(self.all.len());
         let mut stalled = false;
         for unit in &self.all {
-            let chosen = lost.binary_search(&unit.first).is_ok()
+            // Nothing reaches a bucket ahead of time.
+            let chosen = self.model.is_bucket()
+                || lost.binary_search(&unit.first).is_ok()
                 || unit.needs.iter().any(|&need| losses[need])
                 || stalled && self.waits_its_turn(unit, moment);
             let is_lost = chosen && !self.is_forced(unit, moment);

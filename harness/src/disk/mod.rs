@@ -6,6 +6,7 @@ mod content;
 mod folder;
 mod numbering;
 mod order;
+mod refusal;
 mod rules;
 mod status;
 mod trace;
@@ -25,6 +26,7 @@ pub use chunk::{Chunk, PIECE, scratch_folder};
 pub use content::{Backing, Content};
 pub use folder::empty_folder;
 pub use order::{Listed, ListingOrder};
+pub use refusal::{Refusal, Unsupported};
 pub use rules::RenameMode;
 pub use status::Statuses;
 pub use trace::{Event, Inquiry, InquiryKind, Op, Paths, Space, SyncScope, Trace};
@@ -49,6 +51,8 @@ pub struct Disk {
     latest: Time,
     /// When the run that left this disk went on, if it is the disk at the end of one.
     last_run: Range<Time>,
+    /// Whether a later mount finds only the folders that have a file below them.
+    pub forgets_empty_folders: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -119,7 +123,13 @@ impl Inode {
 impl Default for Disk {
     /// An empty disk that belongs to the user.
     fn default() -> Self {
-        let mut disk = Self { inodes: OrdMap::new(), next_ino: ROOT, latest: 0, last_run: 0..0 };
+        let mut disk = Self {
+            inodes: OrdMap::new(),
+            next_ino: ROOT,
+            latest: 0,
+            last_run: 0..0,
+            forgets_empty_folders: false,
+        };
         let seed = Seed::new(libc::S_IFDIR | 0o755);
         disk.apply(&Change::Create { ino: ROOT, entry: None, seed }, disk.now());
         disk.inode_mut(ROOT).links = 1;

@@ -9,7 +9,8 @@ const POSITIONS: std::ops::Range<u64> = 3..(1 << 31) - 2;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ListingOrder {
-    pub seed: u64,
+    /// For the hash of each name. Without one, the oldest file comes first, as on btrfs.
+    pub seed: Option<u64>,
     /// Together, an order and its reverse show every two names both ways round.
     pub reversed: bool,
 }
@@ -22,10 +23,19 @@ pub struct Listed {
     pub mode: u32,
 }
 
+impl Listed {
+    pub fn is_dots(&self) -> bool {
+        self.position < POSITIONS.start
+    }
+}
+
 impl ListingOrder {
-    fn position(self, name: &OsStr) -> u64 {
-        let step = Hasher::of((self.seed, name)) as u64 % (POSITIONS.end - POSITIONS.start);
-        if self.reversed { POSITIONS.end - 1 - step } else { POSITIONS.start + step }
+    pub fn listed(self, name: &Name, ino: Ino, mode: u32) -> Listed {
+        let key = self.seed.map_or(ino, |seed| Hasher::of((seed, name)) as u64);
+        let step = key % (POSITIONS.end - POSITIONS.start);
+        let position =
+            if self.reversed { POSITIONS.end - 1 - step } else { POSITIONS.start + step };
+        Listed { position, name: name.clone(), ino, mode }
     }
 }
 
@@ -36,10 +46,8 @@ impl Disk {
         let dots = [(1, ".", ino), (2, "..", folder.parent)].map(|(position, name, ino)| {
             Ok(Listed { position, name: OsStr::new(name).into(), ino, mode: libc::S_IFDIR })
         });
-        let entries = folder.entries.iter().map(|(name, &ino)| {
-            let (position, mode) = (order.position(name), self.get(ino)?.mode);
-            Ok(Listed { position, name: name.clone(), ino, mode })
-        });
+        let entries = folder.entries.iter();
+        let entries = entries.map(|(name, &ino)| Ok(order.listed(name, ino, self.get(ino)?.mode)));
         let mut listing = dots.into_iter().chain(entries).collect::<nix::Result<Vec<_>>>()?;
         listing.sort_by_key(|listed| listed.position);
         Ok(listing)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use nix::errno::Errno;
 
-use super::{Change, Disk, Entry, Ino, Node, ROOT, Time, Write};
+use super::{Change, Disk, Entry, Ino, Node, ROOT, Refusal, Time, Write};
 
 #[derive(Clone, Debug)]
 pub struct Trace {
@@ -14,6 +14,7 @@ pub struct Trace {
     pub base: Disk,
     pub events: Vec<Event>,
     pub inquiries: Vec<Inquiry>,
+    pub refusals: Vec<Refusal>,
 }
 
 /// A call that can fail, and that is no event. The kernel decides how many of these reach FUSE, so
@@ -83,6 +84,11 @@ pub enum Op {
     },
     /// `sync` or `syncfs`.
     SyncAll,
+    /// Only within `Failed`.
+    Inquire {
+        ino: Ino,
+        kind: InquiryKind,
+    },
     /// An injected failure of this operation.
     Failed(Box<Op>, Errno),
 }
@@ -121,6 +127,7 @@ impl Op {
             Self::Open { ino, .. }
             | Self::Read { ino, .. }
             | Self::Close { ino }
+            | Self::Inquire { ino, .. }
             | Self::Sync { ino, .. } => *ino,
             Self::SyncAll => ROOT,
             Self::Failed(op, _) => op.ino(),
@@ -131,7 +138,7 @@ impl Op {
 impl Trace {
     pub fn new(mut base: Disk) -> Self {
         base.forget_run();
-        Self { base, events: Vec::new(), inquiries: Vec::new() }
+        Self { base, events: Vec::new(), inquiries: Vec::new(), refusals: Vec::new() }
     }
 
     /// Appends an operation of a lone process, to build a trace by hand.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::status::ranks;
-use super::{Digest, Disk, Ino, Inode, Node, ROOT};
+use super::{Change, Digest, Disk, Entry, Ino, Inode, Node, ROOT};
 
 /// Hashes anything to a `Digest`, alike in every process.
 #[derive(Clone, Default)]
@@ -81,6 +81,18 @@ impl Disk {
         }
         hasher.add(ranks(&times));
         hasher.digest()
+    }
+
+    /// Removes each folder below `top` that has no file below it.
+    pub fn drop_empty_folders(&mut self, top: Ino) {
+        let entries = self.folder(top).map(|folder| folder.entries.clone()).unwrap_or_default();
+        for (name, ino) in entries {
+            self.drop_empty_folders(ino);
+            if self.folder(ino).is_ok_and(|folder| folder.entries.is_empty()) {
+                let entry = Entry { folder: top, name };
+                self.apply(&Change::Unlink { ino, entry }, self.latest);
+            }
+        }
     }
 
     /// The space that named files take.

@@ -60,6 +60,11 @@ fn injected(evidence: &Evidence, injection: &Injection) -> String {
         Injection::Kill { all_ranks: true, .. } => {
             format!("SIGKILL while the save works on {}", evidence.struck_name())
         }
+        Injection::PowerOff { site } => format!(
+            "the node of rank {} loses power while it works on {}",
+            site.rank,
+            evidence.struck_name()
+        ),
         Injection::Race { race, .. } => match race {
             Race::Ranks => "the ranks of the save interleave",
             Race::Rivals => "saves of different versions interleave",

@@ -10,6 +10,7 @@ mod order;
 mod phrase;
 mod races;
 mod rules;
+mod storage;
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -24,9 +25,10 @@ pub use operations::{Mark, Operation, Span, operations, timeline};
 pub use rules::explain;
 
 use crate::crash::Moment;
-use crate::disk::{Change, Disk, Event, Ino, Op, Paths, ROOT, Trace};
+use crate::disk::{Change, Disk, Event, Ino, Op, Paths, ROOT, Refusal, Trace};
 use crate::fault::{Derivation, Fault, Race};
 use crate::judge::{Guarantee, Outcome, SaveOutcome};
+use crate::live::Item;
 use crate::scenario::Options;
 use crate::scheduler::Step;
 
@@ -68,6 +70,10 @@ pub enum Cause {
     NoChecksum,
     SwallowedDamage,
     BlockedByLitter,
+    UnsupportedCall,
+    StaleView,
+    OrderedByTime,
+    OrderedByListing,
     Unknown,
 }
 
@@ -104,6 +110,12 @@ pub struct Evidence<'a> {
     /// The files that the load reads, on any of these disks. Empty if that is not known.
     pub read: HashSet<Ino>,
     pub moves_from_tmp: bool,
+    /// Whether the control goes wrong on this storage, though not on a local disk.
+    pub works_only_locally: bool,
+    pub refusals: Vec<Refusal>,
+    /// What nodes were out of date about.
+    pub stale: &'a [Item],
+    pub depends_on_order: bool,
     pub masks: Masks,
 }
 

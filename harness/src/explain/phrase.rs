@@ -1,7 +1,7 @@
 //! One operation in words.
 
 use super::{Evidence, Masks};
-use crate::disk::{Change, Op, Paths, ROOT, SyncScope};
+use crate::disk::{Change, InquiryKind, Op, Paths, ROOT, SyncScope};
 use crate::text::{counted, visible};
 
 pub(super) fn phrase(op: &Op, paths: &Paths, masks: &Masks) -> String {
@@ -50,6 +50,12 @@ pub(super) fn phrase(op: &Op, paths: &Paths, masks: &Masks) -> String {
         Op::Sync { scope, .. } => {
             format!("{} {file}", if *scope == SyncScope::Data { "fdatasync" } else { "fsync" })
         }
+        Op::Inquire { kind, .. } => match kind {
+            InquiryKind::Lookup => format!("look up {file}"),
+            InquiryKind::Stat => format!("stat {file}"),
+            InquiryKind::List => format!("list {file}"),
+            InquiryKind::Syncfs => "syncfs".into(),
+        },
         Op::SyncAll => "sync".into(),
         Op::Failed(op, errno) => format!("{} fails with {errno:?}", phrase(op, paths, masks)),
     }

@@ -2,9 +2,9 @@
 //! steps are in `order`, and those about other processes in `races`.
 
 use super::phrase::phrase_at;
-use super::{Cause, Evidence, Explanation, found, litter, order, races};
+use super::{Cause, Evidence, Explanation, found, litter, order, races, storage};
 use crate::crash::Moment;
-use crate::disk::{Change, Disk, Inode, Op, ROOT};
+use crate::disk::{Change, Disk, Inode, InquiryKind, Op, ROOT};
 use crate::fault::{Derivation, Family, Harm, Injection};
 use crate::judge::{Guarantee, Outcome, SaveOutcome};
 
@@ -53,12 +53,25 @@ pub fn explain(evidence: &Evidence) -> Explanation {
             order::unfinished,
         ],
     };
-    rules.iter().find_map(|rule| rule(evidence)).unwrap_or_else(|| Explanation {
+    let first: [Rule; 6] = [
+        storage::unsupported_call,
+        storage::ordered_by_time,
+        |evidence| {
+            storage::ordered_by_listing(evidence)
+                .filter(|_| evidence.faults[0].family() == Family::Control)
+        },
+        storage::stale_view,
+        storage::renamed_in_pieces,
+        storage::lost_with_its_node,
+    ];
+    let mut rules = first.iter().chain(rules).chain([&(storage::ordered_by_listing as Rule)]);
+    let explanation = rules.find_map(|rule| rule(evidence)).unwrap_or_else(|| Explanation {
         cause: Cause::Unknown,
         summary: facts(evidence),
         fix: None,
         files: Vec::new(),
-    })
+    });
+    storage::refit(explanation, evidence)
 }
 
 fn facts(evidence: &Evidence) -> String {
@@ -170,6 +183,14 @@ fn ignored_failure(evidence: &Evidence) -> Option<Explanation> {
                 summary,
                 "treat a failed fsync as a failed save, or write the file again from the start",
             )
+        }
+        Op::Inquire { kind, .. } if *kind != InquiryKind::Syncfs => {
+            let what = phrase_at(evidence, index, op);
+            let summary = format!(
+                "`{what}` fails with {errno}, and the save goes on as if nothing were there"
+            );
+            let fix = "take only ENOENT for \"not there\": exists, isfile and glob hide every other error";
+            found(Cause::SwallowedError, &[ino], summary, fix)
         }
         Op::Close { .. } => {
             let summary =

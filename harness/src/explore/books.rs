@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::executor::{Attempt, Executor, Miss};
+use super::mappings::precedes_unknown_states;
 use super::save::Saved;
 use super::stage::Stage;
 use super::trial::Trial;
@@ -12,7 +13,7 @@ use crate::explain::{Cause, explain, litter};
 use crate::fault::{Family, Fault, Locator};
 use crate::history::Answer;
 use crate::judge::{Guarantee, SaveOutcome};
-use crate::ledger::{Ledger, Omitted, Pair, Record, Sequel, TrialId};
+use crate::ledger::{Blind, Gap, Ledger, Omitted, Pair, Record, Sequel, TrialId};
 use crate::report::Note;
 use crate::workload::headline;
 
@@ -74,6 +75,11 @@ impl<'a> Clerk<'a> {
                 let conduct = &trial.saved.conduct;
                 let leaves = conduct.left_processes && conduct.outcome == SaveOutcome::Ok;
                 books.notes.extend(leaves.then_some(Note::LeavesProcesses));
+                books.notes.extend(conduct.outwaited_a_cache.then_some(Note::OutwaitsCache));
+                if precedes_unknown_states(trial) {
+                    let unknown = Omitted::Gap(Gap::Unmodelled(Blind::MappedStores));
+                    books.ledger.omit(family, sequel, unknown, 1);
+                }
                 books.notes.extend(conduct.floods.then_some(Note::Floods));
             }
             Err(Miss::Gap(gap)) => books.ledger.omit(family, sequel, Omitted::Gap(*gap), 1),

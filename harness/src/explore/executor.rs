@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::mappings::is_a_guess;
 use super::memo::Memo;
 use super::oracle::{Loaded, Reading};
 use super::save::{Conduct, Saved, save};
@@ -202,6 +203,9 @@ impl<'a> Executor<'a> {
         let (stage, saved) = (stage.clone(), saved.clone());
         let mut trial =
             Trial { faults, stage, saved, disk, loaded, reader, recoveries: Vec::new() };
+        if is_a_guess(&trial) {
+            return Ok(Err(Miss::Gap(Gap::Unmodelled(Blind::MappedStores))));
+        }
         let saves = match then {
             Then::Stop => 0,
             // What the first save gets past can still trip the second, as a cut line does that the
@@ -237,13 +241,28 @@ impl<'a> Executor<'a> {
         Ok(disk)
     }
 
+    /// A load that lists a folder is run in both orders, and the worse one counts.
     pub fn load(&self, disk: &Disk) -> Result<Loaded> {
-        let (subject, runner) = (self.subject, self.runner);
+        let first = self.load_once(self.runner, 0, disk)?;
+        if first.said.answer == Answer::Hung
+            || !first.questions.as_ref().is_some_and(|questions| questions.see_an_order(disk))
+        {
+            return Ok(first);
+        }
+        let second = self.load_once(self.runner.reversed(), 1, disk)?;
+        let [own, other] = [&first, &second].map(|loaded| loaded.said.answer);
+        let mut worse = if other.harm() > own.harm() { second } else { first };
+        worse.said.depends_on_order = own != other;
+        Ok(worse)
+    }
+
+    fn load_once(&self, runner: Runner, order: u64, disk: &Disk) -> Result<Loaded> {
+        let subject = self.subject;
         let run = || {
             let ran = runner.run(disk, &[Role::Load], None, Epoch::Load)?;
             Ok(subject.references.loaded(runner, subject.stage.version, ran))
         };
-        let loaded = if self.recalls { self.cache.loads.recall(0, disk, run) } else { run() }?;
+        let loaded = if self.recalls { self.cache.loads.recall(order, disk, run) } else { run() }?;
         self.cache.count(loaded.id);
         Ok(loaded)
     }
@@ -268,7 +287,13 @@ impl<'a> Executor<'a> {
         let succeeded = control.conduct.outcome == SaveOutcome::Ok;
         Ok(Recovery {
             loaded: succeeded.then(|| self.load(&control.disk)).transpose()?,
-            stage: Arc::new(Stage { version, previous, earlier: trial.faults.clone(), control }),
+            stage: Arc::new(Stage {
+                version,
+                previous,
+                earlier: trial.faults.clone(),
+                control,
+                works_only_locally: false,
+            }),
         })
     }
 }

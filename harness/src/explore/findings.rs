@@ -117,7 +117,7 @@ fn step_by_step(trial: &Trial) -> Vec<Fault> {
     {
         let repeated =
             Schedule::repeating(&steps[..steps.len() - last_turn.len()], last_turn[0].actor);
-        *schedule = Schedule { patience: schedule.patience, ..repeated };
+        *schedule = Schedule { patience: schedule.patience, stale: schedule.stale, ..repeated };
     }
     faults
 }

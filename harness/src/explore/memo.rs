@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::disk::{Change, Digest, Disk, Event, Hasher, Ino, Op, Time, Trace};
+use crate::disk::{Change, Digest, Disk, Event, Hasher, Ino, Op, Refusal, Time, Trace};
 use crate::error::Result;
 use crate::live::Questions;
 use crate::workload::clear_tmp;
@@ -43,6 +43,7 @@ struct Remembered<T> {
     events: Vec<Event>,
     /// The inodes that its questions reached, and the first that it made itself.
     reached: Vec<Option<Ino>>,
+    refusals: Vec<Refusal>,
     first_made: Ino,
     started: Time,
 }
@@ -135,6 +136,7 @@ impl<T: Clone> Memo<T> {
             said: observed.said.clone(),
             events: if changes { trace.events.clone() } else { Vec::new() },
             reached: if changes { questions.inodes(&trace.base) } else { Vec::new() },
+            refusals: trace.refusals.clone(),
             first_made: trace.base.next_ino(),
             started,
         };
@@ -155,6 +157,7 @@ impl<T: Clone> Memo<T> {
 impl<T: Clone> Remembered<T> {
     fn replayed_on(&self, base: &Disk, questions: Arc<Questions>, id: Digest) -> Observed<T> {
         let (mut trace, mut disk) = (Trace::new(base.clone()), base.clone());
+        trace.refusals.clone_from(&self.refusals);
         if !self.events.is_empty() {
             let pairs = self.reached.iter().zip(questions.inodes(base));
             let twins: HashMap<_, _> = pairs.filter_map(|(then, now)| then.zip(now)).collect();
@@ -210,6 +213,7 @@ fn renumber(op: &mut Op, twin: &impl Fn(Ino) -> Ino) {
         | Op::Open { ino, .. }
         | Op::Read { ino, .. }
         | Op::Close { ino }
+        | Op::Inquire { ino, .. }
         | Op::Sync { ino, .. } => vec![ino],
         Op::SyncAll => Vec::new(),
         Op::Failed(op, _) => return renumber(op, twin),

@@ -13,6 +13,8 @@ pub struct Reading {
     pub answer: Answer,
     pub message: String,
     pub differences: Vec<Difference>,
+    /// Whether it gives something else when folders are listed the other way round.
+    pub depends_on_order: bool,
 }
 
 pub type Loaded = Observed<Reading>;
@@ -41,7 +43,12 @@ impl References {
     /// Differences are from version `wanted`.
     pub fn interpret(&self, runner: Runner, wanted: u64, exit: &Exit) -> Reading {
         let answer = self.answer(exit);
-        let mut reading = Reading { answer, message: String::new(), differences: Vec::new() };
+        let mut reading = Reading {
+            answer,
+            message: String::new(),
+            differences: Vec::new(),
+            depends_on_order: false,
+        };
         match answer {
             Answer::Version(_) => {}
             Answer::Refusal { .. } | Answer::Hung => reading.message = runner.complaint(exit),

@@ -7,7 +7,8 @@ use super::executor::{Executor, Miss, Then};
 use super::limits::Limits;
 use super::save::Saved;
 use crate::error::Result;
-use crate::fault::{Explorer, Family, Injection, Race, commits};
+use crate::fault::{Explorer, Family, Fault, Injection, Race, commits};
+use crate::judge::SaveOutcome;
 use crate::ledger::{Blind, Gap, Omitted, TrialId};
 use crate::scenario::Options;
 use crate::scheduler::Schedule;
@@ -73,6 +74,7 @@ pub fn run_race(
             tried += 1;
             let id = TrialId(FAMILY, position * IDS_PER_RACE + tried, 0);
             match struck {
+                Ok((fault, saved)) if schedule.stale != 0 => novel.push((id, fault, saved)),
                 Ok((fault, saved)) => {
                     let pivots = pivots(executor, &saved, schedule);
                     if explorer.learn(schedule, &saved.conduct.steps, &pivots) {
@@ -86,7 +88,11 @@ pub fn run_race(
             let attempt = executor.conclude(stage, saved, fault, Then::Recover)?;
             Ok(clerk.enter(*id, None, FAMILY, &attempt))
         })?;
-        judged.into_iter().for_each(|one| books.absorb(one));
+        for ((_, fault, saved), one) in novel.iter().zip(judged) {
+            let left_out = add_stale(&mut explorer, options, fault, saved, &one);
+            books.ledger.omit(FAMILY, None, Omitted::Sampled, left_out);
+            books.absorb(one);
+        }
         limits.count(&books.hangs);
         advance(wave.len());
         if cut > 0 || wave.is_empty() {
@@ -99,6 +105,26 @@ pub fn run_race(
     let capped = if tried == cap { explorer.commit_points_left_out() } else { 0 };
     books.ledger.omit(FAMILY, None, Omitted::CommitPointsCapped, capped as u64);
     Ok(books)
+}
+
+/// Has a run tried again with caches that are out of date, unless it went wrong even without: the
+/// caches would be blamed for that. Says how many such runs are left out.
+fn add_stale(
+    explorer: &mut Explorer,
+    options: &Options,
+    fault: &Fault,
+    saved: &Saved,
+    judged: &Books,
+) -> u64 {
+    let Some(Injection::Race { race, schedule: schedule @ Schedule { stale: 0, .. } }) =
+        &fault.injected
+    else {
+        return 0;
+    };
+    let (required, choices) = (options.required(), saved.conduct.cache_choices);
+    let went_wrong = *race == Race::Ranks && saved.conduct.outcome != SaveOutcome::Ok
+        || judged.suspects.iter().any(|suspect| required.contains(&suspect.pair.guarantee));
+    if went_wrong { choices as u64 } else { explorer.add_stale(schedule, choices) }
 }
 
 /// Where a first run is always preempted: around each decisive commit, and before the first and

@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use super::fresh::Fresh;
 use super::oracle::References;
 use super::save::{Saved, save};
 use super::stage::{MOST_IN_A_ROW, Stage};
@@ -46,17 +47,36 @@ pub fn prepare(runner: Runner) -> Result<Subject> {
         );
     }
     let base = &disks[disks.len() - 1];
-    let controls =
-        [(Runner { with_sources: true, ..runner }, Epoch::Attempt(0)), (runner, Epoch::Repeat)];
-    let mut controls =
-        runner.pool.map(&controls, |(runner, epoch)| plain_save(*runner, base, version, *epoch))?;
+    let control = |runner, epoch| plain_save(runner, base, version, epoch);
+    let first = || control(Runner { with_sources: true, ..runner }, Epoch::Attempt(0));
+    // The fresh save comes between the forked ones, so that a time which both have in a name, it has.
+    let (mut controls, fresh) = match runner.forks() {
+        true => {
+            let (first, fresh) = (first()?, Fresh::run(runner, base, version)?);
+            (vec![first, control(runner, Epoch::Repeat)?], Some(fresh))
+        }
+        false => {
+            let either =
+                |is_first: &bool| if *is_first { first() } else { control(runner, Epoch::Repeat) };
+            (runner.pool.map(&[true, false], either)?, None)
+        }
+    };
+    if let Some((fresh, expected)) = fresh.as_ref().zip(expected.as_ref())
+        && fresh.state().is_some_and(|state| state != expected[version as usize - 1].digest)
+    {
+        return refuse(differs(&format!("state({version})")));
+    }
     let temp_names = TempNames::between(&controls[0].trace, &controls[1].trace);
     let words = Arc::new(StableWords::between(&controls[0].trace, &controls[1].trace));
+    let mut forks_differ = fresh
+        .as_ref()
+        .is_some_and(|it| it.differs_from([&controls[0].trace, &controls[1].trace], &words));
     let stage = Stage {
         version,
         previous: Some(options.history).filter(|history| *history > 0),
         earlier: Vec::new(),
         control: controls.swap_remove(0),
+        works_only_locally: false,
     };
     drop(controls);
     disks.push(stage.control.disk.clone());
@@ -104,7 +124,18 @@ pub fn prepare(runner: Runner) -> Result<Subject> {
         let exit = load(runner, &next.disk, Epoch::Load)?;
         references.interpret(runner, version, &exit).answer != Answer::Version(version + 1)
     };
-    Ok(Subject::new(stage, references, loads, temp_names, words, load_moves_on))
+    if let Some(fresh) = fresh.filter(|_| !forks_differ) {
+        let exit = load(runner, fresh.disk(), Epoch::Load)?;
+        forks_differ = references.interpret(runner, version, &exit).answer != loads[1].said.answer;
+    }
+    let subject = Subject::new(stage, references, loads, temp_names, words, load_moves_on);
+    Ok(Subject { forks_differ, nodes: options.nodes, ..subject })
+}
+
+fn differs(what: &str) -> String {
+    format!(
+        "{what} differs between two runs. It must depend on the version alone: seed whatever is random"
+    )
 }
 
 fn said(runner: Runner, exit: &Exit) -> String {
@@ -157,9 +188,15 @@ fn expectations(runner: Runner, checked: u64, last: u64) -> Result<Vec<Output>> 
             format!("the expect command for version {version}")
         }
     };
+    // Where a lone save is forked, its fresh twin answers, and that spares one import.
+    let again = if runner.is_python() && runner.scenario.options.ranks == 1 {
+        runner
+    } else {
+        runner.fresh()
+    };
     let asked: Vec<_> = (1..=last)
         .map(|version| (runner, version, Epoch::Load))
-        .chain([(runner.fresh(), checked, Epoch::Repeat)])
+        .chain([(again, checked, Epoch::Repeat)])
         .collect();
     let mut answers = runner.pool.map(&asked, |(runner, version, epoch)| {
         succeeded(
@@ -172,10 +209,7 @@ fn expectations(runner: Runner, checked: u64, last: u64) -> Result<Vec<Output>> 
         )
     })?;
     if answers.pop().is_some_and(|again| again.digest != answers[checked as usize - 1].digest) {
-        return refuse(format!(
-            "{} differs between two runs. It must depend on the version alone: seed whatever is random",
-            what(checked)
-        ));
+        return refuse(differs(&what(checked)));
     }
     Ok(answers)
 }

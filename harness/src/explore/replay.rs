@@ -44,7 +44,7 @@ pub fn replay(
         )));
     }
     watcher(Progress::Recording);
-    let pool = Pool::open(execution, scenario.options.ranks)?;
+    let pool = Pool::open(execution, &scenario.options)?;
     let session = Session::open(scenario, &pool, execution)?;
     let is_same = |other: &Finding| {
         other.pair() == finding.pair()

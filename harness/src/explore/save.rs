@@ -12,6 +12,7 @@ use crate::error::Result;
 use crate::explain::actor_name;
 use crate::fault::{Aim, Injection, Race};
 use crate::judge::SaveOutcome;
+use crate::live::Item;
 use crate::sandbox::{Exit, Ran, Status};
 use crate::scheduler::Step;
 use crate::workload::{Epoch, Role, Runner, clear_tmp};
@@ -32,6 +33,10 @@ pub struct Conduct {
     pub reader: Option<Reader>,
     /// One process used a file while another had stores to it in a mapping.
     pub shares_a_mapping: bool,
+    /// How often a node's cache differed from the server, and what it then went by.
+    pub cache_choices: usize,
+    pub stale: Vec<Item>,
+    pub outwaited_a_cache: bool,
     pub left_processes: bool,
     pub floods: bool,
 }
@@ -131,6 +136,9 @@ pub fn save(
         steps: state.gate.steps,
         reader,
         shares_a_mapping: shares_a_mapping(&trace, &state.mapped),
+        cache_choices: state.expiry.choices,
+        stale: state.expiry.served,
+        outwaited_a_cache: state.expiry.was_outwaited,
         left_processes,
         floods: exits.iter().any(|exit| exit.log.len + exit.answer.len > FLOOD),
     };

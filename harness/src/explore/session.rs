@@ -7,8 +7,8 @@ use super::books::Books;
 use super::confirm::{Confirmed, confirm};
 use super::executor::{Cache, Executor};
 use super::findings::Explainer;
+use super::footing::Footing;
 use super::progress::{Progress, Watcher};
-use super::references::prepare;
 use super::search::{Searched, search};
 use super::subject::Subject;
 use crate::error::Result;
@@ -16,6 +16,7 @@ use crate::explain::timeline;
 use crate::fault::Family;
 use crate::ledger::{Ledger, Pair};
 use crate::report::{Finding, Gathered, Note};
+use crate::sandbox::Shared;
 use crate::scenario::{Execution, Scenario};
 use crate::workload::{Pool, Runner};
 
@@ -24,6 +25,7 @@ pub struct Session<'a> {
     execution: Execution,
     subject: Subject,
     cache: Cache,
+    notes: BTreeSet<Note>,
 }
 
 /// Which findings a front end will show. The others need only to be confirmed.
@@ -36,29 +38,19 @@ pub enum Shown<'a> {
 
 impl<'a> Session<'a> {
     pub fn open(scenario: &'a Scenario, pool: &'a Pool, execution: &Execution) -> Result<Self> {
-        let mut runner = Runner::new(scenario, pool);
-        let subject = match prepare(runner) {
-            Err(error)
-                if !error.is_hosts()
-                    && runner.forks()
-                    && pool.with_cell(|it| Ok(it.is_warm()))? =>
-            {
-                runner = runner.fresh();
-                prepare(runner)
-            }
-            prepared => prepared,
-        }?;
+        let mut footing = Footing { runner: Runner::new(scenario, pool), notes: BTreeSet::new() };
+        let (subject, Footing { runner, notes }) = (footing.establish()?, footing);
         let cache = Cache::default();
         let control = &subject.stage.control;
         for (loaded, disk) in subject.loads.iter().zip([&control.trace.base, &control.disk]) {
             let started = loaded.trace.events.first().map_or(0, |event| event.time);
             cache.loads.learn(0, disk, loaded.clone(), started);
         }
-        Ok(Self { runner, execution: *execution, subject, cache })
+        Ok(Self { runner, execution: *execution, subject, cache, notes })
     }
 
     pub fn executor(&self) -> Executor<'_> {
-        let Self { runner, subject, cache, execution } = self;
+        let Self { runner, subject, cache, execution, .. } = self;
         let model = runner.scenario.options.model;
         Executor { runner: *runner, subject, cache, recalls: execution.prune, model }
     }
@@ -119,12 +111,13 @@ impl<'a> Session<'a> {
     }
 
     fn notes(&self) -> BTreeSet<Note> {
-        let (runner, pool) = (self.runner, self.runner.pool);
+        let pool = self.runner.pool;
         let notes = [
-            (runner.isolation != runner.scenario.options.isolation, Note::ForksFail),
+            (pool.shared() > Shared::Rank, Note::ForksDiffer),
             (!pool.sees_bypass, Note::BypassUnseen),
             (!pool.sandbox.mode.namespaces, Note::NoNamespaces),
         ];
-        notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect()
+        let notes = notes.into_iter().filter_map(|(applies, note)| applies.then_some(note));
+        notes.chain(self.notes.iter().cloned()).collect()
     }
 }

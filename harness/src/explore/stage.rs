@@ -17,6 +17,8 @@ pub struct Stage {
     pub earlier: Vec<Fault>,
     /// How it goes without a fault.
     pub control: Arc<Saved>,
+    /// Whether that goes wrong, though not on a local disk.
+    pub works_only_locally: bool,
 }
 
 impl Stage {

@@ -8,7 +8,7 @@ use super::stage::Stage;
 use crate::crash::Model;
 use crate::disk::{Disk, Ino, ROOT};
 use crate::explain::TempNames;
-use crate::fault::{Masking, Needed, Planner, StableWords, commits, sites};
+use crate::fault::{Masking, Needed, Planner, StableWords, commits, inquiry_sites, sites};
 use crate::workload::FOLDER;
 
 pub struct Subject {
@@ -22,6 +22,9 @@ pub struct Subject {
     pub words: Arc<StableWords>,
     /// The load goes on to save, as a job that resumes does. No save can follow what it leaves.
     pub load_moves_on: bool,
+    /// Whether the save does otherwise in fresh processes than in forks.
+    pub forks_differ: bool,
+    pub nodes: usize,
 }
 
 /// The files and links of `disk` that a load like this one opens.
@@ -42,7 +45,17 @@ impl Subject {
         for loaded in &loads {
             needed.add(&loaded.trace.base, &opened(loaded, &loaded.trace.base));
         }
-        Self { stage: Arc::new(stage), references, loads, needed, temp_names, words, load_moves_on }
+        Self {
+            stage: Arc::new(stage),
+            references,
+            loads,
+            needed,
+            temp_names,
+            words,
+            load_moves_on,
+            forks_differ: false,
+            nodes: 1,
+        }
     }
 
     pub fn planner<'a>(
@@ -56,6 +69,8 @@ impl Subject {
         Planner {
             units: saved.units(model),
             sites: sites(&saved.trace, &self.words, Masking::Random),
+            inquiries: inquiry_sites(&saved.trace, &self.words, Masking::Random),
+            nodes: self.nodes,
             commits: commits(&saved.trace, &needed, &[]),
             needed,
             saved: &saved.disk,

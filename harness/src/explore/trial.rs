@@ -7,9 +7,9 @@ use super::save::Saved;
 use super::stage::Stage;
 use super::subject::{Subject, opened};
 use crate::crash::Moment;
-use crate::disk::{Digest, Disk, Inode, ROOT, Trace};
+use crate::disk::{Digest, Disk, Inode, ROOT, Refusal, Trace};
 use crate::explain::Evidence;
-use crate::fault::{Family, Fault, Injection};
+use crate::fault::{Family, Fault, Injection, Race};
 use crate::history::{Answer, Stakes};
 use crate::judge::{Guarantee, Outcome, Outcomes, SaveOutcome, Witness, judge, needs_recovery};
 use crate::scenario::Options;
@@ -69,8 +69,10 @@ impl Trial {
 
     fn save_outcome(&self) -> SaveOutcome {
         let outcome = self.saved.conduct.outcome;
-        let one_rank_killed = matches!(self.fault().injected, Some(Injection::Kill { .. }))
-            && outcome == SaveOutcome::Failed;
+        let one_rank_killed = matches!(
+            self.fault().injected,
+            Some(Injection::Kill { .. } | Injection::PowerOff { .. })
+        ) && outcome == SaveOutcome::Failed;
         if self.is_cut_off() || one_rank_killed { SaveOutcome::Killed } else { outcome }
     }
 
@@ -95,7 +97,27 @@ impl Trial {
         let last = self.recoveries.last().filter(|_| self.needs_recovery());
         let recoverable =
             last.map(|last| (Guarantee::Recoverable, (!last.works()).then_some(Witness::Load)));
-        judge(self.fault(), self.outcomes()).into_iter().chain(recoverable).collect()
+        let mut verdicts = judge(self.fault(), self.outcomes());
+        if self.is_stopped_by_storage() {
+            verdicts.retain(|(guarantee, _)| *guarantee != Guarantee::Atomic);
+            verdicts.push((Guarantee::Atomic, Some(Witness::Load)));
+        }
+        verdicts.into_iter().chain(recoverable).collect()
+    }
+
+    /// A save may fail when something goes wrong. It may not when the storage works as it always
+    /// does, for then it gives no new version at all.
+    fn is_stopped_by_storage(&self) -> bool {
+        let conduct = &self.saved.conduct;
+        if self.fault().race() == Some(Race::Ranks) {
+            return conduct.outcome == SaveOutcome::Failed && !conduct.stale.is_empty();
+        }
+        let is_refused = self.refusals().next().is_some() && self.outcomes().load != Outcome::New;
+        self.stage.works_only_locally && (conduct.outcome != SaveOutcome::Ok || is_refused)
+    }
+
+    fn refusals(&self) -> impl Iterator<Item = Refusal> {
+        self.saved.trace.refusals.iter().chain(&self.loaded.trace.refusals).copied()
     }
 
     pub fn breaks(&self, guarantee: Guarantee) -> Option<Witness> {
@@ -198,6 +220,10 @@ impl Trial {
             by_reader: self.breaks(guarantee) == Some(Witness::Reader),
             read: loads.flat_map(|one| disks.map(|disk| opened(one, disk))).flatten().collect(),
             moves_from_tmp: false,
+            works_only_locally: self.stage.works_only_locally,
+            refusals: self.refusals().collect(),
+            stale: &saved.conduct.stale,
+            depends_on_order: reading.depends_on_order,
             masks: subject.temp_names.masks(self.traces()),
         }
     }

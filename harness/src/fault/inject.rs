@@ -42,8 +42,16 @@ pub enum Decision {
     /// Take this many bytes, then die.
     Kill {
         after: u64,
-        all_ranks: bool,
+        victims: Victims,
     },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Victims {
+    Rank,
+    AllRanks,
+    /// The ranks on one node, with all that it has not stored.
+    Node,
 }
 
 #[derive(Default)]
@@ -52,8 +60,9 @@ pub struct Injector {
     tracker: Option<Tracker>,
     /// The error has been returned where the program can see it.
     delivered: bool,
-    /// The bytes after which space runs out, once that is settled.
-    room: Option<u64>,
+    /// The bytes after which space runs out, once that is settled. It is below zero if the save
+    /// has freed more on its way to the site than the run that the site was planned from.
+    room: Option<i128>,
     pub fired: bool,
     /// The file at the site.
     pub struck: Option<Ino>,
@@ -84,7 +93,7 @@ impl Injector {
         let tracker =
             injection.site().map(|site| Tracker::for_site(site, Paths::new(disk), &words));
         let room = match injection {
-            Injection::NoSpace { bytes, site: None, .. } => Some(bytes),
+            Injection::NoSpace { bytes, site: None, .. } => Some(bytes.into()),
             _ => None,
         };
         Self { injection: Some(injection), tracker, room, ..Self::default() }
@@ -98,11 +107,12 @@ impl Injector {
     /// The space left once `taken` bytes were taken and `freed` given up, if it is limited.
     pub fn space_left(&self, taken: u64, freed: u64) -> Option<u64> {
         let Some(Injection::NoSpace { freed_space, .. }) = self.injection else { return None };
-        Some(match freed_space {
-            FreedSpace::ComesBack => (self.room? + freed).saturating_sub(taken),
+        let left = match freed_space {
+            FreedSpace::ComesBack => self.room? + i128::from(freed) - i128::from(taken),
             FreedSpace::IsTaken if self.fired => 0,
-            FreedSpace::IsTaken => self.room?.saturating_sub(taken),
-        })
+            FreedSpace::IsTaken => self.room? - i128::from(taken),
+        };
+        Some(left.clamp(0, u64::MAX.into()) as u64)
     }
 
     /// What `statfs` says is left, if it knows of a shortage. A neighbour who fills the disk gives
@@ -111,7 +121,7 @@ impl Injector {
         if let Some(Injection::NoSpace { bytes, freed_space: FreedSpace::ComesBack, .. }) =
             self.injection
         {
-            self.room.get_or_insert(bytes);
+            self.room.get_or_insert(bytes.into());
             self.fired = true;
         }
         self.space_left(taken, freed).filter(|_| self.fired)
@@ -125,6 +135,10 @@ impl Injector {
         let (Some(injection), Some(tracker)) = (&self.injection, &mut self.tracker) else {
             return Decision::Proceed;
         };
+        if injection.site().is_some_and(|site| site.kind.is_inquiry() != request.kind.is_inquiry())
+        {
+            return Decision::Proceed;
+        }
         let here = tracker.next(request.rank, request.file, request.kind);
         // How far into this request the site lies.
         let reach = injection.site().and_then(|site| site.within(&here, request.len));
@@ -133,7 +147,7 @@ impl Injector {
             Injection::NoSpace { freed_space, .. } => {
                 let returned = if freed_space == FreedSpace::ComesBack { request.freed } else { 0 };
                 let fits = reach.map(|into| into.min(request.cost.saturating_sub(1)));
-                let room = fits.map(|fits| (request.taken + fits).saturating_sub(returned));
+                let room = fits.map(|fits| i128::from(request.taken + fits) - i128::from(returned));
                 self.room = self.room.or(room);
                 Decision::Proceed
             }
@@ -161,8 +175,12 @@ impl Injector {
                 _ => Decision::Proceed,
             },
             Injection::Kill { all_ranks, .. } if !self.fired => {
-                reach.map_or(Decision::Proceed, |after| Decision::Kill { after, all_ranks })
+                let victims = if all_ranks { Victims::AllRanks } else { Victims::Rank };
+                reach.map_or(Decision::Proceed, |after| Decision::Kill { after, victims })
             }
+            Injection::PowerOff { .. } if !self.fired => reach.map_or(Decision::Proceed, |after| {
+                Decision::Kill { after, victims: Victims::Node }
+            }),
             _ => Decision::Proceed,
         };
         self.fired |= decision != Decision::Proceed;

@@ -10,6 +10,9 @@ use crate::disk::{Digest, Hasher};
 use crate::sample::{Effort, Rng, thin};
 use crate::scheduler::{Access, Resource, Schedule, Step};
 
+/// How many of a run's cached answers are each tried as the only one that is out of date.
+const MOST_ALONE: usize = 8;
+
 /// Hands out schedules: one preemption at each commit point, then those with the fewest
 /// preemptions, then seeded samples of the rest.
 pub struct Explorer {
@@ -27,6 +30,8 @@ pub struct Explorer {
     unexplored: HashSet<Digest>,
     handed_out: usize,
     sampled: usize,
+    /// How many schedules only repeat another with stale caches. The depth does not count those.
+    repeats: usize,
     effort: Effort,
     cap: usize,
     rng: Rng,
@@ -49,6 +54,7 @@ impl Explorer {
             unexplored: HashSet::new(),
             handed_out: 0,
             sampled: 0,
+            repeats: 0,
             effort,
             cap,
             rng,
@@ -61,6 +67,17 @@ impl Explorer {
         waiting + self.unexplored.difference(&self.known).count()
     }
 
+    /// Has a schedule run again with caches that are out of date, at `choices` places at most. All
+    /// are at once, and for a first run each by itself. Says how many such runs it leaves out.
+    pub fn add_stale(&mut self, schedule: &Schedule, choices: usize) -> u64 {
+        let alone =
+            if schedule.turns.is_empty() && choices > 1 { choices.min(MOST_ALONE) } else { 0 };
+        let masks = (0..alone).map(|choice| 1 << choice).chain((choices > 0).then_some(u64::MAX));
+        self.repeats += alone + choices.min(1);
+        self.pressing.extend(masks.map(|stale| Schedule { stale, ..schedule.clone() }));
+        if choices > 1 { (choices - alone) as u64 } else { 0 }
+    }
+
     pub fn commit_points_left_out(&self) -> usize {
         self.pressing.len()
     }
@@ -70,7 +87,7 @@ impl Explorer {
         let most = most.min(self.cap - self.handed_out);
         let mut wave: Vec<_> = self.pressing.drain(..most.min(self.pressing.len())).collect();
         let allowed = |explorer: &Self, in_wave: usize| {
-            explorer.handed_out + in_wave < explorer.effort.trials
+            explorer.handed_out + in_wave < explorer.effort.trials + explorer.repeats
                 || explorer.sampled < explorer.effort.trials / 2
         };
         while wave.len() < most && allowed(self, wave.len()) {
@@ -163,13 +180,19 @@ fn patience_for(steps: &[Step]) -> usize {
     2 * taken.into_values().max().unwrap_or(0)
 }
 
-/// The first branch at or after each pivot. Of many ranks, the next one stands for all.
+/// The first branch at or after each pivot, and the same rival let in at the pivot itself: a write
+/// to a temp file conflicts with nothing until a rival has opened that file too. Of many ranks, the
+/// next one stands for all.
 fn at_pivots(steps: &[Step], contested: &[Branch], pivots: &[usize]) -> Vec<Branch> {
-    let first_from = |pivot: &usize| {
+    let mut branches = Vec::new();
+    for pivot in pivots {
         let next = contested.partition_point(|branch| steps[branch.0].event < *pivot);
-        contested.get(next).copied()
-    };
-    let mut branches: Vec<_> = pivots.iter().filter_map(first_from).collect();
+        let Some(&(at, rival)) = contested.get(next) else { continue };
+        let own = steps.partition_point(|step| step.event <= *pivot).saturating_sub(1);
+        branches.extend((own < at && steps[own].actor == steps[at].actor).then_some((own, rival)));
+        branches.push((at, rival));
+    }
+    branches.sort_unstable();
     branches.dedup();
     branches
 }

@@ -40,6 +40,10 @@ pub enum Injection {
         site: Site,
         all_ranks: bool,
     },
+    /// Of the node of the rank at `site`, while the other nodes run on.
+    PowerOff {
+        site: Site,
+    },
     Race {
         race: Race,
         schedule: Schedule,
@@ -92,9 +96,10 @@ impl Injection {
     pub fn site(&self) -> Option<&Site> {
         match self {
             Self::NoSpace { site, .. } => site.as_ref(),
-            Self::Error { site, .. } | Self::ShortWrite { site } | Self::Kill { site, .. } => {
-                Some(site)
-            }
+            Self::Error { site, .. }
+            | Self::ShortWrite { site }
+            | Self::Kill { site, .. }
+            | Self::PowerOff { site } => Some(site),
             Self::Race { .. } => None,
         }
     }
@@ -103,9 +108,10 @@ impl Injection {
     pub fn moved_to(mut self, other: Site) -> Self {
         match &mut self {
             Self::NoSpace { site, .. } => *site = Some(other),
-            Self::Error { site, .. } | Self::ShortWrite { site } | Self::Kill { site, .. } => {
-                *site = other
-            }
+            Self::Error { site, .. }
+            | Self::ShortWrite { site }
+            | Self::Kill { site, .. }
+            | Self::PowerOff { site } => *site = other,
             Self::Race { .. } => {}
         }
         self
@@ -128,7 +134,9 @@ impl Fault {
     pub fn family(&self) -> Family {
         match (&self.derived, &self.injected) {
             (Some(Derivation::Kill(_)), _) | (None, Some(Injection::Kill { .. })) => Family::Kill,
-            (Some(Derivation::Power(_)), _) => Family::Power,
+            (Some(Derivation::Power(_)), _) | (None, Some(Injection::PowerOff { .. })) => {
+                Family::Power
+            }
             (Some(Derivation::Torn(_)), _) => Family::Torn,
             (Some(Derivation::Damage(damage)), _) => damage.harm.family(),
             (None, Some(Injection::NoSpace { .. })) => Family::Enospc,
@@ -195,7 +203,9 @@ impl Fault {
     pub fn weight(&self) -> usize {
         let injected = match &self.injected {
             None => 0,
-            Some(Injection::Race { schedule, .. }) => 100 + schedule.turns.len(),
+            Some(Injection::Race { schedule, .. }) => {
+                100 + schedule.turns.len() + usize::from(schedule.stale != 0) * 50
+            }
             Some(
                 Injection::Error { span: Span::Once, .. }
                 | Injection::NoSpace { freed_space: FreedSpace::ComesBack, .. },

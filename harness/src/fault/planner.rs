@@ -14,10 +14,15 @@ use crate::crash::{Moment, Unit, Units, power_cuts, torn_writes};
 use crate::disk::{Change, Disk, Ino, Op, PAGE, SECTOR, Trace};
 use crate::sample::{Effort, Rng, thin};
 
+/// A process that asks about one file more often than this is polling.
+const MOST_ALIKE_INQUIRIES: u64 = 8;
+
 pub struct Planner<'a> {
     pub units: Units<'a>,
     /// The site at which each event starts.
     pub sites: Vec<Option<Site>>,
+    /// And that of each inquiry.
+    pub inquiries: Vec<Site>,
     pub commits: Vec<Commit>,
     /// The inodes of the trace that loads read, or pass through.
     pub needed: HashSet<Ino>,
@@ -26,6 +31,7 @@ pub struct Planner<'a> {
     pub folder: Ino,
     pub opened: HashSet<Ino>,
     pub ranks: usize,
+    pub nodes: usize,
 }
 
 impl Planner<'_> {
@@ -128,7 +134,9 @@ impl Planner<'_> {
         let mut struck = HashSet::new();
         for Point { event, byte, edge } in self.points(effort.samples / 4, rng) {
             let start = self.sites[event].as_ref();
-            let Some(start) = start.filter(|site| site.kind != OpKind::Close || defers) else {
+            let Some(start) =
+                start.filter(|site| site.kind != OpKind::Close || self.units.model.has_clients())
+            else {
                 continue;
             };
             struck.insert(event);
@@ -154,8 +162,30 @@ impl Planner<'_> {
             }
         }
         let unstruck = self.trace().changes().filter(|(event, _)| !struck.contains(event));
-        candidates.possible = candidates.len() + unstruck.count() as u64;
+        let repeats = self.add_failed_inquiries(&mut candidates);
+        candidates.possible = candidates.len() + unstruck.count() as u64 + repeats;
         candidates
+    }
+
+    /// Programs take a failed `stat` for "not there". Says how many inquiries it passed over.
+    fn add_failed_inquiries(&self, candidates: &mut Candidates) -> u64 {
+        let mut repeats = 0;
+        for (inquiry, site) in self.trace().inquiries.iter().zip(&self.inquiries) {
+            if site.after >= MOST_ALIKE_INQUIRIES && site.kind != OpKind::Syncfs {
+                repeats += 1;
+                continue;
+            }
+            let is_older = self.trace().base.get(inquiry.ino).is_ok();
+            let matters =
+                is_older && self.needed.contains(&inquiry.ino) || site.kind == OpKind::List;
+            let error =
+                Injection::Error { site: site.clone(), error: Failure::Eio, span: Span::Once };
+            candidates.add(
+                Claim::kept_if(site.kind == OpKind::Syncfs || matters && site.after == 0),
+                error,
+            );
+        }
+        repeats
     }
 
     fn short_writes(&self, effort: Effort, rng: &mut Rng) -> Candidates {
@@ -208,14 +238,17 @@ impl Planner<'_> {
         !unit.is_metadata() && self.needed.contains(&unit.ino)
     }
 
+    /// Where a rerun is stopped, to stop it at `moment`.
+    fn site_at(&self, moment: Moment) -> Option<Site> {
+        let Moment::During { event, bytes } = moment else { return None };
+        let mut later = self.sites.iter().skip(event).flatten();
+        later.find(|site| site.kind != OpKind::Close).map(|start| start.later_by(bytes))
+    }
+
     fn kills(&self, effort: Effort, rng: &mut Rng) -> Candidates {
         let trace = self.trace();
-        let rerun = |moment: Moment, all_ranks| {
-            let Moment::During { event, bytes } = moment else { return None };
-            let mut later = self.sites.iter().skip(event).flatten();
-            let start = later.find(|site| site.kind != OpKind::Close)?;
-            Some(Injection::Kill { site: start.later_by(bytes), all_ranks })
-        };
+        let rerun =
+            |moment, all_ranks| Some(Injection::Kill { site: self.site_at(moment)?, all_ranks });
         let (stops, is_derivable) = (self.stops(effort, rng), trace.mappings_are_in_order());
         let mut candidates = Candidates::default();
         for &(claim, moment) in &stops {
@@ -271,6 +304,16 @@ impl Planner<'_> {
             add(Claim::Decisive, units.cut(Moment::before(event + 1), |unit| !unit.is_metadata()));
             if let Some(own) = units.all.iter().find(|unit| unit.first == *event) {
                 add(Claim::Decisive, units.cut(units.deadline(own), |unit| unit.first == *event));
+            }
+        }
+        if self.ranks > 1 && self.nodes > 1 && units.model.has_clients() {
+            let events = self.trace().events.iter().enumerate();
+            let flushes = events.filter(|(_, event)| matches!(event.op, Op::Sync { .. }));
+            let flushes = flushes.map(|(event, _)| (Claim::Kept, Moment::before(event)));
+            let stops = self.stops(Effort { samples: 0, ..effort }, rng);
+            for (claim, moment) in stops.into_iter().chain(flushes) {
+                let off = self.site_at(moment).map(|site| Injection::PowerOff { site });
+                off.into_iter().for_each(|off| candidates.add(claim.max(Claim::Kept), off));
             }
         }
         candidates.possible = candidates.len() + u64::from(!cuts.exhaustive);

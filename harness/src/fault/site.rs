@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::disk::{Change, Ino, Op, Paths, ROOT, SyncScope, Trace};
+use crate::disk::{Change, Ino, InquiryKind, Op, Paths, ROOT, SyncScope, Trace};
 use crate::text::visible;
 
 /// The kinds of operation that a fault can strike.
@@ -26,6 +26,21 @@ pub enum OpKind {
     Read,
     Close,
     Sync,
+    Lookup,
+    Stat,
+    List,
+    Syncfs,
+}
+
+impl From<InquiryKind> for OpKind {
+    fn from(kind: InquiryKind) -> Self {
+        match kind {
+            InquiryKind::Lookup => Self::Lookup,
+            InquiryKind::Stat => Self::Stat,
+            InquiryKind::List => Self::List,
+            InquiryKind::Syncfs => Self::Syncfs,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -59,6 +74,11 @@ pub enum Masking {
 pub struct StableWords(HashSet<String>);
 
 impl OpKind {
+    /// Files are counted apart for these, since the backends do not see the same number of them.
+    pub fn is_inquiry(self) -> bool {
+        matches!(self, Self::Lookup | Self::Stat | Self::List | Self::Syncfs)
+    }
+
     /// The kind of `op`, and how far it moves the count. `None` if nothing can go wrong with it.
     pub fn of(op: &Op) -> Option<(Self, u64)> {
         let kind = match op {
@@ -80,6 +100,7 @@ impl OpKind {
                 return None;
             }
             Op::Sync { .. } => Self::Sync,
+            Op::Inquire { kind, .. } => (*kind).into(),
         };
         Some((kind, 1))
     }
@@ -136,9 +157,15 @@ impl Site {
     /// number of times, or writes a varying number of bytes, may not get as far in every run.
     pub fn nearest_in(&self, trace: &Trace, words: &Arc<StableWords>) -> Option<Self> {
         let FileId::Named { path, nth, masking } = &self.file else { return None };
-        let starts = sites(trace, words, *masking).into_iter().zip(&trace.events);
-        let alike = starts.filter_map(|(start, event)| {
-            let (start, (_, len)) = (start?, OpKind::of(&event.op)?);
+        let starts: Vec<_> = match self.kind.is_inquiry() {
+            true => {
+                inquiry_sites(trace, words, *masking).into_iter().map(|site| (site, 1)).collect()
+            }
+            false => (sites(trace, words, *masking).into_iter().zip(&trace.events))
+                .filter_map(|(start, event)| Some((start?, OpKind::of(&event.op)?.1)))
+                .collect(),
+        };
+        let alike = starts.into_iter().filter_map(|(start, len)| {
             let FileId::Named { path: found, nth: other, .. } = &start.file else { return None };
             let order = (*other, start.after);
             let same = (start.rank, start.kind, found) == (self.rank, self.kind, path);
@@ -151,6 +178,11 @@ impl Site {
 
     /// The same place in `trace`, named with its numbers masked.
     pub fn without_numbers(&self, trace: &Trace, words: &Arc<StableWords>) -> Option<Self> {
+        if self.kind.is_inquiry() {
+            let at =
+                inquiry_sites(trace, words, Masking::Random).iter().position(|it| it == self)?;
+            return Some(inquiry_sites(trace, words, Masking::Numbers).swap_remove(at));
+        }
         let event = self.event_in(trace, words)?;
         let start = sites(trace, words, Masking::Numbers).swap_remove(event)?;
         Some(Self { file: start.file, ..self.clone() })
@@ -231,6 +263,21 @@ impl Tracker {
 /// The site at which each event starts.
 pub fn sites(trace: &Trace, words: &Arc<StableWords>, masking: Masking) -> Vec<Option<Site>> {
     Tracker::new(Paths::new(&trace.base), words, Some(masking)).over(trace)
+}
+
+/// The site of each of the trace's inquiries.
+pub fn inquiry_sites(trace: &Trace, words: &Arc<StableWords>, masking: Masking) -> Vec<Site> {
+    let mut tracker = Tracker::new(Paths::new(&trace.base), words, Some(masking));
+    let mut changes = trace.changes().peekable();
+    let sites = trace.inquiries.iter().map(|inquiry| {
+        while let Some((_, change)) = changes.next_if(|(event, _)| *event < inquiry.after) {
+            tracker.follow(change);
+        }
+        let site = tracker.next(inquiry.actor, inquiry.ino, inquiry.kind.into());
+        tracker.advance(inquiry.actor, inquiry.ino, site.kind, 1);
+        site
+    });
+    sites.collect()
 }
 
 #[cfg(test)]

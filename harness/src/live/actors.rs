@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use nix::errno::Errno;
 
-use super::{Call, Live};
+use super::{Call, Live, Locking};
 use crate::disk::Ino;
+use crate::fault::Victims;
 
 /// A process that the run started, with all its threads and children.
 #[derive(Default)]
@@ -18,7 +19,7 @@ pub struct Actor {
     pub(super) source: Option<Arc<File>>,
     /// The inode of its mount namespace, if it has a mount of its own.
     namespace: Option<u64>,
-    pub(super) open_folders: Vec<u64>,
+    pub(super) node: usize,
     /// Its mapped pages are being written back by a `sync`.
     pub(super) syncing: bool,
     /// It ran out of space in a mapping, so what it stored from there on never happened.
@@ -38,6 +39,10 @@ pub(super) enum Fate {
 }
 
 impl Actor {
+    pub(super) fn on(node: usize) -> Self {
+        Self { node, ..Self::default() }
+    }
+
     fn fence(&mut self) {
         if self.fate == Fate::Alive {
             self.fate = Fate::Fenced;
@@ -54,17 +59,18 @@ impl Live {
         self.state.lock().actors[actor].namespace = Some(inode);
     }
 
-    /// The process in this mount namespace, if it is one of several.
+    /// The process in this mount namespace, unless the kernel can be left to keep its locks.
     pub fn actor_in(&self, namespace: u64) -> Option<usize> {
-        let actors = &self.state.lock().actors;
-        actors.iter().position(|actor| actors.len() > 1 && actor.namespace == Some(namespace))
+        let state = self.state.lock();
+        let matters = state.actors.len() > 1 || state.storage.locks == Locking::Unsupported;
+        state.actors.iter().position(|actor| matters && actor.namespace == Some(namespace))
     }
 
-    /// The handles that `actor` has on this folder, the oldest first.
+    /// The handles that `actor` has on this folder.
     pub fn folder_handles(&self, actor: usize, ino: Ino) -> Vec<u64> {
-        let state = self.state.lock();
-        let open = state.actors.get(actor).into_iter().flat_map(|actor| &actor.open_folders);
-        open.copied().filter(|handle| state.handles.get(handle) == Some(&ino)).collect()
+        let handles = &self.state.lock().handles;
+        let own = handles.iter().filter(|(_, open)| (open.actor, open.ino) == (actor, ino));
+        own.map(|(handle, _)| *handle).collect()
     }
 
     /// Holds all its calls from now on, so that it can be killed.
@@ -92,11 +98,21 @@ impl Live {
 }
 
 impl Call<'_> {
-    /// Has the supervisor kill this process or all, and returns once it has.
-    pub(super) fn die(&mut self, all: bool) -> Errno {
-        let (me, generation) = (self.actor, self.state.generation);
-        let victims = if all { 0..self.state.actors.len() } else { me..me + 1 };
-        self.state.actors[victims].iter_mut().for_each(Actor::fence);
+    /// Has the supervisor kill this process, and perhaps others, and returns once it has.
+    pub(super) fn die(&mut self, victims: Victims) -> Errno {
+        let (me, node, generation) = (self.actor, self.node(), self.state.generation);
+        if victims == Victims::Node {
+            self.lose_node();
+        }
+        for (index, actor) in self.state.actors.iter_mut().enumerate() {
+            let is_with_me =
+                victims == Victims::AllRanks || victims == Victims::Node && actor.node == node;
+            if index == me || is_with_me {
+                actor.fence();
+                // Unlike a kill, a power cut takes what is in a mapping too.
+                actor.faulted |= victims == Victims::Node;
+            }
+        }
         self.live.ring();
         self.live.changed.wait_while(&mut self.state, |state| {
             state.generation == generation && state.actors[me].fate == Fate::Fenced

@@ -1,18 +1,29 @@
-//! The calls that look at a disk, open files and take locks. Those that store are in `store`.
+//! The calls that a backend makes. Each notes what it touches and sees, and leaves the rest to the
+//! model's `Filesystem`.
 
 use std::ffi::OsStr;
-use std::sync::atomic::Ordering::Relaxed;
 
 use nix::errno::Errno;
 
+use super::Call;
+use super::filesystem::Filesystem;
 use super::observe::Aspect;
-use super::{Call, Lock, LockScope};
+use super::{WriteMode, remote};
 use crate::disk::{
     Change, Content, Entry, Ino, Inode, InquiryKind, Listed, Name, Node, Op, RenameMode, Seed,
+    SyncScope,
 };
 use crate::scheduler::{Access, Resource};
 
 impl Call<'_> {
+    pub(super) fn filesystem(&self) -> &'static dyn Filesystem {
+        remote::filesystem(self.state.storage.model)
+    }
+
+    pub(super) fn touch_file(&mut self, ino: Ino) {
+        self.touch(|| Resource::File(ino), Access::Write);
+    }
+
     pub(super) fn touch(&mut self, resource: impl FnOnce() -> Resource, access: Access) {
         if self.state.gate.is_scheduled() {
             self.state.gate.touch(self.actor, resource(), access);
@@ -32,7 +43,18 @@ impl Call<'_> {
 
     /// A step of a path that the process has given.
     pub fn lookup(&mut self, folder: Ino, name: &OsStr) -> Result<Ino, Errno> {
-        let ino = self.find(folder, name)?;
+        self.lookup_for(folder, name, &|| false)
+    }
+
+    /// The same. `creates` tells whether the process is about to make a name.
+    pub fn lookup_for(
+        &mut self,
+        folder: Ino,
+        name: &OsStr,
+        creates: &dyn Fn() -> bool,
+    ) -> Result<Ino, Errno> {
+        let found = self.find(folder, name);
+        let ino = self.filesystem().lookup(self, &Entry::new(folder, name), found, creates)?;
         if ino < self.state.trace.base.next_ino()
             && self.state.actors[self.actor].looked_up.insert(ino)
         {
@@ -51,7 +73,7 @@ impl Call<'_> {
         self.disk().lookup(folder, name)
     }
 
-    pub fn stat(&mut self, ino: Ino) -> Result<&Inode, Errno> {
+    pub fn stat(&mut self, ino: Ino) -> Result<Inode, Errno> {
         self.inquire(InquiryKind::Stat, ino)?;
         self.status(ino)
     }
@@ -62,12 +84,13 @@ impl Call<'_> {
     }
 
     /// For a call that shows a part of what `stat` does.
-    pub fn status(&mut self, ino: Ino) -> Result<&Inode, Errno> {
+    pub fn status(&mut self, ino: Ino) -> Result<Inode, Errno> {
         if self.disk().content(ino).is_ok() {
             self.touch(|| Resource::File(ino), Access::Read);
         }
         self.see(ino, Aspect::Status);
-        self.disk().get(ino)
+        let inode = self.filesystem().status(self, ino)?;
+        Ok(self.state.storage.times.shown(inode))
     }
 
     pub fn link_target(&mut self, ino: Ino) -> Result<Name, Errno> {
@@ -87,7 +110,7 @@ impl Call<'_> {
     pub fn list_again(&mut self, ino: Ino) -> Result<Vec<Listed>, Errno> {
         self.touch(|| Resource::Listing(ino), Access::Read);
         self.see(ino, Aspect::Listing);
-        self.disk().listing(ino, self.state.order)
+        self.filesystem().list(self, ino)
     }
 
     /// The inode, for its extended attributes.
@@ -99,7 +122,7 @@ impl Call<'_> {
     /// A snapshot of the file, of which the caller reads `len` bytes at `offset`.
     pub fn read(&mut self, ino: Ino, offset: u64, len: u64) -> Result<Content, Errno> {
         self.touch(|| Resource::File(ino), Access::Read);
-        let content = self.disk().content(ino)?.clone();
+        let content = self.filesystem().content(self, ino)?;
         let len = len.min(content.len().saturating_sub(offset));
         if len > 0 {
             self.perform(Op::Read { ino, len })?;
@@ -107,38 +130,14 @@ impl Call<'_> {
         Ok(content)
     }
 
-    /// A number that no other open file has had.
-    pub fn new_handle(&mut self, ino: Ino) -> u64 {
-        let handle = self.live.serial.fetch_add(1, Relaxed);
-        self.state.handles.insert(handle, ino);
-        handle
-    }
-
-    pub fn open_folder(&mut self, ino: Ino) -> u64 {
-        let handle = self.new_handle(ino);
-        self.state.actors[self.actor].open_folders.push(handle);
-        handle
-    }
-
     pub fn open(&mut self, ino: Ino, flags: i32) -> Result<u64, Errno> {
-        let (reads, writes) =
-            (flags & libc::O_ACCMODE != libc::O_WRONLY, flags & libc::O_ACCMODE != libc::O_RDONLY);
-        let truncates = flags & libc::O_TRUNC != 0;
-        let write = writes || truncates;
-        self.disk().content(ino)?;
-        self.disk().permits(
-            ino,
-            if reads { libc::R_OK } else { 0 } | if write { libc::W_OK } else { 0 },
-        )?;
-        if !truncates {
-            let only_appends = !reads && flags & libc::O_APPEND != 0;
-            self.see(ino, if only_appends { Aspect::End } else { Aspect::Body });
+        // What a bucket mount lets one process open depends on what the others have open.
+        if self.state.storage.model.is_bucket() {
+            self.touch_file(ino);
+        } else if self.state.storage.nodes > 1 {
+            self.touch(|| Resource::File(ino), Access::Read);
         }
-        self.perform(Op::Open { ino, write })?;
-        if truncates {
-            self.change(Change::Resize { ino, len: 0 })?;
-        }
-        Ok(self.new_handle(ino))
+        self.filesystem().open(self, ino, flags)
     }
 
     /// `open` with `O_CREAT`, or without an entry `O_TMPFILE`. Another writer may have made the
@@ -149,35 +148,59 @@ impl Call<'_> {
         seed: Seed,
         flags: i32,
     ) -> Result<(Ino, u64), Errno> {
-        let existing = entry.as_ref().and_then(|entry| self.find(entry.folder, &entry.name).ok());
-        if let Some(ino) = existing.filter(|_| flags & libc::O_EXCL == 0) {
-            return Ok((ino, self.open(ino, flags)?));
+        let existing = entry.as_ref().and_then(|entry| {
+            let found = self.find(entry.folder, &entry.name);
+            self.filesystem().lookup(self, entry, found, &|| true).ok()
+        });
+        match existing {
+            Some(_) if flags & libc::O_EXCL != 0 => Err(Errno::EEXIST),
+            Some(ino) => Ok((ino, self.open(ino, flags)?)),
+            None => self.filesystem().create(self, entry, seed, flags),
         }
-        let ino = self.make(entry, seed)?;
-        Ok((ino, self.new_handle(ino)))
     }
 
     pub fn make(&mut self, entry: Option<Entry>, seed: Seed) -> Result<Ino, Errno> {
-        let ino = self.disk().next_ino();
         self.look_at(entry.iter());
-        self.change(self.disk().plan_create(entry, seed)?)?;
-        Ok(ino)
+        self.filesystem().make(self, entry, seed)
     }
 
     pub fn link(&mut self, ino: Ino, entry: Entry) -> Result<(), Errno> {
         self.look_at([&entry]);
-        self.change(self.disk().plan_link(ino, entry)?)
+        self.filesystem().link(self, ino, entry)
     }
 
     /// `rmdir` if `folder`, else `unlink`.
     pub fn unlink(&mut self, entry: Entry, folder: bool) -> Result<(), Errno> {
         self.look_at([&entry]);
-        self.change(self.disk().plan_unlink(entry, folder)?)
+        self.filesystem().unlink(self, entry, folder)
     }
 
     pub fn rename(&mut self, from: Entry, to: Entry, mode: RenameMode) -> Result<(), Errno> {
         self.look_at([&from, &to]);
-        self.disk().plan_rename(from, to, mode)?.map_or(Ok(()), |change| self.change(change))
+        self.filesystem().rename(self, from, to, mode)
+    }
+
+    /// Of a length, of space or of attributes.
+    pub fn change(&mut self, change: Change) -> Result<(), Errno> {
+        self.filesystem().alter(self, change)
+    }
+
+    /// Writes one piece, and says how much of it was taken.
+    pub fn write(
+        &mut self,
+        ino: Ino,
+        offset: u64,
+        data: &[u8],
+        mode: WriteMode,
+    ) -> Result<usize, Errno> {
+        self.filesystem().write(self, ino, offset, data, mode)
+    }
+
+    pub fn sync(&mut self, ino: Ino, scope: SyncScope) -> Result<(), Errno> {
+        if self.state.storage.nodes > 1 {
+            self.touch_file(ino);
+        }
+        self.filesystem().sync(self, ino, scope)
     }
 
     /// Removes the attribute if there is no `value`.
@@ -210,11 +233,10 @@ impl Call<'_> {
         self.state.locks.drop_where(|lock| {
             (lock.ino, lock.actor, lock.owner) == (ino, actor, lock_owner) && lock.range.is_some()
         });
-        if self.state.actors[actor].unclosed.remove(&ino) {
-            self.perform(Op::Close { ino })
-        } else {
-            Ok(())
+        if self.state.close_shows(self.actor, ino) {
+            self.touch_file(ino);
         }
+        self.filesystem().close(self, ino)
     }
 
     /// Whether closing any file would do something.
@@ -230,51 +252,5 @@ impl Call<'_> {
             // Nobody is left to hear of an error.
             let _ = self.perform(Op::Close { ino });
         }
-    }
-
-    /// The last descriptor of an open file is gone.
-    pub fn release(&mut self, handle: u64) {
-        self.state.locks.drop_where(|lock| lock.handle == handle);
-        self.state.actors[self.actor].open_folders.retain(|open| *open != handle);
-        if let Some(ino) = self.state.handles.remove(&handle) {
-            self.state.reclaim(ino);
-        }
-    }
-
-    pub fn lock_scope(&self) -> LockScope {
-        self.state.locks.scope
-    }
-
-    pub fn blocker(&mut self, wanted: &Lock) -> Option<Lock> {
-        self.touch(|| Resource::Lock(wanted.ino), Access::Read);
-        self.state.locks.blocker(wanted).cloned()
-    }
-
-    /// Takes or drops `lock`. If it `waits`, `answer` may be called later, by whoever unlocks.
-    pub fn set_lock(
-        &mut self,
-        lock: Lock,
-        waits: bool,
-        request: u64,
-        answer: impl FnOnce(Result<(), Errno>) + Send + 'static,
-    ) {
-        self.contend(lock.ino);
-        if self.state.locks.try_set(&lock) {
-            answer(Ok(()));
-        } else if waits {
-            self.state.locks.wait(lock, request, answer);
-        } else {
-            self.deny_lock();
-            answer(Err(Errno::EAGAIN));
-        }
-    }
-
-    /// Notes an attempt on a lock, wherever the lock itself is kept.
-    pub fn contend(&mut self, ino: Ino) {
-        self.touch(|| Resource::Lock(ino), Access::Write);
-    }
-
-    pub fn deny_lock(&mut self) {
-        self.state.actors[self.actor].denied_a_lock = true;
     }
 }

@@ -4,7 +4,8 @@ use nix::errno::Errno;
 
 use super::Call;
 use super::store::MOST_EVENTS;
-use crate::disk::{Ino, Inquiry, InquiryKind};
+use crate::disk::{Ino, Inquiry, InquiryKind, Op};
+use crate::fault::Decision;
 
 impl Call<'_> {
     pub(super) fn inquire(&mut self, kind: InquiryKind, ino: Ino) -> Result<(), Errno> {
@@ -17,6 +18,12 @@ impl Call<'_> {
         if state.recording && state.trace.inquiries.len() < MOST_EVENTS {
             state.trace.inquiries.push(inquiry);
         }
-        Ok(())
+        let request = self.request(ino, kind.into(), 1, 0);
+        let decision = self.state.injector.decide(&request);
+        self.state.injector.done(&request, 1);
+        match decision {
+            Decision::Fail(errno) => Err(self.fail(Op::Inquire { ino, kind }, errno)),
+            _ => Ok(()),
+        }
     }
 }

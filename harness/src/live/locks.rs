@@ -7,9 +7,11 @@ use nix::errno::Errno;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::disk::Ino;
+use super::Call;
+use crate::disk::{Ino, Unsupported};
+use crate::scheduler::{Access, Resource};
 
-/// Whom a file lock keeps out.
+/// What file locks do.
 #[derive(
     Clone,
     Copy,
@@ -27,12 +29,23 @@ use crate::disk::Ino;
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
-pub enum LockScope {
-    /// Every process, as on a local filesystem.
+pub enum Locking {
+    /// They keep out every process that the model lets them.
     #[default]
     Effective,
-    /// No other rank, rival or reader, as on cluster mounts where locks are local to a node.
+    /// They bind only their own node. With one node, they keep no other rank, rival or reader out.
     Ineffective,
+    /// They fail with ENOSYS, as on Lustre with `noflock`.
+    Unsupported,
+}
+
+/// Whom a lock is known to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Reach {
+    #[default]
+    Everyone,
+    Node(usize),
+    Actor(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +65,8 @@ pub struct Lock {
     pub range: Option<RangeInclusive<u64>>,
     pub kind: LockKind,
     pub pid: u32,
+    /// The call that takes the lock sets this.
+    pub reach: Reach,
 }
 
 struct Waiter {
@@ -60,8 +75,8 @@ struct Waiter {
     answer: Box<dyn FnOnce(Result<(), Errno>) + Send>,
 }
 
+#[derive(Default)]
 pub struct Locks {
-    pub scope: LockScope,
     held: Vec<Lock>,
     waiting: Vec<Waiter>,
 }
@@ -93,13 +108,9 @@ impl Lock {
 }
 
 impl Locks {
-    pub fn new(scope: LockScope) -> Self {
-        Self { scope, held: Vec::new(), waiting: Vec::new() }
-    }
-
     pub fn blocker(&self, wanted: &Lock) -> Option<&Lock> {
         self.held.iter().find(|held| {
-            let meets = self.scope == LockScope::Effective || held.actor == wanted.actor;
+            let meets = held.reach == wanted.reach;
             let excludes = wanted.kind != LockKind::Unlock
                 && [held.kind, wanted.kind].contains(&LockKind::Exclusive);
             meets && excludes && held.overlaps(wanted) && !held.same_owner(wanted)
@@ -176,5 +187,54 @@ impl Locks {
                 self.waiting.push(waiter);
             }
         }
+    }
+}
+
+impl Call<'_> {
+    /// Notes an attempt on a lock, wherever the lock itself is kept, and says whom it would bind.
+    /// Its file was opened with `flags`.
+    pub fn contend(&mut self, lock: &Lock, flags: i32) -> Result<Reach, Errno> {
+        self.touch(|| Resource::Lock(lock.ino), Access::Write);
+        let storage = self.state.storage;
+        if storage.locks == Locking::Unsupported {
+            return Err(self.refuse(Unsupported::Lock, lock.ino, Errno::ENOSYS));
+        }
+        Ok(match (self.filesystem().lock(self, lock, flags)?, storage.locks) {
+            (_, Locking::Ineffective) if storage.nodes == 1 => Reach::Actor(self.actor),
+            (true, Locking::Effective) => Reach::Everyone,
+            _ => Reach::Node(self.node()),
+        })
+    }
+
+    pub fn blocker(&mut self, wanted: Lock) -> Result<Option<Lock>, Errno> {
+        let reach = self.contend(&wanted, libc::O_RDWR)?;
+        Ok(self.state.locks.blocker(&Lock { reach, ..wanted }).cloned())
+    }
+
+    /// Takes or drops `lock`. If it `waits`, `answer` may be called later, by whoever unlocks.
+    pub fn set_lock(
+        &mut self,
+        lock: Lock,
+        waits: bool,
+        request: u64,
+        answer: impl FnOnce(Result<(), Errno>) + Send + 'static,
+    ) {
+        let flags = self.state.handles.get(&lock.handle).map_or(libc::O_RDWR, |open| open.flags);
+        let lock = match self.contend(&lock, flags) {
+            Ok(reach) => Lock { reach, ..lock },
+            Err(errno) => return answer(Err(errno)),
+        };
+        if self.state.locks.try_set(&lock) {
+            answer(Ok(()));
+        } else if waits {
+            self.state.locks.wait(lock, request, answer);
+        } else {
+            self.deny_lock();
+            answer(Err(Errno::EAGAIN));
+        }
+    }
+
+    pub fn deny_lock(&mut self) {
+        self.state.actors[self.actor].denied_a_lock = true;
     }
 }

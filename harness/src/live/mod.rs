@@ -5,12 +5,16 @@
 
 mod actors;
 mod calls;
+mod filesystem;
 pub mod hand;
+mod handles;
 mod inquire;
 mod locks;
 mod observe;
+mod remote;
 mod space;
 mod state;
+mod storage;
 mod store;
 mod writeback;
 
@@ -23,15 +27,18 @@ use nix::errno::Errno;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-pub use locks::{Lock, LockKind, LockScope};
+pub use locks::{Lock, LockKind, Locking, Reach};
 pub use observe::{Observer, Questions};
+pub use remote::{Expiry, Item};
 pub use state::{Conditions, Mark, Record};
+pub use storage::{Storage, Times};
 pub use store::{WriteMode, check_alignment};
 
-use crate::disk::Disk;
+use crate::disk::{Disk, Ino};
 use crate::error::{Error, Result};
 use crate::scheduler::{Gate, Glance, Handover, Pace};
 use actors::Fate;
+use handles::OpenFile;
 use state::State;
 
 pub struct Live {
@@ -49,10 +56,15 @@ pub struct Call<'a> {
     actor: usize,
     /// Whether this is a later piece of the last call.
     continues: bool,
+    /// The open file that it is made through, and the process that makes it, where those matter.
+    handle: Option<u64>,
+    process: Option<u32>,
+    was_refused: bool,
 }
 
 impl Live {
     pub fn new() -> io::Result<Arc<Self>> {
+        std::sync::LazyLock::force(&storage::BEGINNING);
         let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
         let state = Mutex::new(State::new(Conditions::plain(0), 0));
         Ok(Arc::new(Self { state, changed: Condvar::new(), bell, serial: AtomicU64::new(1) }))
@@ -64,6 +76,7 @@ impl Live {
 
     /// Every later call fails, until the next run begins.
     pub fn end(&self) -> Result<Record> {
+        self.release_all();
         self.replace(Conditions::plain(0)).into_record()
     }
 
@@ -87,6 +100,11 @@ impl Live {
     /// Whether the run can give no verdict.
     pub fn is_in_trouble(&self) -> bool {
         self.state.lock().trouble.is_some()
+    }
+
+    /// A close is a step of its own only where other processes can tell when it happens.
+    pub fn pace_of_close(&self, actor: usize, ino: Ino) -> Pace {
+        if self.state.lock().close_shows(actor, ino) { Pace::Step } else { Pace::Free }
     }
 
     pub fn with_gate<T>(&self, look: impl FnOnce(&Gate) -> T) -> T {
@@ -130,7 +148,16 @@ impl Live {
             };
             if passes {
                 state.actors[actor].syncing &= pace == Pace::Writeback;
-                return Ok(Call { live: self, state, actor, continues });
+                let (handle, process, was_refused) = Default::default();
+                return Ok(Call {
+                    live: self,
+                    state,
+                    actor,
+                    continues,
+                    handle,
+                    process,
+                    was_refused,
+                });
             }
             if state.gate.hold(actor) {
                 self.ring();
@@ -148,6 +175,11 @@ impl Call<'_> {
     /// Whether every change goes through one kernel's view, which may then remember names.
     pub fn has_single_view(&self) -> bool {
         self.state.single_view
+    }
+
+    /// Whether the model has failed a call that a local disk would have taken.
+    pub fn was_refused(&self) -> bool {
+        self.was_refused
     }
 
     /// Differs from run to run, so that the kernel keeps nothing of the last one.

@@ -30,7 +30,8 @@ impl State {
             let len = (range.end - range.start).min(room);
             return (len, len);
         }
-        let copies = self.model.overwrites_take_space() && !self.space.rewritten.contains(&ino);
+        let copies =
+            self.storage.model.overwrites_take_space() && !self.space.rewritten.contains(&ino);
         let mut cost = 0;
         for (part, backing) in content.layout(range.clone()) {
             if backing == Backing::Reserved || backing == Backing::Data && !copies {
@@ -74,7 +75,7 @@ impl State {
     /// Frees the space of a file that has neither a name nor an open handle left.
     pub(super) fn reclaim(&mut self, ino: Ino) {
         let Ok(inode) = self.disk.get(ino) else { return };
-        if inode.links == 0 && !self.handles.values().any(|open| *open == ino) {
+        if inode.links == 0 && !self.handles.values().any(|open| open.ino == ino) {
             self.space.freed += inode.allocated() + 1;
             if !self.recording {
                 self.disk.edit(ino, |content| content.resize(0));

@@ -5,11 +5,13 @@ use std::collections::{HashMap, HashSet};
 use super::Call;
 use super::actors::Actor;
 use super::hand::Hand;
-use super::locks::{LockScope, Locks};
+use super::handles::OpenFile;
+use super::locks::Locks;
 use super::observe::Observer;
+use super::remote::{Clients, Expiry};
 use super::space::Account;
+use super::storage::Storage;
 use super::writeback::Writeback;
-use crate::crash::Model;
 use crate::disk::{Disk, Ino, ListingOrder, Time, Trace};
 use crate::error::{Error, Result};
 use crate::fault::Injector;
@@ -18,9 +20,10 @@ use crate::scheduler::Gate;
 /// What a run starts from.
 pub struct Conditions {
     pub disk: Disk,
-    pub actors: usize,
-    pub model: Model,
-    pub locks: LockScope,
+    /// The node of each process.
+    pub nodes: Vec<usize>,
+    pub storage: Storage,
+    pub expiry: Expiry,
     pub order: ListingOrder,
     pub injector: Injector,
     pub gate: Gate,
@@ -45,9 +48,9 @@ pub(super) struct State {
     pub actors: Vec<Actor>,
     pub space: Account,
     pub writeback: Writeback,
-    /// The inode of each open file.
-    pub handles: HashMap<u64, Ino>,
-    pub model: Model,
+    pub handles: HashMap<u64, OpenFile>,
+    pub storage: Storage,
+    pub clients: Clients,
     pub order: ListingOrder,
     began: Time,
     pub single_view: bool,
@@ -65,6 +68,7 @@ pub struct Record {
     pub gate: Gate,
     pub observer: Option<Observer>,
     pub actors: Vec<Actor>,
+    pub expiry: Expiry,
     /// Files written through a mapping, and by whom.
     pub mapped: HashSet<(usize, Ino)>,
 }
@@ -82,9 +86,9 @@ impl Conditions {
     pub fn plain(actors: usize) -> Self {
         Self {
             disk: Disk::default(),
-            actors,
-            model: Model::default(),
-            locks: LockScope::default(),
+            nodes: vec![0; actors],
+            storage: Storage::default(),
+            expiry: Expiry::default(),
             order: ListingOrder::default(),
             injector: Injector::default(),
             gate: Gate::open(),
@@ -97,19 +101,21 @@ impl Conditions {
 
 impl State {
     pub fn new(conditions: Conditions, generation: u64) -> Self {
-        let disk = conditions.disk;
+        let mut disk = conditions.disk;
+        disk.forgets_empty_folders = conditions.storage.model.forgets_empty_folders();
         Self {
             trace: Trace::new(disk.clone()),
             injector: conditions.injector,
             hand: None,
             gate: conditions.gate,
-            locks: Locks::new(conditions.locks),
+            locks: Locks::default(),
             observer: conditions.observe.then(|| Observer::new(disk.clone())),
-            actors: (0..conditions.actors).map(|_| Actor::default()).collect(),
+            actors: conditions.nodes.into_iter().map(Actor::on).collect(),
             space: Account::default(),
             writeback: Writeback::default(),
             handles: HashMap::new(),
-            model: conditions.model,
+            storage: conditions.storage,
+            clients: Clients::new(conditions.expiry),
             order: conditions.order,
             began: disk.now(),
             single_view: conditions.single_view,
@@ -120,11 +126,19 @@ impl State {
         }
     }
 
+    pub fn close_shows(&self, actor: usize, ino: Ino) -> bool {
+        let has_written = self.actors.get(actor).is_some_and(|actor| actor.unclosed.contains(&ino));
+        self.storage.model.is_bucket() || self.storage.nodes > 1 && has_written
+    }
+
     pub fn into_record(mut self) -> Result<Record> {
         self.disk.end_run(&self.trace.base, self.began);
         let Self { disk, trace, injector, gate, observer, actors, writeback, trouble, .. } = self;
-        let mapped = writeback.mapped;
-        trouble.map_or(Ok(Record { disk, trace, injector, gate, observer, actors, mapped }), Err)
+        let (mapped, expiry) = (writeback.mapped, self.clients.expiry);
+        trouble.map_or(
+            Ok(Record { disk, trace, injector, gate, observer, actors, expiry, mapped }),
+            Err,
+        )
     }
 }
 

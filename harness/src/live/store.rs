@@ -1,4 +1,4 @@
-//! The calls that change a disk. Faults strike here, and the trace is written here.
+//! How an operation reaches the disk. Faults strike here, and the trace is written here.
 
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
@@ -40,11 +40,6 @@ pub fn check_alignment(flags: i32, offset: u64, len: u64) -> Result<(), Errno> {
 }
 
 impl Call<'_> {
-    /// Anything but a write.
-    pub fn change(&mut self, change: Change) -> Result<(), Errno> {
-        self.perform(Op::Change(change))
-    }
-
     pub(super) fn request(&self, file: Ino, call: fault::OpKind, len: u64, cost: u64) -> Request {
         let on_folder = self.disk().folder(file).is_ok();
         Request {
@@ -61,6 +56,7 @@ impl Call<'_> {
         }
     }
 
+    /// Anything but a write.
     pub(super) fn perform(&mut self, op: Op) -> Result<(), Errno> {
         let Some((call, len)) = fault::OpKind::of(&op) else { return Ok(()) };
         let ino = op.ino();
@@ -72,18 +68,26 @@ impl Call<'_> {
         let mut request = self.request(ino, call, len, cost);
         request.on_folder |=
             matches!(&op, Op::Change(Change::Create { seed, .. }) if !seed.is_file());
-        let flushes = call == fault::OpKind::Sync
-            || call == fault::OpKind::Close && self.state.model.defers_write_errors();
+        let model = self.state.storage.model;
+        let is_sync = call == fault::OpKind::Sync;
+        let flushes = is_sync || call == fault::OpKind::Close && model.has_clients();
         let faultless = call == fault::OpKind::Close && !flushes
             || self.state.actors[self.actor].fate != Fate::Alive;
         let decision =
             if faultless { Decision::Proceed } else { self.state.injector.decide(&request) };
-        let deferred = if flushes { self.state.writeback.deferred.remove(&ino) } else { None };
+        let deferred = self.state.writeback.deferred.get(&ino).copied().filter(|_| flushes);
+        // A close reports a lost write, but only a sync takes the error away.
+        if is_sync {
+            self.state.writeback.deferred.remove(&ino);
+        }
         let outcome = match (by_hand.unwrap_or(decision), deferred) {
-            (Decision::Kill { all_ranks, .. }, _) => return Err(self.die(all_ranks)),
+            (Decision::Kill { victims, .. }, _) => return Err(self.die(victims)),
             (Decision::Fail(errno), _) | (_, Some(errno)) => {
                 if flushes && errno != Errno::EINTR && deferred.is_none() {
                     self.doom_dirty(ino);
+                    if !is_sync && model.defers_write_errors() {
+                        self.state.writeback.deferred.insert(ino, errno);
+                    }
                 }
                 return Err(self.fail(op, errno));
             }
@@ -94,7 +98,8 @@ impl Call<'_> {
             (Decision::Proceed | Decision::Shorten(_), _) => Ok(()),
         };
         self.state.injector.done(&request, len);
-        if flushes && !matches!(op, Op::Sync { scope: SyncScope::Range, .. }) {
+        let stores = is_sync || flushes && model.is_bucket();
+        if stores && !matches!(op, Op::Sync { scope: SyncScope::Range, .. }) {
             self.state.writeback.dirty.remove(&ino);
         }
         self.record(op.clone(), cost);
@@ -115,8 +120,7 @@ impl Call<'_> {
         errno
     }
 
-    /// Writes one piece, and says how much of it was taken.
-    pub fn write(
+    pub(super) fn write_to_disk(
         &mut self,
         ino: Ino,
         offset: u64,
@@ -156,14 +160,14 @@ impl Call<'_> {
             (offset + range.start, &data[range.start as usize..range.end as usize])
         };
         self.store(&request, part(0..len), mode, false)?;
-        if let Decision::Kill { all_ranks, .. } = decision {
-            let errno = self.die(all_ranks);
+        if let Decision::Kill { victims, .. } = decision {
+            let errno = self.die(victims);
             return if mode.mapped { Ok(data.len()) } else { Err(errno) };
         }
         match error {
             Some(errno)
                 if errno != Errno::EINTR
-                    && self.state.model.defers_write_errors()
+                    && self.state.storage.model.defers_write_errors()
                     && !mode.sync =>
             {
                 self.store(&request, part(len..whole), mode, true)?;
@@ -173,7 +177,7 @@ impl Call<'_> {
             // A store into a mapping cannot fail: the process gets SIGBUS.
             Some(_) if mode.mapped => {
                 self.state.actors[self.actor].faulted = true;
-                self.die(false);
+                self.die(fault::Victims::Rank);
                 Ok(data.len())
             }
             Some(errno) if len == 0 => {
@@ -189,7 +193,7 @@ impl Call<'_> {
         }
     }
 
-    fn write_op(
+    pub(super) fn write_op(
         &mut self,
         ino: Ino,
         (offset, bytes): (u64, &[u8]),

@@ -26,10 +26,6 @@ impl Writeback {
 }
 
 impl Call<'_> {
-    pub fn sync(&mut self, ino: Ino, scope: SyncScope) -> Result<(), Errno> {
-        self.perform(Op::Sync { ino, scope })
-    }
-
     /// `msync`, which promises nothing of the bytes outside `ranges`.
     pub fn sync_ranges(&mut self, ino: Ino, ranges: &[Range<u64>]) -> Result<(), Errno> {
         let content = self.disk().content(ino)?.clone();
@@ -40,7 +36,7 @@ impl Call<'_> {
         let covered = joined(written.iter().flat_map(|part| {
             ranges.iter().map(|range| part.start.max(range.start)..part.end.min(range.end))
         }));
-        if covered == written {
+        if covered == written || self.state.storage.model.is_bucket() {
             return self.sync(ino, SyncScope::Data);
         }
         self.sync(ino, SyncScope::Range)?;
@@ -48,7 +44,7 @@ impl Call<'_> {
         for part in covered {
             for start in part.clone().step_by(PIECE) {
                 let bytes = content.read(start..part.end.min(start + PIECE as u64));
-                self.write(ino, start, &bytes, mode)?;
+                self.write_to_disk(ino, start, &bytes, mode)?;
             }
         }
         self.forget_dirty_within(ino, &joined(ranges.iter().cloned()));
@@ -68,6 +64,10 @@ impl Call<'_> {
 
     /// `sync`. Mapped pages that the call writes back arrive just after this.
     pub fn sync_all(&mut self) {
+        // A bucket mount hears nothing of it.
+        if self.state.storage.model.is_bucket() {
+            return;
+        }
         self.state.writeback.dirty.clear();
         self.state.actors[self.actor].syncing = true;
         self.record(Op::SyncAll, 0);
@@ -75,6 +75,9 @@ impl Call<'_> {
 
     /// Unlike `sync`, it reports the writes that were lost.
     pub fn syncfs(&mut self) -> Result<(), Errno> {
+        if self.state.storage.model.is_bucket() {
+            return Ok(());
+        }
         if let Err(errno) = self.inquire(InquiryKind::Syncfs, ROOT) {
             let dirty: Vec<_> = self.state.writeback.dirty.keys().copied().collect();
             dirty.into_iter().for_each(|ino| self.doom_dirty(ino));

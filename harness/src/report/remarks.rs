@@ -8,6 +8,11 @@ use crate::voice::Voice;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Note {
     ForksFail,
+    ForksDiffer,
+    DependsOnOrder {
+        newest_first: bool,
+    },
+    OutwaitsCache,
     BypassUnseen,
     NoNamespaces,
     LeavesProcesses,
@@ -35,6 +40,12 @@ impl Note {
                 "The workload fails or hangs when it is forked, so each process was started afresh, as {} spawn does.",
                 voice.setting("isolation")
             ),
+            Self::ForksDiffer => "Forks of one import would not do what separate programs do, so each process was started afresh.".into(),
+            Self::DependsOnOrder { newest_first } => format!(
+                "The save goes wrong if folders are listed with the {} file first, as some filesystems do, so they were.",
+                if *newest_first { "newest" } else { "oldest" }
+            ),
+            Self::OutwaitsCache => "A process asked again and again until its node's cache expired. That took at most 2 s here, but can take 60 s on real storage: a shorter deadline would fail there.".into(),
             Self::BypassUnseen => format!(
                 "This host does not let savecheck see `sync` and `syncfs`, so they count for nothing. A save that relies on them is judged as unsynced, and a `flock` on a folder stops no rival; {} ptrace sees them.",
                 voice.setting("backend")

@@ -11,7 +11,7 @@ twin! {
     #[serde(rename_all = "kebab-case")]
     enum OpKind = fault::OpKind {
         Create, Link, Unlink, Rename, Write, Resize, Allocate, SetAttributes, OpenToRead,
-        OpenToWrite, Read, Close, Sync,
+        OpenToWrite, Read, Close, Sync, Lookup, Stat, List, Syncfs,
     }
 }
 twin! { #[serde(rename_all = "kebab-case")] enum Masking = fault::Masking { Random, Numbers } }
@@ -62,6 +62,9 @@ enum Injection {
         site: Site,
         all_ranks: bool,
     },
+    PowerOff {
+        site: Site,
+    },
     Race {
         race: fault::Race,
         schedule: Schedule,
@@ -89,6 +92,8 @@ struct Schedule {
     then: usize,
     #[serde(default)]
     patience: usize,
+    #[serde(default)]
+    stale: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -146,6 +151,7 @@ both_ways!(Injection, fault::Injection, |injection: Source| match injection {
     }
     Source::ShortWrite { site } => Self::ShortWrite { site: site.into() },
     Source::Kill { site, all_ranks } => Self::Kill { site: site.into(), all_ranks },
+    Source::PowerOff { site } => Self::PowerOff { site: site.into() },
     Source::Race { race, schedule } => Self::Race { race, schedule: schedule.into() },
 });
 
@@ -157,8 +163,8 @@ both_ways!(File, fault::FileId, |file: Source| match file {
 });
 
 both_ways!(Schedule, scheduler::Schedule, |schedule: Source| {
-    let Source { turns, then, patience } = schedule;
-    Self { turns: each(turns), then, patience }
+    let Source { turns, then, patience, stale } = schedule;
+    Self { turns: each(turns), then, patience, stale }
 });
 
 both_ways!(Turn, scheduler::Turn, |turn: Source| {

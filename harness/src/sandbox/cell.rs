@@ -23,11 +23,10 @@ use super::supervise::Supervisor;
 use super::{Layout, Mode};
 use crate::backend::fuse::{self, HandleFinder, Mount, Premises};
 use crate::backend::{Backend, Driver, Mounter, ptrace};
-use crate::crash::Model;
 use crate::disk::{Disk, ListingOrder, empty_folder};
 use crate::error::{Error, OnHost, Result};
 use crate::fault::{Injection, Injector, Span};
-use crate::live::{Conditions, Live, LockScope};
+use crate::live::{Conditions, Expiry, Live, Storage};
 use crate::scheduler::{Gate, Schedule, Steering};
 
 /// Waits for init when dropped, so it must come after the channel that keeps init alive.
@@ -129,14 +128,14 @@ impl Cell {
             answer_fd: 1,
             tells_source: false,
             team: 0,
+            node: 0,
             after_first_success: false,
         };
         let run = Run {
             disk: Disk::default(),
             launches: vec![launch],
             folder: "/".into(),
-            model: Model::default(),
-            locks: LockScope::default(),
+            storage: Storage::default(),
             order: ListingOrder::default(),
             aim: None,
             observe: false,
@@ -255,15 +254,20 @@ impl Cell {
         };
         Conditions {
             disk: run.disk.clone(),
-            actors,
-            model: run.model,
-            locks: run.locks,
+            nodes: run.launches.iter().map(|launch| launch.node).collect(),
+            storage: run.storage,
+            expiry: Expiry::new(match injection {
+                Some(Injection::Race { schedule, .. }) => schedule.stale,
+                _ => 0,
+            }),
             order: run.order,
             injector: Injector::new(run.aim.clone(), &run.disk),
             gate,
             observe: run.observe,
-            // The kernel must not remember a name after a rename that it believes to have failed.
+            // The kernel must not remember a name after a rename that it believes to have failed,
+            // nor where names come and go without a call.
             single_view: actors == 1
+                && !run.storage.model.has_clients()
                 && !matches!(injection, Some(Injection::Error { span: Span::DespiteSuccess, .. })),
             recording: true,
         }

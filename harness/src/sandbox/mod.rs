@@ -24,6 +24,7 @@ pub use run::{Exit, Launch, Ran, Run, Shared, Starter, Status, Worker};
 use crate::backend::Backend;
 use crate::disk::scratch_folder;
 use crate::error::{Error, OnHost, Result};
+use crate::live::{Locking, Storage};
 
 /// One of the ways to run a workload that a host may allow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +46,19 @@ impl Mode {
     pub fn can_schedule(self) -> bool {
         self.namespaces || self.backend == Backend::Ptrace
     }
+
+    fn check(self, storage: Storage) -> Result<()> {
+        let lack = if storage.needs_fuse() && self.backend == Backend::Ptrace {
+            "ptrace works on a real folder, which cannot stand in for a bucket or for several nodes"
+        } else if !self.can_schedule()
+            && (storage.nodes > 1 || storage.locks == Locking::Unsupported)
+        {
+            "without namespaces, FUSE cannot tell nodes apart or refuse a lock on a folder"
+        } else {
+            return Ok(());
+        };
+        Err(Error::Host(lack.into()))
+    }
 }
 
 pub struct Sandbox {
@@ -58,12 +72,13 @@ pub struct Sandbox {
 
 impl Sandbox {
     /// The best sandbox with `backend` that this host allows, and its first cell.
-    pub fn open(backend: Backend, private_network: bool) -> Result<(Self, Cell)> {
+    pub fn open(backend: Backend, storage: Storage, private_network: bool) -> Result<(Self, Cell)> {
         let mut causes = Vec::new();
         for mode in
             Mode::ALL.into_iter().filter(|mode| backend == Backend::Auto || backend == mode.backend)
         {
-            match Self::in_mode(mode, private_network) {
+            let opened = mode.check(storage).and_then(|()| Self::in_mode(mode, private_network));
+            match opened {
                 Ok(opened) => return Ok(opened),
                 Err(cause) if !causes.contains(&cause.to_string()) => {
                     causes.push(cause.to_string())

@@ -7,18 +7,16 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::capture::Output;
-use crate::crash::Model;
 use crate::disk::{Disk, ListingOrder};
 use crate::fault::Aim;
-use crate::live::{LockScope, Record};
+use crate::live::{Record, Storage};
 
 /// Some processes to run on a disk.
 pub struct Run {
     pub disk: Disk,
     pub launches: Vec<Launch>,
     pub folder: PathBuf,
-    pub model: Model,
-    pub locks: LockScope,
+    pub storage: Storage,
     pub order: ListingOrder,
     pub aim: Option<Aim>,
     /// Whether to note what the processes look at.
@@ -38,6 +36,7 @@ pub struct Launch {
     pub tells_source: bool,
     /// The ranks of one save share this.
     pub team: usize,
+    pub node: usize,
     /// Starts only once another process has succeeded.
     pub after_first_success: bool,
 }

@@ -18,6 +18,8 @@ pub struct Schedule {
     pub then: usize,
     /// How many more old questions than usual a process may ask before it is taken to be waiting.
     pub patience: usize,
+    /// A bit for each time that a node's cache differs from the server: set if it has not expired.
+    pub stale: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -69,6 +71,6 @@ impl Schedule {
         let turns = steps
             .chunk_by(|a, b| a.actor == b.actor)
             .map(|turn| Turn { actor: turn[0].actor, steps: turn.len() });
-        Self { turns: turns.collect(), then, patience: 0 }
+        Self { turns: turns.collect(), then, patience: 0, stale: 0 }
     }
 }

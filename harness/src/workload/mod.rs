@@ -17,6 +17,7 @@ pub use pool::Pool;
 use crate::disk::{Change, Disk, Entry, ListingOrder, ROOT, Seed};
 use crate::error::{OnHost, Result};
 use crate::fault::Aim;
+use crate::live::Storage;
 use crate::sandbox::{Exit, Launch, Layout, Ran, Run, Shared, Starter, Worker};
 use crate::scenario::{Isolation, Scenario, Tmpdir, Workload};
 
@@ -78,6 +79,7 @@ pub struct Runner<'a> {
     /// Whether a Python save first answers with its state, as `Role::Expect` does.
     pub tells_state: bool,
     pub order: ListingOrder,
+    pub storage: Storage,
 }
 
 /// A disk with nothing but the empty folders.
@@ -94,8 +96,12 @@ pub fn empty_disk() -> Disk {
     disk
 }
 
-/// Empties the `TMPDIR` on the disk, which no later process shares.
+/// Empties the `TMPDIR` on the disk, which no later process shares. On a bucket, the folders that
+/// only a mount knew of go with it.
 pub fn clear_tmp(disk: &mut Disk) {
+    if let Some(folder) = disk.find(FOLDER).filter(|_| disk.forgets_empty_folders) {
+        disk.drop_empty_folders(folder);
+    }
     let Some(tmp) = disk.find(TMP) else { return };
     for (name, ino) in disk.folder(tmp).map(|folder| folder.entries.clone()).unwrap_or_default() {
         disk.apply(&Change::Unlink { ino, entry: Entry { folder: tmp, name } }, disk.now());
@@ -113,7 +119,8 @@ impl<'a> Runner<'a> {
             with_sources: false,
             observing: false,
             tells_state: false,
-            order: ListingOrder { seed: scenario.options.seed, reversed: false },
+            order: ListingOrder { seed: Some(scenario.options.seed), reversed: false },
+            storage: scenario.options.storage(),
         }
     }
 
@@ -178,8 +185,7 @@ impl<'a> Runner<'a> {
                     .map(|(role, worker)| self.launch(*role, worker, &ports))
                     .collect(),
                 folder: self.scenario.folder.clone(),
-                model: options.model,
-                locks: options.locks,
+                storage: self.storage,
                 order: self.order,
                 aim,
                 observe: self.observing || roles == [Role::Load],
@@ -223,19 +229,33 @@ impl<'a> Runner<'a> {
     fn rank_variables(&self, rank: usize, port: u16) -> Vec<(String, String)> {
         let ranks = self.scenario.options.ranks;
         let mut env = vec![variable("SAVECHECK_RANK", rank), variable("SAVECHECK_RANKS", ranks)];
+        let storage = self.scenario.options.storage();
+        let (node, neighbours) = storage.place(0, rank, ranks);
+        if ranks > 1 && storage.nodes > 1 {
+            env.extend([variable("GROUP_RANK", node), variable("NODE_RANK", node)]);
+        }
         // Libraries take these as a sign to go distributed, so a lone save does not get them.
         if ranks > 1 {
             env.extend([
                 variable("RANK", rank),
-                variable("LOCAL_RANK", rank),
+                variable("LOCAL_RANK", rank - neighbours.start),
                 variable("WORLD_SIZE", ranks),
-                variable("LOCAL_WORLD_SIZE", ranks),
+                variable("LOCAL_WORLD_SIZE", neighbours.len()),
                 variable("MASTER_ADDR", "127.0.0.1"),
                 variable("MASTER_PORT", port),
                 variable("GLOO_SOCKET_IFNAME", "lo"),
             ]);
         }
         env
+    }
+
+    /// A load that races with a save is placed as a rival would be.
+    fn node(&self, role: Role) -> usize {
+        let (team, rank) = match role {
+            Role::Save { writer, rank, .. } => (writer, rank),
+            _ => (1, 0),
+        };
+        self.storage.place(team, rank, self.scenario.options.ranks).0
     }
 
     fn launch(&self, role: Role, worker: Option<Worker>, ports: &[u16]) -> Launch {
@@ -288,6 +308,7 @@ impl<'a> Runner<'a> {
             answer_fd,
             tells_source,
             team,
+            node: self.node(role),
             after_first_success: role == Role::EarlyLoad,
         }
     }

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use crate::error::Result;
 use crate::sandbox::{Cell, Sandbox, Shared};
-use crate::scenario::Execution;
+use crate::scenario::{Execution, Options};
 
 pub struct Pool {
     /// Before the sandbox, so that cells end before their folders are removed.
@@ -22,8 +22,9 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub fn open(execution: &Execution, ranks: usize) -> Result<Self> {
-        let (sandbox, cell) = Sandbox::open(execution.backend, ranks > 1)?;
+    pub fn open(execution: &Execution, options: &Options) -> Result<Self> {
+        let (sandbox, cell) =
+            Sandbox::open(execution.backend, options.storage(), options.ranks > 1)?;
         let jobs = if sandbox.mode.namespaces { execution.jobs.max(1) } else { 1 };
         Ok(Self {
             sees_bypass: cell.sees_bypass,

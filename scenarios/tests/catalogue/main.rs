@@ -31,7 +31,12 @@ fn skip(lacking: &str) {
 
 /// How this host runs `backend`, if it can.
 fn mode_of(backend: Backend) -> Option<Mode> {
-    Some(Pool::open(&Execution { backend, ..Execution::default() }, 1).ok()?.sandbox.mode)
+    Some(
+        Pool::open(&Execution { backend, ..Execution::default() }, &Default::default())
+            .ok()?
+            .sandbox
+            .mode,
+    )
 }
 
 /// Whether checks can run races here, which FUSE without namespaces cannot do.

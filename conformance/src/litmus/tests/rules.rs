@@ -1,7 +1,7 @@
 use crate::litmus::calls::*;
 use crate::litmus::{Call, Listing, WriteMode};
 use savecheck_harness::crash::Model::{Btrfs, Ext4, Nfs, Posix, Xfs};
-use savecheck_harness::crash::{Crash, Moment, Tear, Units, applied, settled};
+use savecheck_harness::crash::{Crash, Model, Moment, Tear, Units, applied, settled};
 
 use super::{MODELS, after_return, planned, reaching, trace};
 
@@ -10,8 +10,8 @@ fn a_length_without_any_data_takes_ext4() {
     let save = [create("tmp"), write("tmp", 0, 14_000, b'N'), close("tmp"), rename("tmp", "file")];
     assert_eq!(reaching(&save, "{file=Z14000}"), [Posix, Ext4]);
     assert_eq!(reaching(&save, "{file=N4096+Z9904}"), [Posix, Ext4, Btrfs]);
-    assert_eq!(reaching(&save, "{file=Z4096+N9904}"), [Posix, Ext4, Xfs, Btrfs]);
-    assert_eq!(reaching(&save, "{file=empty}"), [Posix, Xfs, Btrfs]);
+    assert_eq!(reaching(&save, "{file=Z4096+N9904}"), MODELS);
+    assert_eq!(reaching(&save, "{file=empty}"), [Posix, Xfs, Btrfs, Nfs]);
 }
 
 #[test]
@@ -171,11 +171,31 @@ fn writing_doomed_bytes_again_stores_them() {
 }
 
 #[test]
-fn nfs_loses_only_what_is_not_closed() {
+fn nfs_loses_only_data_and_a_close_does_not_save_that() {
+    let save = [create("a"), write("a", 0, 9, b'N'), close("a")];
+    assert_eq!(after_return(&trace(&save), Nfs), ["{a=N9 file=O10000}", "{a=empty file=O10000}"]);
+}
+
+#[test]
+fn a_bucket_gets_a_file_whole_or_not_at_all() {
+    let save = [
+        truncate("file", 0),
+        write("file", 0, 9, b'N'),
+        create("a"),
+        write("a", 0, 9, b'N'),
+        close("a"),
+    ];
+    for model in [Model::MountpointS3, Model::Gcsfuse] {
+        assert_eq!(after_return(&trace(&save), model), ["{a=N9 file=O10000}"]);
+    }
+}
+
+#[test]
+fn a_folders_sync_can_log_a_new_length_over_old_bytes() {
     let save =
-        [create("a"), write("a", 0, 9, b'N'), close("a"), create("b"), write("b", 0, 9, b'N')];
-    let expected = ["{a=N9 b=N9 file=O10000}", "{a=N9 b=empty file=O10000}"];
-    assert_eq!(after_return(&trace(&save), Nfs), expected);
+        [truncate("file", 0), write("file", 0, 238, b'N'), rename("file", "next"), fsync("")];
+    assert_eq!(reaching(&save, "{next=O238}"), [Posix, Btrfs]);
+    assert_eq!(reaching(&save[..3], "{next=O238}"), []);
 }
 
 #[test]

@@ -48,7 +48,7 @@ impl FolderLocks {
             match (locks.live.enter(actor, Pace::Step), handle) {
                 (Ok(mut turn), Some(handle)) => {
                     let lock =
-                        Lock { ino, actor, owner: handle, handle, range: None, kind, pid: call.pid };
+                        Lock { ino, actor, owner: handle, handle, range: None, kind, pid: call.pid, reach: Default::default() };
                     turn.set_lock(lock, operation & libc::LOCK_NB == 0, call.id, answer);
                 }
                 (Ok(mut turn), None) => answer(Err(turn.give_up(Error::Host(

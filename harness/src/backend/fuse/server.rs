@@ -25,7 +25,7 @@ use crate::disk::{
     Attributes, Backing, Change, Entry, Hasher, Ino, Listed, PAGE, PIECE, RenameMode, Seed,
     SyncScope,
 };
-use crate::live::{Call, Live, Lock, LockKind, WriteMode, check_alignment};
+use crate::live::{Call, Live, Lock, LockKind, Reach, WriteMode, check_alignment};
 use crate::scheduler::Pace;
 
 const NEVER_CACHED: Duration = Duration::ZERO;
@@ -124,9 +124,17 @@ impl Server {
         self.done(reply, Pace::Step, |call| call.unlink(entry, folder));
     }
 
-    fn open_new(&self, reply: ReplyCreate, entry: Option<Entry>, seed: Seed, flags: i32) {
+    fn open_new(
+        &self,
+        request: &Request,
+        reply: ReplyCreate,
+        entry: Option<Entry>,
+        seed: Seed,
+        flags: i32,
+    ) {
         let result = self.serve(Pace::Step, |call| {
-            let (ino, handle) = call.create(entry, seed, flags)?;
+            let (ino, handle) =
+                call.by(|| self.callers.process(request.pid())).create(entry, seed, flags)?;
             Ok((found(call, ino)?, FileHandle(handle)))
         });
         answer!(reply, result, (found, handle) => {
@@ -165,6 +173,7 @@ impl Server {
             range: None,
             kind,
             pid,
+            reach: Reach::default(),
         }
     }
 
@@ -198,14 +207,14 @@ impl Filesystem for Server {
         Ok(())
     }
 
-    fn lookup(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+    fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
         self.entry(reply, Pace::Lookup(Hasher::of((parent.0, name))), |call| {
-            call.lookup(parent.0, name)
+            call.lookup_for(parent.0, name, &|| self.callers.creates(request.pid(), name))
         });
     }
 
     fn getattr(&self, _: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        let attr = self.serve(Pace::Step, |call| Ok(file_attr(ino.0, call.stat(ino.0)?)));
+        let attr = self.serve(Pace::Step, |call| Ok(file_attr(ino.0, &call.stat(ino.0)?)));
         answer!(reply, attr, attr => reply.attr(&NEVER_CACHED, &attr));
     }
 
@@ -333,13 +342,15 @@ impl Filesystem for Server {
         });
     }
 
-    fn open(&self, _: &Request, ino: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
-        answer!(reply, self.serve(Pace::Step, |call| call.open(ino.0, flags.0)), handle => reply.opened(FileHandle(handle), self.open_flags(flags.0)));
+    fn open(&self, request: &Request, ino: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
+        let opener = || self.callers.process(request.pid());
+        let handle = self.serve(Pace::Step, |call| call.by(opener).open(ino.0, flags.0));
+        answer!(reply, handle, handle => reply.opened(FileHandle(handle), self.open_flags(flags.0)));
     }
 
     fn create(
         &self,
-        _: &Request,
+        request: &Request,
         parent: INodeNo,
         name: &OsStr,
         mode: u32,
@@ -349,12 +360,12 @@ impl Filesystem for Server {
         owner: Owner,
         reply: ReplyCreate,
     ) {
-        self.open_new(reply, Some(Entry::new(parent.0, name)), seed(mode, owner), flags);
+        self.open_new(request, reply, Some(Entry::new(parent.0, name)), seed(mode, owner), flags);
     }
 
     fn tmpfile(
         &self,
-        _: &Request,
+        request: &Request,
         _: INodeNo,
         mode: u32,
         _: u32,
@@ -363,14 +374,14 @@ impl Filesystem for Server {
         owner: Owner,
         reply: ReplyCreate,
     ) {
-        self.open_new(reply, None, seed(mode, owner), flags);
+        self.open_new(request, reply, None, seed(mode, owner), flags);
     }
 
     fn read(
         &self,
         _: &Request,
         INodeNo(ino): INodeNo,
-        _: FileHandle,
+        handle: FileHandle,
         offset: u64,
         size: u32,
         flags: OpenFlags,
@@ -380,7 +391,7 @@ impl Filesystem for Server {
         let len = u64::from(size);
         let pace = Pace::Transfer { ino, offset, len, full: len >= PIECE as u64 };
         let content = check_alignment(flags.0, offset, len)
-            .and_then(|()| self.serve(pace, |call| call.read(ino, offset, len)));
+            .and_then(|()| self.serve(pace, |call| call.through(handle.0).read(ino, offset, len)));
         answer!(reply, content, content => {
             let pieces = content.pieces(offset..offset + len);
             if pieces.len() > MOST_SLICES {
@@ -395,7 +406,7 @@ impl Filesystem for Server {
         &self,
         _: &Request,
         INodeNo(ino): INodeNo,
-        _: FileHandle,
+        handle: FileHandle,
         offset: u64,
         data: &[u8],
         kind: WriteFlags,
@@ -411,8 +422,9 @@ impl Filesystem for Server {
                 WriteMode::from_flags(flags.0),
             )
         };
-        let written = check_alignment(flags.0, offset, data.len() as u64)
-            .and_then(|()| self.serve(pace, |call| call.write(ino, offset, data, mode)));
+        let written = check_alignment(flags.0, offset, data.len() as u64).and_then(|()| {
+            self.serve(pace, |call| call.through(handle.0).write(ino, offset, data, mode))
+        });
         answer!(reply, written, len => reply.written(len as u32));
     }
 
@@ -441,7 +453,8 @@ impl Filesystem for Server {
         reply: ReplyLseek,
     ) {
         let position = self.serve(Pace::Step, |call| {
-            let content = call.status(ino.0)?.content().ok_or(Errno::EINVAL)?;
+            let inode = call.status(ino.0)?;
+            let content = inode.content().ok_or(Errno::EINVAL)?;
             let start = u64::try_from(offset)
                 .ok()
                 .filter(|start| *start < content.len())
@@ -458,8 +471,17 @@ impl Filesystem for Server {
         answer!(reply, position, position => reply.offset(position as i64));
     }
 
-    fn flush(&self, _: &Request, ino: INodeNo, _: FileHandle, owner: LockOwner, reply: ReplyEmpty) {
-        self.done(reply, Pace::Free, |call| call.close(ino.0, owner.0));
+    fn flush(
+        &self,
+        request: &Request,
+        ino: INodeNo,
+        handle: FileHandle,
+        owner: LockOwner,
+        reply: ReplyEmpty,
+    ) {
+        self.done(reply, self.live.pace_of_close(self.actor, ino.0), |call| {
+            call.by(|| self.callers.process(request.pid())).through(handle.0).close(ino.0, owner.0)
+        });
     }
 
     fn release(
@@ -482,14 +504,16 @@ impl Filesystem for Server {
         &self,
         request: &Request,
         ino: INodeNo,
-        _: FileHandle,
+        handle: FileHandle,
         data_only: bool,
         reply: ReplyEmpty,
     ) {
         let ranges = data_only.then(|| self.callers.msync_ranges(request.pid(), ino.0)).flatten();
         self.done(reply, Pace::Step, |call| match ranges {
-            Some(ranges) => call.sync_ranges(ino.0, &ranges),
-            None => call.sync(ino.0, if data_only { SyncScope::Data } else { SyncScope::Whole }),
+            Some(ranges) => call.through(handle.0).sync_ranges(ino.0, &ranges),
+            None => call
+                .through(handle.0)
+                .sync(ino.0, if data_only { SyncScope::Data } else { SyncScope::Whole }),
         });
     }
 
@@ -623,7 +647,7 @@ impl Filesystem for Server {
         reply: ReplyLock,
     ) {
         let wanted = Lock { range: Some(start..=end), ..self.lock(ino, handle, owner, kind, pid) };
-        answer!(reply, self.serve(Pace::Step, |call| Ok(call.blocker(&wanted))), blocker => match blocker {
+        answer!(reply, self.serve(Pace::Step, |call| call.blocker(wanted)), blocker => match blocker {
             Some(Lock { range: Some(range), kind, pid, .. }) => {
                 reply.locked(*range.start(), *range.end(), if kind == LockKind::Shared { libc::F_RDLCK } else { libc::F_WRLCK }, pid);
             }

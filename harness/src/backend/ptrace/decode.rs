@@ -5,6 +5,7 @@ use std::ops::{Range, RangeInclusive};
 use libc::*;
 
 use crate::disk::SyncScope;
+use crate::live::LockKind;
 
 /// A path in the tracee's memory, taken from the folder `from`. Without a path, `from` itself.
 #[derive(Clone, Copy)]
@@ -133,6 +134,8 @@ pub enum Syscall {
     Lock {
         fd: i32,
         waits: bool,
+        /// Only for `flock`, since the kernel checks the others against their descriptor itself.
+        kind: LockKind,
     },
 }
 
@@ -263,8 +266,20 @@ pub fn decode(number: c_long, args: [u64; 6]) -> Option<Syscall> {
             addresses: a..a.saturating_add(b),
             sync: number == SYS_msync && c as i32 & MS_SYNC != 0,
         },
-        SYS_flock => Lock { fd: a as i32, waits: b as i32 & (LOCK_NB | LOCK_UN) == 0 },
-        SYS_fcntl => Lock { fd: a as i32, waits: [F_SETLKW, F_OFD_SETLKW].contains(&(b as i32)) },
+        SYS_flock => Lock {
+            fd: a as i32,
+            waits: b as i32 & (LOCK_NB | LOCK_UN) == 0,
+            kind: match b as i32 & !LOCK_NB {
+                LOCK_EX => LockKind::Exclusive,
+                LOCK_SH => LockKind::Shared,
+                _ => LockKind::Unlock,
+            },
+        },
+        SYS_fcntl => Lock {
+            fd: a as i32,
+            waits: [F_SETLKW, F_OFD_SETLKW].contains(&(b as i32)),
+            kind: LockKind::Unlock,
+        },
         _ => return None,
     })
 }

@@ -109,7 +109,12 @@ impl Visit<'_> {
     pub(super) fn keep(&mut self, ino: Ino) -> Result<(), Errno> {
         let mirror = self.mirror;
         let call = self.call()?;
-        mirror.open_files.lock().kept.entry(ino).or_insert_with(|| call.new_handle(ino));
+        mirror
+            .open_files
+            .lock()
+            .kept
+            .entry(ino)
+            .or_insert_with(|| call.new_handle(ino, libc::O_RDWR));
         Ok(())
     }
 }

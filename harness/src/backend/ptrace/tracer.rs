@@ -193,11 +193,8 @@ impl Tracer {
             Sequel::FailsAnyway(errno) => return -(errno as i64),
             Sequel::SeeksInstead { result: listed, .. } if result >= 0 => return listed,
             Sequel::Shows { .. } | Sequel::IsRefused if result < 0 => {}
-            Sequel::Shows { ino, result } => {
-                let shown = call
-                    .disk()
-                    .get(ino)
-                    .and_then(|inode| status::overwrite(tracee, result, ino, inode));
+            Sequel::Shows { ino, inode, result } => {
+                let shown = status::overwrite(tracee, result, ino, &inode);
                 return shown.map_or_else(|errno| -(errno as i64), |()| 0);
             }
             // If it changed anything, the folder will differ from the disk at the end.

@@ -9,9 +9,9 @@ use super::descriptors::Need;
 use super::resolve::{Target, Visit};
 use crate::backend::maps::shared_within;
 use crate::disk::{
-    Attributes, Change, Entry, Ino, Node, PAGE, Paths, RenameMode, Seed, SyncScope, Time,
+    Attributes, Change, Entry, Ino, Inode, Node, PAGE, Paths, RenameMode, Seed, SyncScope, Time,
 };
-use crate::live::LockScope;
+use crate::live::{Lock, Reach};
 use crate::scheduler::Pace;
 
 pub enum Action {
@@ -41,6 +41,7 @@ pub enum Sequel {
     TriesLock,
     Shows {
         ino: Ino,
+        inode: Box<Inode>,
         result: (u64, StatLayout),
     },
     /// It has been answered, and only moves its descriptor to this position.
@@ -90,8 +91,11 @@ pub(super) use or_pass;
 impl Visit<'_> {
     pub fn translate(&mut self, syscall: Syscall) -> Result<Action, Errno> {
         let is_listing = matches!(syscall, Syscall::List { .. });
-        match self.make_on_disk(syscall) {
-            Err(errno) if REFUSALS.contains(&errno) && !is_listing => {
+        let action = self.make_on_disk(syscall);
+        // The scratch folder would take what the model refuses.
+        let is_models = self.call.as_ref().is_some_and(|call| call.was_refused());
+        match action {
+            Err(errno) if REFUSALS.contains(&errno) && !is_listing && !is_models => {
                 Ok(if self.before.get().is_some() {
                     Action::Make(Sequel::IsRefused)
                 } else {
@@ -148,8 +152,8 @@ impl Visit<'_> {
             }
             Syscall::Stat { place, result, layout } => {
                 let ino = or_pass!(self.resolve(place)?).ino?;
-                self.call()?.stat(ino)?;
-                Ok(Action::Make(Sequel::Shows { ino, result: (result, layout) }))
+                let inode = Box::new(self.call()?.stat(ino)?);
+                Ok(Action::Make(Sequel::Shows { ino, inode, result: (result, layout) }))
             }
             Syscall::List { fd, address, room, layout } => self.list(fd, (address, room), layout),
             Syscall::Execute(place) => {
@@ -222,14 +226,15 @@ impl Visit<'_> {
                 }
                 Ok(Action::Pass)
             }
-            Syscall::Lock { fd, waits } => {
+            Syscall::Lock { fd, waits, kind } => {
                 let ino = or_pass!(self.open_file(fd, Need::Nothing));
-                let call = self.call()?;
-                call.contend(ino);
-                Ok(match call.lock_scope() {
-                    LockScope::Ineffective => Action::Answer(0),
-                    LockScope::Effective if waits => Action::Pass,
-                    LockScope::Effective => Action::Make(Sequel::TriesLock),
+                let (actor, flags) = (self.actor, self.tracee.flags(fd));
+                let (owner, handle, range, pid, reach) = Default::default();
+                let lock = Lock { ino, actor, owner, handle, range, kind, pid, reach };
+                Ok(match self.call()?.contend(&lock, flags)? {
+                    Reach::Actor(_) => Action::Answer(0),
+                    _ if waits => Action::Pass,
+                    _ => Action::Make(Sequel::TriesLock),
                 })
             }
         }

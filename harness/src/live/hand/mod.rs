@@ -13,6 +13,7 @@ use std::sync::Arc;
 pub use power::Aftermath;
 pub use rule::{Armed, BadRule, CallName, Chance, Effect, Rule, Selector};
 
+use super::Storage;
 use super::{Conditions, Live, State};
 use crate::crash::Model;
 use crate::disk::{Disk, Ino, Paths, ROOT};
@@ -52,10 +53,10 @@ pub struct Operator(Arc<Live>);
 
 impl Live {
     /// Starts a run of one process that has no planned fault and no end.
-    pub fn begin_by_hand(self: &Arc<Self>, disk: Disk, model: Model) -> Operator {
+    pub fn begin_by_hand(self: &Arc<Self>, disk: Disk, storage: Storage) -> Operator {
         // A kernel that remembered names would still show them after a power cut.
         let (single_view, recording) = (false, true);
-        self.begin(Conditions { disk, model, single_view, recording, ..Conditions::plain(1) });
+        self.begin(Conditions { disk, storage, single_view, recording, ..Conditions::plain(1) });
         self.update(|state| {
             state.hand = Some(Hand::default());
             state.take_stock();
@@ -132,7 +133,7 @@ impl Operator {
 
     pub fn standing(&self) -> Standing {
         let mut state = self.0.state.lock();
-        let (model, left) = (state.model, state.space_left_by_hand());
+        let (model, left) = (state.storage.model, state.space_left_by_hand());
         let Hand { rules, refusals, cuts, .. } = &*state.hand();
         let space = left.map(|left| SpaceLimit { left, refusals: *refusals });
         Standing { model, rules: rules.clone(), space, cuts: *cuts }

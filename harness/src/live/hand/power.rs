@@ -34,7 +34,7 @@ pub struct Aftermath {
 
 impl State {
     pub(super) fn cut_power(&mut self, tear_seed: Option<u64>) -> Aftermath {
-        let units = Units::new(&self.trace, self.model);
+        let units = Units::new(&self.trace, self.storage.model);
         let pending = units.pending(Moment::End).into_iter().map(|index| &units.all[index]);
         let lost: Vec<_> = pending.filter(|_| tear_seed.is_none()).collect();
         let crash = Crash {
@@ -55,7 +55,7 @@ impl State {
 
         // The kernel keeps pages of open files, and remembers that a folder was removed. Under a
         // new number each is a new inode to it, and no program goes on writing from before the cut.
-        let open: HashSet<Ino> = self.handles.values().copied().collect();
+        let open: HashSet<Ino> = self.handles.values().map(|open| open.ino).collect();
         self.disk = stored.renumbered(self.disk.next_ino(), |ino, inode| match inode.is_folder() {
             true => !self.disk.get(ino).is_ok_and(|before| before.links > 0),
             false => open.contains(&ino),
@@ -92,13 +92,13 @@ impl State {
 
     /// Stores the first `count` events, and forgets them and the files that they removed.
     fn write_back(&mut self, count: usize) {
-        let units = Units::new(&self.trace, self.model);
+        let units = Units::new(&self.trace, self.storage.model);
         let pending = units.pending(Moment::End);
         let unsynced = pending.iter().filter(|&&index| units.all[index].first < count).count();
         let later = self.trace.events.split_off(count);
-        let mut stored = crate::crash::settled(&self.trace, self.model);
+        let mut stored = crate::crash::settled(&self.trace, self.storage.model);
 
-        let open: HashSet<Ino> = self.handles.values().copied().collect();
+        let open: HashSet<Ino> = self.handles.values().map(|open| open.ino).collect();
         let touched: HashSet<Ino> = later.iter().map(|event| event.op.ino()).collect();
         self.disk.drop_unnamed(|ino| !open.contains(&ino));
         stored.drop_unnamed(|ino| !open.contains(&ino) && !touched.contains(&ino));

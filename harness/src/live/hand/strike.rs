@@ -66,6 +66,7 @@ fn names_of(op: &Op, disk: &Disk) -> &'static [CallName] {
         Op::Read { .. } => &[Read],
         Op::Close { .. } => &[Close],
         Op::Sync { scope: SyncScope::LastWrite, .. } | Op::SyncAll | Op::Failed(..) => &[],
+        Op::Inquire { .. } => &[],
         Op::Sync { .. } => &[Fsync],
     }
 }

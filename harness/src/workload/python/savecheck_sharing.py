@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 #: What tells the ranks of a save apart, or a rank from a lone process.
 RANK_VARIABLES = frozenset(
     {"SAVECHECK_RANK", "SAVECHECK_RANKS", "RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"}
+    | {"GROUP_RANK", "NODE_RANK"}
 )
 #: What differs between the processes of a run, and so must not be read once for all of them.
 PER_PROCESS = RANK_VARIABLES | {"SAVECHECK_VERSION", "TMPDIR", "MASTER_ADDR", "MASTER_PORT"}

@@ -1,0 +1,202 @@
+//! The rules about what the storage does otherwise than a local disk, and fixes that work on it.
+
+use super::{Cause, Evidence, Explanation, found};
+use crate::crash::Model;
+use crate::disk::{Change, Op, Refusal, Unsupported};
+use crate::fault::Injection;
+use crate::live::{Item, Times};
+
+/// The way to commit that every store has.
+const BY_MARKER: &str = "write each save to a new folder, close its files, and then write a small marker with their sizes and checksums; load only folders whose marker verifies";
+
+pub(super) fn unsupported_call(evidence: &Evidence) -> Option<Explanation> {
+    let refusals = evidence.refusals.iter().filter(|_| evidence.works_only_locally);
+    let Refusal { what, ino, errno, after } = *refusals.min_by_key(|refusal| refusal.what)?;
+    let paths = evidence.paths_after(after);
+    let name = match paths.ancestry(ino).next() {
+        Some(_) => evidence.masks.quoted(&paths.of(ino)),
+        None => "a new file".into(),
+    };
+    let (call, fix) = wording(what);
+    let storage = match what {
+        Unsupported::Lock => "this storage".into(),
+        _ => evidence.options.model.to_string(),
+    };
+    let summary = format!(
+        "the workload works on a local disk, but {storage} refuses {} with {errno:?}",
+        call.replace("{}", &name)
+    );
+    found(Cause::UnsupportedCall, &[ino], summary, fix)
+}
+
+/// The call, with a place for its file, and the way round it.
+fn wording(what: Unsupported) -> (&'static str, &'static str) {
+    use Unsupported::*;
+    const IN_ORDER: &str = "write each file once, from its start to its end; if the format must seek, build it in memory or on a local disk and copy it over";
+    const SKIP: &str = "go on without that call where it fails";
+    match what {
+        WriteOutOfOrder => ("to write elsewhere than at the end of {}", IN_ORDER),
+        WriteAfterSync => ("to write more to {} after its fsync or close", IN_ORDER),
+        Modify => ("to append to or alter {}", "write what is new to a file of its own"),
+        ReadAndWrite => {
+            ("to read and write {} through one descriptor", "close the file before reading it")
+        }
+        OpenTwice => {
+            ("to have {} open twice while it is written", "close the file before opening it again")
+        }
+        SyncFlags => ("O_SYNC for {}", "leave the flag out, and check the result of close"),
+        Rename => ("to rename {}", BY_MARKER),
+        RenameOpenFile => ("to rename the folder of {}, which is open", BY_MARKER),
+        Symlink => ("to make a symbolic link", "write the target's name into a small file"),
+        HardLink => ("to make a hard link to {}", "copy the file, or name it in a manifest"),
+        LockMode => (
+            "to lock {} through a descriptor that is not open for that",
+            "open the lock file for reading and writing",
+        ),
+        Lock => ("to lock {}", "give each save names of its own, so that it needs no lock"),
+        RemoveOpenFile => ("to remove {}, or its folder, while it is open", "close the file first"),
+        RemoveFolder => {
+            ("to remove {}, which has vanished with its last file", "ignore ENOENT from rmdir")
+        }
+        RenameFlags => (
+            "RENAME_NOREPLACE and RENAME_EXCHANGE for {}",
+            "make the new name with O_EXCL or mkdir, and keep the old one until it is complete",
+        ),
+        UnnamedFile => ("O_TMPFILE", "make a file with a unique name"),
+        Attributes => ("to change the mode or the times of {}", SKIP),
+        SpecialFile => ("to make a pipe, a socket or a device", "make it on a local disk"),
+        Allocate => ("fallocate for {}", SKIP),
+        Xattr => ("extended attributes for {}", SKIP),
+    }
+}
+
+pub(super) fn ordered_by_time(evidence: &Evidence) -> Option<Explanation> {
+    let times = evidence.options.times;
+    (evidence.works_only_locally && times != Times::Exact).then_some(())?;
+    let summary = format!(
+        "the workload tells the newest save by its modification time, and those are {times}"
+    );
+    found(
+        Cause::OrderedByTime,
+        &[],
+        summary,
+        "put a step or a sequence number in each name, and order by that",
+    )
+}
+
+pub(super) fn ordered_by_listing(evidence: &Evidence) -> Option<Explanation> {
+    evidence.depends_on_order.then_some(())?;
+    let summary = "what is loaded depends on the order in which a folder is listed, and no filesystem promises one";
+    found(
+        Cause::OrderedByListing,
+        &[],
+        summary.into(),
+        "sort the names, by their numbers if they have any",
+    )
+}
+
+pub(super) fn stale_view(evidence: &Evidence) -> Option<Explanation> {
+    // Ranks that poll are out of date about many things on the way. The last is what stopped them.
+    let paths = evidence.paths_after(usize::MAX);
+    let (summary, fix, ino) = match evidence.stale.last()? {
+        Item::Name(entry) => (
+            format!(
+                "a node that has looked for {} does not see that another node has changed that name",
+                evidence.masks.quoted(&paths.of_entry(entry))
+            ),
+            "do not look for a name before the barrier; or list its folder after the barrier, or have every rank call makedirs itself",
+            entry.folder,
+        ),
+        Item::Status(ino) | Item::Bytes(ino) => (
+            format!(
+                "a node goes by what it has cached of {}, which another node has changed",
+                evidence.name(*ino)
+            ),
+            "open the file again after the barrier, and take its size from the open file; let only one node write each file",
+            *ino,
+        ),
+        Item::Unsent(ino) => (
+            format!(
+                "a node uses {} while another has yet to send what it wrote there",
+                evidence.name(*ino)
+            ),
+            "close or fsync the file before the barrier; let only one node write each file",
+            *ino,
+        ),
+        Item::Replaced(ino) | Item::Gone(ino) => (
+            format!(
+                "{} is replaced or removed while it is read, and the read fails",
+                evidence.name(*ino)
+            ),
+            "write each save under new names, and have the load start again if a read fails",
+            *ino,
+        ),
+    };
+    found(Cause::StaleView, &[ino], summary, fix)
+}
+
+/// Several files that left one folder for another, where the save asked to rename the folder.
+pub(super) fn renamed_in_pieces(evidence: &Evidence) -> Option<Explanation> {
+    let is_cut_off = evidence.fault().derived.is_some() || evidence.fault().injected.is_some();
+    (evidence.options.model == Model::Gcsfuse && is_cut_off).then_some(())?;
+    let moved = |change: &Change| match change {
+        Change::Rename { from, to, .. } if from.name == to.name => Some((from.folder, to.folder)),
+        _ => None,
+    };
+    let (from, to) = evidence.control.changes().filter_map(|(_, change)| moved(change)).find(
+        |&(from, to)| {
+            let holds =
+                |ino| evidence.left.folder(ino).is_ok_and(|folder| !folder.entries.is_empty());
+            holds(from) && evidence.left.get(to).is_ok_and(|inode| inode.links > 0)
+        },
+    )?;
+    let summary = format!(
+        "gcsfuse renames {} to {} one object at a time, and the files are left split between the two",
+        evidence.name(from),
+        evidence.name(to)
+    );
+    found(Cause::NotCommittedTogether, &[from, to], summary, BY_MARKER)
+}
+
+pub(super) fn lost_with_its_node(evidence: &Evidence) -> Option<Explanation> {
+    matches!(evidence.fault().injected, Some(Injection::PowerOff { .. })).then_some(())?;
+    let mut lost = evidence.trace.events.iter().filter(|event| event.doomed).map(|event| &event.op);
+    let ino = lost.find(|op| evidence.is_read(op.ino())).map(Op::ino)?;
+    let name = evidence.name(ino);
+    let summary =
+        format!("the other ranks go on while the data of {name} is only in its node's memory");
+    found(
+        Cause::NoFileSync,
+        &[ino],
+        summary,
+        format!("fsync {name} before telling the other ranks"),
+    )
+}
+
+/// The rules give the advice for a local disk.
+pub(super) fn refit(mut explanation: Explanation, evidence: &Evidence) -> Explanation {
+    use Cause::*;
+    let (model, Some(fix)) = (evidence.options.model, &mut explanation.fix) else {
+        return explanation;
+    };
+    let moves_folder = fix.contains("folder") && fix.contains("renam");
+    match explanation.cause {
+        UnsupportedCall | StaleView | OrderedByTime | OrderedByListing => {}
+        NoFileSync | IgnoredClose | RetriedSync if model.is_bucket() => {
+            *fix = "close each file, check the result, and only then go on: a bucket stores a file at its close".into()
+        }
+        SwallowedError if model == Model::MountpointS3 => {
+            *fix = "check every write and close, and let an error fail the save; give a marker file some bytes, since the error of an empty one is never reported".into()
+        }
+        _ if model == Model::MountpointS3 && ["renam", "replace", "temp", "link"].iter().any(|word| fix.contains(word)) => {
+            *fix = BY_MARKER.into()
+        }
+        _ if model == Model::Gcsfuse && moves_folder => *fix = BY_MARKER.into(),
+        _ if evidence.options.storage().locks_bind_everyone() => {}
+        SharedTempName | SharedFile | BlockedByLitter if fix.contains("lock") => {
+            *fix = "give each save names of its own, as mkstemp does: not every lock keeps a rival out here".into()
+        }
+        _ => {}
+    }
+    explanation
+}

@@ -1,0 +1,111 @@
+//! Settles how the trials of a workload are run: in forks or afresh, and with which order of
+//! listings. It also tells a save that is wrong from one that only the storage stops.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::references::prepare;
+use super::save::{Saved, save};
+use super::stage::Stage;
+use super::subject::Subject;
+use crate::disk::{InquiryKind, ListingOrder};
+use crate::error::Result;
+use crate::history::Answer;
+use crate::judge::SaveOutcome;
+use crate::live::Storage;
+use crate::report::Note;
+use crate::sandbox::Shared;
+use crate::workload::{Epoch, Role, Runner};
+
+pub struct Footing<'a> {
+    pub runner: Runner<'a>,
+    pub notes: BTreeSet<Note>,
+}
+
+impl Footing<'_> {
+    pub fn establish(&mut self) -> Result<Subject> {
+        let (storage, isolation) = (self.runner.storage, self.runner.isolation);
+        let subject = self.in_the_worst_order();
+        if !storage.is_unusual() || subject.as_ref().map_or_else(|it| it.is_hosts(), is_sound) {
+            return subject;
+        }
+        let runner = Runner { storage: Storage::default(), isolation, ..self.runner };
+        let mut local = Footing { runner, notes: BTreeSet::new() };
+        let Some(on_a_disk) = local.as_programs_run().ok().filter(is_sound) else { return subject };
+        local.runner.storage = storage;
+        let stopped = rerun(local.runner, on_a_disk)?;
+        if is_sound(&stopped) {
+            return subject;
+        }
+        *self = local;
+        Ok(stopped)
+    }
+
+    /// A save that prunes by the order of a listing goes wrong in one of those that tmpfs and btrfs
+    /// have, even if the seed spares it.
+    fn in_the_worst_order(&mut self) -> Result<Subject> {
+        let subject = self.as_programs_run()?;
+        let Stage { version, control, .. } = &*subject.stage;
+        let lists = control.trace.inquiries.iter().any(|it| it.kind == InquiryKind::List);
+        if !lists || !is_sound(&subject) {
+            return Ok(subject);
+        }
+        let orders = [false, true].map(|reversed| ListingOrder { seed: None, reversed });
+        let goes_wrong = self.runner.pool.map(&orders, |order| {
+            let runner = Runner { order: *order, ..self.runner };
+            let saved = save(runner, &control.trace.base, *version, None, Epoch::Attempt(0))?;
+            let exit = &self.runner.run(&saved.disk, &[Role::Load], None, Epoch::Load)?.exits[0];
+            let answer = subject.references.interpret(runner, *version, exit).answer;
+            Ok(answer != Answer::Version(*version))
+        })?;
+        let Some(worst) = goes_wrong.iter().position(|is_wrong| *is_wrong) else {
+            return Ok(subject);
+        };
+        self.runner.order = orders[worst];
+        self.notes.insert(Note::DependsOnOrder { newest_first: orders[worst].reversed });
+        self.as_programs_run()
+    }
+
+    /// Forks only for as long as they do what separate programs would.
+    fn as_programs_run(&mut self) -> Result<Subject> {
+        let pool = self.runner.pool;
+        loop {
+            match prepare(self.runner) {
+                Err(error)
+                    if !error.is_hosts()
+                        && self.runner.forks()
+                        && pool.with_cell(|cell| Ok(cell.is_warm()))? =>
+                {
+                    self.runner = self.runner.fresh();
+                    self.notes.insert(Note::ForksFail);
+                }
+                Ok(subject) if subject.forks_differ => {
+                    let has_ranks = self.runner.scenario.options.ranks > 1;
+                    let is_untried = has_ranks && pool.shared() < Shared::Rank;
+                    pool.note_shared(if is_untried { Shared::Rank } else { Shared::Unknown });
+                }
+                prepared => return prepared,
+            }
+        }
+    }
+}
+
+fn is_sound(subject: &Subject) -> bool {
+    subject.stage.control.conduct.outcome == SaveOutcome::Ok
+        && subject.loads[1].said.answer == Answer::Version(subject.stage.version)
+}
+
+/// The subject of a local disk, with its control and its loads as they go on `runner`'s storage.
+fn rerun(runner: Runner, mut subject: Subject) -> Result<Subject> {
+    let Stage { version, previous, ref control, .. } = *subject.stage;
+    let runner = Runner { with_sources: true, ..runner };
+    let control = Saved::new(save(runner, &control.trace.base, version, None, Epoch::Attempt(0))?);
+    for (loaded, disk) in subject.loads.iter_mut().zip([&control.trace.base, &control.disk]) {
+        let ran = runner.run(disk, &[Role::Load], None, Epoch::Load)?;
+        *loaded = subject.references.loaded(runner, version, ran);
+    }
+    let earlier = Vec::new();
+    subject.stage =
+        Arc::new(Stage { version, previous, earlier, control, works_only_locally: true });
+    Ok(subject)
+}

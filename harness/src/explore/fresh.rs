@@ -1,0 +1,53 @@
+//! The control once more, in fresh processes. A pass in forks counts only if they do the same.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use crate::disk::{Digest, Disk, Trace};
+use crate::error::Result;
+use crate::fault::{FileId, Masking, OpKind, StableWords, sites};
+use crate::sandbox::{Ran, Status};
+use crate::workload::{Epoch, Runner, clear_tmp};
+
+pub struct Fresh(Ran);
+
+/// A rank, a kind of call, and the masked path of the file.
+type Deed = (usize, OpKind, Arc<str>);
+
+fn deeds(trace: &Trace, words: &Arc<StableWords>) -> HashSet<Deed> {
+    let sites = sites(trace, words, Masking::Random).into_iter().flatten();
+    let deeds = sites.filter_map(|site| match site.file {
+        FileId::Named { path, .. } => Some((site.rank, site.kind, path)),
+        FileId::Numbered(_) => None,
+    });
+    // Whether a rank reads what another wrote depends on which is quicker.
+    deeds.filter(|(_, kind, _)| !matches!(kind, OpKind::Read | OpKind::OpenToRead)).collect()
+}
+
+impl Fresh {
+    pub fn run(runner: Runner, base: &Disk, version: u64) -> Result<Self> {
+        let runner = Runner { tells_state: runner.scenario.options.ranks == 1, ..runner.fresh() };
+        let mut ran = runner.run(base, &runner.saves(version, 1), None, Epoch::Attempt(0))?;
+        clear_tmp(&mut ran.state.disk);
+        Ok(Self(ran))
+    }
+
+    /// The digest of the state that a lone save was given.
+    pub fn state(&self) -> Option<Digest> {
+        let answer = &self.0.exits[0].answer;
+        (answer.len > 0).then_some(answer.digest)
+    }
+
+    pub fn disk(&self) -> &Disk {
+        &self.0.state.disk
+    }
+
+    /// What two forks do not agree on is the save's own doing, and does not count.
+    pub fn differs_from(&self, forks: [&Trace; 2], words: &Arc<StableWords>) -> bool {
+        let [first, second] = forks.map(|trace| deeds(trace, words));
+        let own = deeds(&self.0.state.trace, words);
+        self.0.exits.iter().any(|exit| exit.status != Status::Code(0))
+            || !(&first & &second).is_subset(&own)
+            || first == second && own != first
+    }
+}
