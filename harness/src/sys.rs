@@ -198,6 +198,20 @@ pub fn set_call_number(thread: Pid, mut number: i32) -> nix::Result<()> {
     Errno::result(set).map(drop)
 }
 
+/// Has the threads that start from now on share one heap. glibc would give each its own, and keep
+/// every one at its peak.
+pub fn share_one_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes no pointer.
+    let _ = unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
+}
+
+/// Has the kernel reap this process's children. Waiting for one then fails once it has ended.
+pub fn leave_no_zombies() {
+    // SAFETY: ignoring a signal installs no handler.
+    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_IGN) };
+}
+
 /// A child that has ended, with its raw status, without waiting for one.
 pub fn reap() -> Option<(Pid, i32)> {
     let mut status = 0;

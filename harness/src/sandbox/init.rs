@@ -158,6 +158,8 @@ fn become_process_one(channel: &Channel, handles: Option<OwnedFd>) -> io::Result
     if let Some(init) = sys::fork_single_threaded()? {
         // savecheck learns of init's death by the closing of this socket.
         sys::pass_on(io::stdin().as_fd(), channel.as_fd().as_raw_fd())?;
+        // `handles` closes once init's filter has no user left, and on Linux 6.1 a zombie is one.
+        sys::leave_no_zombies();
         let _ = handles.map(fuse::find_handles);
         let _ = nix::sys::wait::waitpid(init, None);
         sys::exit_now(0);
@@ -180,10 +182,24 @@ fn furnish(own: &Path, common: &Path, private_network: bool) -> io::Result<()> {
             NONE,
         ),
     )?;
+    refuse_a_chroot()?;
     doing("binding the scratch folder", mount(Some(own), common, NONE, MsFlags::MS_BIND, NONE))?;
     if private_network {
         doing("bringing up loopback", sys::bring_loopback_up(UnixDatagram::unbound()?.as_fd()))?;
     }
+    Ok(())
+}
+
+/// Entering a mount namespace, as each process of a run does, would take it out of a chroot.
+fn refuse_a_chroot() -> io::Result<()> {
+    let mounts = || fs::read("/proc/self/mountinfo").ok();
+    let (before, folder) = (mounts(), std::env::current_dir());
+    setns(File::open("/proc/self/ns/mnt")?, CloneFlags::CLONE_NEWNS)?;
+    if mounts() != before {
+        return Err(io::Error::other("namespaces cannot be used inside a chroot"));
+    }
+    // Entering has changed the working folder too.
+    let _ = folder.map(std::env::set_current_dir);
     Ok(())
 }
 
