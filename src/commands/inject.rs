@@ -8,6 +8,7 @@ use anyhow::ensure;
 use bytesize::ByteSize;
 use clap::ArgGroup;
 use nix::errno::Errno;
+use savecheck_harness::backend::fuse::Mount;
 use savecheck_harness::live::hand::{Chance, Effect, Operator, Rule, Selector};
 use serde::{Deserialize, Serialize};
 
@@ -129,10 +130,11 @@ impl Request {
     }
 
     /// Gives what to print.
-    pub fn obey(self, operator: &Operator) -> anyhow::Result<String> {
+    pub fn obey(self, operator: &Operator, mount: &Mount) -> anyhow::Result<String> {
         let seed = self.seed.unwrap_or_default();
         if self.power_cut {
             let aftermath = operator.cut_power(self.torn.then_some(seed));
+            aftermath.abandoned.iter().for_each(|ino| mount.forget_pages(*ino));
             return Ok(standing::aftermath(&aftermath, self.torn));
         }
         if let (Some(on), Some(effect)) = (&self.on, self.effect()) {

@@ -61,11 +61,11 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     );
     let _janitor = Janitor::unmounting(&dir).on_host("start a helper process")?;
     let ended = || _ = nix::sys::signal::kill(nix::unistd::Pid::this(), Signal::SIGTERM);
-    let _mount = Mount::at(&dir, Arc::clone(&live), THREADS, ended)
+    let mount = Mount::at(&dir, Arc::clone(&live), THREADS, ended)
         .on_host("mount FUSE (`savecheck doctor` says what this host lacks)")?;
     let listener = remote::listen(&dir).on_host("listen for `savecheck inject`")?;
     std::thread::spawn(move || {
-        remote::serve(&listener, |request: Request| request.obey(&operator))
+        remote::serve(&listener, |request: Request| request.obey(&operator, &mount))
     });
     crate::render::eprint(&format!(
         "Mounted at {dir:?} until SIGTERM or Ctrl-C. What is written there is not kept.\n"

@@ -39,7 +39,7 @@ fn row(armed: &Armed) -> Vec<String> {
 }
 
 pub fn aftermath(aftermath: &Aftermath, was_torn: bool) -> String {
-    let Aftermath { lost_bytes, lost_changes, torn, written_back } = aftermath;
+    let Aftermath { lost_bytes, lost_changes, torn, written_back, .. } = aftermath;
     let mut text = if !was_torn {
         let (bytes, changes) = (ByteSize(*lost_bytes), counted(*lost_changes, "other change"));
         format!("The power cut lost {bytes} of unsynced writes, and {changes}.\n")

@@ -231,6 +231,20 @@ fn after_a_cut_the_kernel_shows_nothing_from_before() {
 }
 
 #[test]
+fn a_mapping_shows_no_page_that_the_cut_lost() {
+    let Some(mount) = Mounted::under("posix").filter(|_| !lacks_python()) else { return };
+    fs::write(mount.at("lost"), "unsynced").unwrap();
+    let script = "import faulthandler, mmap, os
+faulthandler.enable()
+pages = mmap.mmap(os.open('mount/lost', os.O_RDONLY), 0, mmap.MAP_PRIVATE, mmap.PROT_READ)
+print(pages[:], flush=True)
+os.system('$SAVECHECK inject mount --power-cut')
+print('stale', pages[:])";
+    let done = mount.lab.finish(mount.lab.command(python()).args(["-c", script]));
+    assert!(!done.says("b'unsynced'").says("Bus error").stdout.contains("stale"));
+}
+
+#[test]
 fn a_torn_cut_keeps_a_part_and_a_failed_fsync_loses_all() {
     let Some(mount) = Mounted::under("xfs") else { return };
     mount.stored("torn", b"").write_all(&[1; 40_000]).unwrap();

@@ -11,6 +11,7 @@ use fuser::{Config, INodeNo, MountOption, Notifier, Session, SessionACL};
 
 use super::callers::Callers;
 use super::server::Server;
+use crate::disk::Ino;
 use crate::live::Live;
 
 /// A served mount. Its thread ends when the mount does.
@@ -65,6 +66,12 @@ impl Mount {
     /// The id of the thread that answers requests, or 0 until it has had one.
     pub fn thread(&self) -> i32 {
         self.thread.load(Relaxed)
+    }
+
+    /// Makes the kernel drop a file's pages, also where a program has mapped them.
+    pub fn forget_pages(&self, ino: Ino) {
+        // It fails if the kernel has forgotten the file.
+        let _ = self.notifier.inval_inode(INodeNo(ino), 0, 0);
     }
 
     /// Makes the kernel forget a name in the root, and all below it. Only while nothing runs.

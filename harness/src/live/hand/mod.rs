@@ -54,6 +54,8 @@ pub struct Operator(Arc<Live>);
 impl Live {
     /// Starts a run of one process that has no planned fault and no end.
     pub fn begin_by_hand(self: &Arc<Self>, disk: Disk, storage: Storage) -> Operator {
+        // Any of the serving threads may be the one that shortens the trace.
+        crate::sys::share_one_heap();
         // A kernel that remembered names would still show them after a power cut.
         let (single_view, recording) = (false, true);
         self.begin(Conditions { disk, storage, single_view, recording, ..Conditions::plain(1) });

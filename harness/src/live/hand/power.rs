@@ -30,6 +30,8 @@ pub struct Aftermath {
     pub torn: Vec<PathBuf>,
     /// Changes that were never synced, and yet were too old to lose.
     pub written_back: usize,
+    /// What was open. The kernel may still hold its pages.
+    pub abandoned: HashSet<Ino>,
 }
 
 impl State {
@@ -51,14 +53,14 @@ impl State {
             lost_changes: lost.iter().filter(|unit| unit.is_metadata()).count(),
             torn: torn.filter(|path| path.file_name().is_some()).collect(),
             written_back: std::mem::take(&mut self.hand().backlog).written_back,
+            abandoned: self.handles.values().map(|open| open.ino).collect(),
         };
 
         // The kernel keeps pages of open files, and remembers that a folder was removed. Under a
         // new number each is a new inode to it, and no program goes on writing from before the cut.
-        let open: HashSet<Ino> = self.handles.values().map(|open| open.ino).collect();
         self.disk = stored.renumbered(self.disk.next_ino(), |ino, inode| match inode.is_folder() {
             true => !self.disk.get(ino).is_ok_and(|before| before.links > 0),
-            false => open.contains(&ino),
+            false => aftermath.abandoned.contains(&ino),
         });
         self.trace = Trace::new(self.disk.clone());
         self.writeback = Writeback::default();
