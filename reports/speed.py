@@ -239,8 +239,10 @@ def main() -> None:
     if not all(map(os.path.isdir, peers.values())):
         parser.error("--peer takes NAME=DIR, where DIR is a folder")
     if arguments.program is None:
-        subprocess.run(["cargo", "build", "--release", "--bin", "savecheck"], cwd=ROOT, check=True)
-    bench = Bench((arguments.program or ROOT / "target/release/savecheck").resolve(), peers)
+        subprocess.run(
+            ["cargo", "build", "--profile=dist", "--bin", "savecheck"], cwd=ROOT, check=True
+        )
+    bench = Bench((arguments.program or ROOT / "target/dist/savecheck").resolve(), peers)
     load, rows = os.getloadavg()[0], []
     for part in arguments.only or PARTS:
         for row in getattr(bench, part)():
