@@ -3,13 +3,13 @@ description: Runs your save code under injected filesystem faults, and fails the
 
 inputs:
   args:
-    description: The arguments of `savecheck run`, such as `workload.py --faults enospc,kill`. Quotes group words; nothing is expanded.
+    description: The arguments of `savecheck run`, such as `workload.py --faults enospc,kill`; or `job` and those of `savecheck job`. Quotes group words; nothing is expanded.
     required: true
   release:
     description: The URL under which a release's files are. Empty builds savecheck with cargo.
     default: ""
   baseline:
-    description: An earlier report.json. Only what it has not broken fails the job.
+    description: A file from `savecheck baseline`, or an earlier report.json. Only what it lacks fails the job.
     default: ""
   out:
     description: The folder for the reports and the findings.
@@ -59,7 +59,12 @@ runs:
         xargs -r printf '%s\0' <<< "$ARGS" > "$words"
         mapfile -d '' args < "$words"
         status=0
-        savecheck run "--out=$OUT" ${BASELINE:+"--baseline=$BASELINE"} "${args[@]}" || status=$?
+        command=run
+        if [ "${args[0]-}" = job ]; then
+          command=job
+          args=("${args[@]:1}")
+        fi
+        savecheck "$command" "--out=$OUT" ${BASELINE:+"--baseline=$BASELINE"} "${args[@]}" || status=$?
         echo "status=$status" >> "$GITHUB_OUTPUT"
         # A call that is refused writes nothing, and an earlier summary is not this run's.
         if [ "$OUT/summary.md" -nt "$words" ]; then

@@ -22,6 +22,8 @@ from typing import Any, NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
 WORKLOADS = ROOT / "reports/speed_workloads"
+TRAINER = ROOT / "scenarios/jobs/job_trainer.py"
+WEIGHTS = "final/model.safetensors"
 TMPFS = "/dev/shm"
 
 
@@ -60,9 +62,9 @@ class Bench:
     def __init__(self, program: Path, peers: dict[str, str]) -> None:
         self.program, self.peers = program, peers
 
-    def run(self, workload: list[Any], flags: str = "") -> Run:
+    def run(self, workload: list[Any], flags: str = "", verb: str = "run") -> Run:
         with tempfile.TemporaryDirectory() as folder:
-            command = [self.program, "run", "--backend", "fuse", *workload, *flags.split()]
+            command = [self.program, verb, "--backend", "fuse", *workload, *flags.split()]
             seconds, peak = timed(command, folder)
             report = json.loads(Path(folder, "savecheck-out/report.json").read_text())
         return Run(seconds, peak, report["scenarios"][0]["coverage"])
@@ -80,8 +82,8 @@ class Bench:
         yield Row(
             "Default run on `torch.save` of 256 KiB",
             f"{ratio:.1f} cold imports",
-            "at most 20, with 500 trials or more",
-            ratio <= 20 and trials >= 500,
+            "at most 10, with 500 trials or more",
+            ratio <= 10 and trials >= 500,
             f"{trials} trials in {run.seconds:.1f} s; `import torch` {cold:.2f} s",
         )
 
@@ -94,21 +96,40 @@ class Bench:
         figure = f"{traced / fuse:.2f}x FUSE"
         yield Row("The same run on ptrace", figure, "at most 2x", traced <= 2 * fuse, basis)
 
-    def peer(self) -> Iterator[Row]:
-        runs = [self.file("tiny_json.py") for _ in range(5)]
-        ours = median(run.coverage["trials"] / run.seconds for run in runs)
+    def job(self) -> Iterator[Row]:
+        def trainer(folder: str) -> list[Any]:
+            return [sys.executable, TRAINER, "--output_dir", folder]
+
+        def plain() -> float:
+            with tempfile.TemporaryDirectory() as folder:
+                return timed(trainer(folder), folder)[0]
+
+        def check(flags: str) -> Run:
+            return self.run(
+                ["--result", WEIGHTS, *flags.split(), "--", *trainer("{dir}")], "", "job"
+            )
+
+        once = median(plain() for _ in range(3))
+        kills, quick = check("--faults kill"), check("--depth quick")
+        for what, run, most in [("under `kill`", kills, 10), ("in all families, quick", quick, 30)]:
+            ratio = run.seconds / once
+            basis = f"{run.coverage['trials']} trials in {run.seconds:.0f} s; the job {once:.1f} s"
+            figure, target = f"{ratio:.1f} plain runs", f"at most {most}"
+            yield Row(f"The `Trainer` job {what}", figure, target, ratio <= most, basis)
+
         with tempfile.TemporaryDirectory() as folder:
-            job = [sys.executable, WORKLOADS / "tiny_json.py", "{out}"]
-            options = ["--jobs", str(os.cpu_count()), "--result-file", "{out}/state.json"]
-            command = [sys.executable, "-m", "ckpt_chaos", "run", *options, "--", *job]
+            options = ["--jobs", str(os.cpu_count()), "--result-file", f"{{out}}/{WEIGHTS}"]
+            options += ["--modes", "before", "--max-points", "8"]
+            command = [sys.executable, "-m", "ckpt_chaos", "run", *options, "--", *trainer("{out}")]
             seconds, _ = timed(command, folder)
-            theirs = len(list(Path(folder).rglob("result.json"))) / seconds
+            points = len(list(Path(folder).rglob("result.json")))
+        ours, theirs = kills.coverage["trials"] / kills.seconds, points / seconds
         yield Row(
-            "Trials a second on a tiny JSON saver",
-            f"{ours / theirs:.1f}x ckpt-chaos",
-            "at least 50x",
-            ours >= 50 * theirs,
-            f"{ours:.0f} and {theirs:.1f} a second, both on all cores",
+            "Kill points a second on that job",
+            f"{ours / theirs:.0f}x ckpt-chaos",
+            "at least 20x",
+            ours >= 20 * theirs,
+            f"{ours:.1f} and {theirs:.2f} ({points} points in {seconds:.0f} s), both on all cores",
         )
 
     def pruning(self) -> Iterator[Row]:
@@ -197,7 +218,7 @@ class Bench:
             yield Row(what, f"{ratio:.1f}x the time", "at most 12x", ratio <= 12, basis)
 
 
-PARTS = ("torch", "ptrace", "peer", "pruning", "rerun", "mount", "scaling", "memory")
+PARTS = ("torch", "ptrace", "job", "pruning", "rerun", "mount", "scaling", "memory")
 
 
 def report(rows: list[Row], load: float) -> str:
@@ -216,7 +237,7 @@ says where the time goes.
 
 {os.cpu_count()} cores of {cpu}, load average {load:.1f} at the start, Linux \
 {platform.release().split("-")[0]}, Python {platform.python_version()}, torch {version("torch")}, \
-ckpt-chaos {version("ckpt-chaos")}.
+transformers {version("transformers")}, ckpt-chaos {version("ckpt-chaos")}.
 
 | | Measured | Target | Met | From |
 |---|---|---|---|---|

@@ -51,11 +51,7 @@ pub fn report(error: &anyhow::Error) -> Exit {
         style("error:").red().bold().for_stderr(),
         visible(format!("{error:#}").trim_end().as_bytes(), true)
     ));
-    if matches!(error.downcast_ref(), Some(Error::Host(_))) {
-        Exit::NoVerdict
-    } else {
-        Exit::Misuse
-    }
+    if error.downcast_ref().is_some_and(Error::is_hosts) { Exit::NoVerdict } else { Exit::Misuse }
 }
 
 pub fn complain(error: &anyhow::Error) -> ExitCode {

@@ -1,8 +1,10 @@
 //! The `savecheck` command.
 
+mod baseline_file;
 mod built_in;
 mod commands;
 mod exit;
+mod interruption;
 mod out;
 mod progress;
 mod remote;
@@ -26,6 +28,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Judge an unchanged training job: strike it, restart it, and compare how it ends
+    #[command(after_help = exit::HELP)]
+    Job(Box<commands::job::Args>),
     /// Judge a save and a load: commands, a Python file, or scenario files
     #[command(after_help = exit::HELP)]
     Run(Box<commands::run::Args>),
@@ -39,6 +44,8 @@ enum Command {
     Bench(savecheck_bench::Args),
     /// Write a starter workload
     Init(commands::init::Args),
+    /// Print a small baseline, which excuses only the causes that a report has
+    Baseline(commands::baseline::Args),
     /// Say what changed between two reports
     #[command(after_help = commands::diff::EXIT_HELP)]
     Diff(commands::diff::Args),
@@ -69,6 +76,7 @@ fn main() -> ExitCode {
         Command::Run(args) => {
             commands::run::run(&args, matches.subcommand_matches("run").unwrap_or(&matches))
         }
+        Command::Job(args) => commands::job::run(&args),
         Command::Demo(args) => commands::demo::run(&args),
         Command::Scenarios(args) => commands::scenarios::run(
             args,
@@ -77,6 +85,7 @@ fn main() -> ExitCode {
         Command::Replay(args) => commands::replay::run(&args),
         Command::Bench(args) => commands::bench::run(&args),
         Command::Init(args) => commands::init::run(&args),
+        Command::Baseline(args) => commands::baseline::run(&args),
         Command::Diff(args) => commands::diff::run(&args),
         Command::Merge(args) => commands::merge::run(&args),
         Command::Schema(args) => commands::schema::run(&args),

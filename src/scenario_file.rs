@@ -41,11 +41,22 @@ pub fn read(path: &Path) -> anyhow::Result<Settings> {
     // A file is found beside the scenario, wherever savecheck is run from.
     let folder = path.parent().unwrap_or(Path::new(""));
     settings.workload = settings.workload.map(|file| folder.join(file));
+    settings.job = settings.job.map(|job| with_script_beside(job, folder));
     settings.baseline = settings.baseline.map(|file| folder.join(file));
     settings.python = settings
         .python
         .map(|python| if python.components().count() > 1 { folder.join(python) } else { python });
     Ok(settings)
+}
+
+/// Has a job's Python script found in `folder`, if it is there.
+fn with_script_beside(job: String, folder: &Path) -> String {
+    let Some(mut words) = shlex::split(&job) else { return job };
+    if let Some(script) = words.iter_mut().find(|word| word.ends_with(".py")) {
+        let beside = folder.join(&*script).to_str().map(String::from);
+        *script = beside.filter(|it| Path::new(it).is_file()).unwrap_or(script.clone());
+    }
+    shlex::try_join(words.iter().map(String::as_str)).unwrap_or(job)
 }
 
 fn text(path: &Path) -> anyhow::Result<String> {
@@ -86,6 +97,17 @@ fn set(settings: &mut Settings, key: &str, value: &DeValue) -> anyhow::Result<()
             )
         );
     };
+    if let (DeValue::Array(items), "result" | "job") = (value, key) {
+        let items = items.iter().map(|item| item.get_ref().as_str().map(String::from));
+        let items: Vec<_> = items
+            .collect::<Option<_>>()
+            .with_context(|| format!("`{key}` takes a list of texts in quotes"))?;
+        match key {
+            "job" => settings.job = Some(shlex::try_join(items.iter().map(String::as_str))?),
+            _ => settings.result = items,
+        }
+        return Ok(());
+    }
     let is_list = flag.get_value_delimiter().is_some();
     let is_text = flag.get_value_names().is_some_and(|names| names[0] == "CMD");
     let text = match value {

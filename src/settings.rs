@@ -1,23 +1,26 @@
 //! The options of `savecheck run`. A scenario file's keys are these flags, read by the same code.
 
+use std::ffi::OsString;
 use std::fmt::Display;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, bail};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use anyhow::{Context, bail, ensure};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use savecheck_harness::backend::Backend;
 use savecheck_harness::crash::Model;
-use savecheck_harness::fault::{Family, Race};
+use savecheck_harness::fault::{Family, Race, Signal};
 use savecheck_harness::judge::Guarantee;
 use savecheck_harness::live::{Locking, Times};
 use savecheck_harness::scenario::{
-    Depth, Execution, Isolation, Options, Scenario, Shard, Tmpdir, Workload,
+    Depth, Execution, Isolation, JobCommand, Options, Scenario, Shard, Tmpdir, Workload,
 };
 use strum::VariantArray;
 
 pub const MOST_JOBS: u64 = 1024;
+/// In seconds, for the first run. Later ones get ten times as long as that took.
+const JOB_TIMEOUT: f64 = 300.0;
 const MOST_SHARDS: usize = 10_000;
 
 /// Accepts the names of `values`.
@@ -50,6 +53,26 @@ pub struct Settings {
     /// Python file that defines state(version), save(state, dir) and load(dir)
     #[arg(long, value_name = "FILE", help_heading = "Workload")]
     pub workload: Option<PathBuf>,
+    /// A job's command, in words as a shell splits them; `savecheck job` takes it after --
+    #[arg(long, value_name = "CMD", help_heading = "Job")]
+    pub job: Option<String>,
+    #[arg(skip)]
+    pub job_words: Vec<OsString>,
+    /// Files in the folder that must equal an unbroken run's; repeatable
+    #[arg(long, value_name = "GLOB", help_heading = "Job")]
+    pub result: Vec<String>,
+    /// Shell command whose output must equal that after an unbroken run, for tolerances
+    #[arg(long, value_name = "CMD", help_heading = "Job")]
+    pub result_cmd: Option<String>,
+    /// Shell command for the restart [default: the job's own]
+    #[arg(long, value_name = "CMD", help_heading = "Job")]
+    pub resume: Option<String>,
+    /// Put the folder under test at this path too, hiding and never touching what is there
+    #[arg(long, value_name = "PATH", help_heading = "Job")]
+    pub at: Option<String>,
+    /// Let the job use the host's network
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, value_name = "BOOL", help_heading = "Job")]
+    pub network: Option<bool>,
     /// Interpreter for a Python file [default: python3]
     #[arg(long, value_name = "PATH", help_heading = "Workload")]
     pub python: Option<PathBuf>,
@@ -62,15 +85,21 @@ pub struct Settings {
     /// Cooperating processes in one save [default: 1]
     #[arg(long, value_name = "N", help_heading = "Workload")]
     pub ranks: Option<usize>,
+    /// Versions that one process saves in a row [default: 1]
+    #[arg(long, value_name = "N", help_heading = "Workload")]
+    pub saves: Option<u64>,
+    /// Processes in one load, which must all give the same version [default: 1]
+    #[arg(long, value_name = "N", help_heading = "Workload")]
+    pub load_ranks: Option<usize>,
     /// Whether TMPDIR is on the filesystem under test [default: outside]
     #[arg(long, value_parser = one_of(Tmpdir::VARIANTS), help_heading = "Workload")]
     pub tmpdir: Option<Tmpdir>,
-    /// Seconds after which a save or a load counts as hung [default: 60]
+    /// Seconds after which a save or a load counts as hung [default: 60; for a job, 300]
     #[arg(long, value_name = "SECONDS", help_heading = "Workload")]
     pub timeout: Option<f64>,
 
     /// Families of faults to try [default: all]
-    #[arg(long, value_delimiter = ',', value_parser = one_of(&Family::ALL), help_heading = "Faults")]
+    #[arg(long, value_delimiter = ',', value_parser = one_of(Family::EVERY), help_heading = "Faults")]
     pub faults: Option<Vec<Family>>,
     /// What the filesystem is assumed to promise [default: posix]
     #[arg(long, value_parser = one_of(Model::VARIANTS), help_heading = "Faults")]
@@ -87,6 +116,15 @@ pub struct Settings {
     /// Versions saved without faults before the one under test [default: 1]
     #[arg(long, value_name = "N", help_heading = "Faults")]
     pub history: Option<u64>,
+    /// Signals to send under `signal` [default: TERM,INT]
+    #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = signal(), help_heading = "Faults")]
+    pub signals: Option<Vec<Signal>>,
+    /// Seconds from a signal to SIGKILL [default: 30]
+    #[arg(long, value_name = "SECONDS", help_heading = "Faults")]
+    pub grace: Option<f64>,
+    /// Seconds that an operation takes under `stall` [default: 2, or less if no other thread could run]
+    #[arg(long, value_name = "SECONDS", help_heading = "Faults")]
+    pub stall: Option<f64>,
     /// Races to try under `concurrent` [default: ranks,rivals,reader]
     #[arg(long, value_delimiter = ',', value_parser = one_of(Race::VARIANTS), help_heading = "Faults")]
     pub races: Option<Vec<Race>>,
@@ -106,7 +144,7 @@ pub struct Settings {
     /// Guarantees that decide the exit status [default: honest,detectable,atomic]
     #[arg(long, value_delimiter = ',', value_parser = one_of(&Guarantee::ALL), value_name = "GUARANTEES", help_heading = "Results")]
     pub require: Option<Vec<Guarantee>>,
-    /// An earlier report.json: fail only on the pairs of guarantee and family that it has not broken
+    /// A file from `savecheck baseline`, or an earlier report.json: fail only on what it lacks
     #[arg(long, value_name = "REPORT", help_heading = "Results")]
     pub baseline: Option<PathBuf>,
     /// The scenario's name [default: its file's, or `run`]
@@ -131,6 +169,14 @@ pub struct Settings {
     /// Run part K of N of the plan, for `savecheck merge`
     #[arg(long, value_name = "K/N", value_parser = shard, help_heading = "Execution")]
     pub shard: Option<Shard>,
+}
+
+/// Takes `TERM`, `SIGTERM` and `term` alike.
+fn signal() -> impl TypedValueParser<Value = Signal> {
+    let named =
+        |signal: &Signal| PossibleValue::new(signal.to_string()).alias(format!("SIG{signal}"));
+    PossibleValuesParser::new(Signal::VARIANTS.iter().map(named))
+        .try_map(|name| name.to_uppercase().trim_start_matches("SIG").parse::<Signal>())
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
@@ -160,6 +206,9 @@ impl Settings {
         // Rivals cannot be judged on a log. Who names them all the same gets no verdict.
         let mut default_races = default.races;
         default_races.retain(|race| *race != Race::Rivals || given.cumulative != Some(true));
+        let workload = self.to_workload()?;
+        let is_job = matches!(workload, Workload::Job(_));
+        default_races.retain(|race| !is_job || *race == Race::Ranks);
         let options = Options {
             setup: given.setup,
             cumulative: given.cumulative.unwrap_or(default.cumulative),
@@ -170,7 +219,12 @@ impl Settings {
             depth: given.depth.unwrap_or(default.depth),
             seed: given.seed.unwrap_or(default.seed),
             max_trials: given.max_trials,
-            timeout: given.timeout.unwrap_or(default.timeout),
+            timeout: given.timeout.unwrap_or(if is_job { JOB_TIMEOUT } else { default.timeout }),
+            saves: given.saves.unwrap_or(default.saves),
+            load_ranks: given.load_ranks.unwrap_or(default.load_ranks),
+            signals: given.signals.map_or(default.signals, sorted),
+            grace: given.grace.unwrap_or(default.grace),
+            stall: given.stall,
             ranks: given.ranks.unwrap_or(default.ranks),
             writers: given.writers.unwrap_or(default.writers),
             races: given.races.map_or(default_races, sorted),
@@ -181,17 +235,72 @@ impl Settings {
             isolation: given.isolation.unwrap_or(default.isolation),
         };
         let folder = std::env::current_dir().context("cannot tell the current folder")?;
-        let scenario = Scenario {
-            name: given.name.unwrap_or(default_name.into()),
-            folder,
-            workload: self.to_workload()?,
-            options,
-        };
+        let scenario =
+            Scenario { name: given.name.unwrap_or(default_name.into()), folder, workload, options };
         scenario.check()?;
         Ok(scenario)
     }
 
+    /// `None` if no job is named.
+    fn to_job(&self) -> anyhow::Result<Option<JobCommand>> {
+        let mut command: Vec<OsString> = match &self.job {
+            _ if !self.job_words.is_empty() => self.job_words.clone(),
+            Some(line) => shlex::split(line)
+                .context("`job` has a quote that is not closed")?
+                .into_iter()
+                .map(Into::into)
+                .collect(),
+            None => {
+                let has_options = !self.result.is_empty()
+                    || self.result_cmd.is_some()
+                    || self.resume.is_some()
+                    || self.at.is_some();
+                ensure!(
+                    !has_options,
+                    "`result`, `result-cmd`, `resume` and `at` are for a job: see `savecheck job --help`"
+                );
+                return Ok(None);
+            }
+        };
+        let others = [
+            self.workload.is_some(),
+            self.save.is_some(),
+            self.load.is_some(),
+            self.expect.is_some(),
+            self.history.is_some(),
+        ];
+        ensure!(
+            !others.contains(&true),
+            "a job is its own save and load, so `workload`, `save`, `load`, `expect` and `history` cannot be given with it"
+        );
+        if let (Some(python), Some(program)) =
+            (&self.python, command.first_mut().filter(|it| *it == "python" || *it == "python3"))
+        {
+            *program = python.into();
+        }
+        if let Some(program) =
+            command.first().filter(|program| find_program(program.as_ref()).is_none())
+        {
+            bail!(
+                "cannot find the job's program {}. The command is not run by a shell: for that, use sh -c",
+                program.display()
+            );
+        }
+        let Self { resume, result: results, result_cmd, at, network, .. } = self.clone();
+        Ok(Some(JobCommand {
+            command,
+            resume,
+            results,
+            result_cmd,
+            at,
+            network: network == Some(true),
+        }))
+    }
+
     fn to_workload(&self) -> anyhow::Result<Workload> {
+        if let Some(job) = self.to_job()? {
+            return Ok(Workload::Job(job));
+        }
         match (&self.workload, self.save.clone(), self.load.clone()) {
             (Some(file), None, None) if self.expect.is_none() => {
                 std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;

@@ -2,10 +2,10 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use savecheck_harness::report::{Finding, Pair, ScenarioReport};
+use savecheck_harness::report::{Finding, ScenarioReport};
 use savecheck_harness::scenario::Scenario;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -45,6 +45,10 @@ pub struct FindingFile {
     pub finding: Finding,
 }
 
+pub fn report_file(path: &Path) -> PathBuf {
+    if path.is_dir() { path.join(REPORT_FILE) } else { path.into() }
+}
+
 pub fn release() -> String {
     env!("CARGO_PKG_VERSION").into()
 }
@@ -56,22 +60,19 @@ impl Report {
 
     /// From the file, or from the folder that holds it. Errors call it by its `role`.
     pub fn read(path: &Path, role: &str) -> anyhow::Result<Self> {
-        read(&if path.is_dir() { path.join(REPORT_FILE) } else { path.into() }, role, "scenarios")
+        read(&report_file(path), role, "scenarios")
     }
 
     /// Refuses a shard, which may lack what the whole run has broken.
     pub fn read_whole(path: &Path, role: &str) -> anyhow::Result<Self> {
-        let report = Self::read(path, role)?;
-        if report.scenarios.iter().any(|scenario| scenario.shard.is_some()) {
-            bail!("{} is one shard of a run: join them with `savecheck merge`", path.display());
-        }
-        Ok(report)
+        Self::read(path, role)?.whole(path)
     }
 
-    /// `None` if it has no results for that scenario.
-    pub fn broken_in(&self, name: &str) -> Option<Vec<Pair>> {
-        let scenario = self.scenarios.iter().find(|scenario| scenario.name == name);
-        scenario.map(ScenarioReport::broken_pairs)
+    pub fn whole(self, path: &Path) -> anyhow::Result<Self> {
+        if self.scenarios.iter().any(|scenario| scenario.shard.is_some()) {
+            bail!("{} is one shard of a run: join them with `savecheck merge`", path.display());
+        }
+        Ok(self)
     }
 
     /// Also of the scenarios that could not be run.
@@ -89,6 +90,10 @@ impl FindingFile {
 
 /// `key` is one that only this kind of file has.
 fn read<T: DeserializeOwned>(path: &Path, kind: &str, key: &str) -> anyhow::Result<T> {
+    decode(parse(path, kind)?, path, kind, key)
+}
+
+pub fn parse(path: &Path, kind: &str) -> anyhow::Result<serde_json::Value> {
     let shown = path.display();
     let too_large = || anyhow::anyhow!("{shown} is too large to be a savecheck {kind}");
     if path.metadata().is_ok_and(|found| found.len() > LARGEST) {
@@ -102,14 +107,22 @@ fn read<T: DeserializeOwned>(path: &Path, kind: &str, key: &str) -> anyhow::Resu
     if bytes.len() as u64 > LARGEST {
         return Err(too_large());
     }
-    let json: serde_json::Value =
-        match serde_json::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes)) {
-            Ok(json) => json,
-            Err(error) if error.is_eof() => {
-                bail!("{shown} is truncated: the {kind} ends after {} bytes", bytes.len())
-            }
-            Err(error) => bail!("{shown} is not a savecheck {kind}: it is not JSON ({error})"),
-        };
+    match serde_json::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes)) {
+        Ok(json) => Ok(json),
+        Err(error) if error.is_eof() => {
+            bail!("{shown} is truncated: the {kind} ends after {} bytes", bytes.len())
+        }
+        Err(error) => bail!("{shown} is not a savecheck {kind}: it is not JSON ({error})"),
+    }
+}
+
+pub fn decode<T: DeserializeOwned>(
+    json: serde_json::Value,
+    path: &Path,
+    kind: &str,
+    key: &str,
+) -> anyhow::Result<T> {
+    let shown = path.display();
     match json.get("format").and_then(serde_json::Value::as_u64) {
         Some(newer) if newer > FORMAT => bail!(
             "{shown} has format {newer}, which is newer than the {FORMAT} that this savecheck reads: upgrade savecheck"

@@ -13,6 +13,8 @@ pub enum Error {
     /// This host cannot run it.
     #[error("{0}")]
     Host(String),
+    #[error("savecheck was interrupted before it had a result")]
+    Interrupted,
 }
 
 /// `what` names a run, such as "the save of version 2". `said` is its own message.
@@ -57,7 +59,7 @@ impl Unfit {
 
 impl Error {
     pub fn is_hosts(&self) -> bool {
-        matches!(self, Self::Host(_))
+        matches!(self, Self::Host(_) | Self::Interrupted)
     }
 
     pub fn worded(&self, voice: Voice) -> String {

@@ -42,15 +42,25 @@ pub struct Ack {
     pub event: usize,
 }
 
+/// What one run saves, and when it has said so.
 #[derive(Clone, Debug)]
-pub struct History {
+pub struct Acknowledged {
+    pub versions: RangeInclusive<u64>,
+    /// No load may go back behind these.
+    pub acks: Vec<Ack>,
+    /// These must survive a power cut too. Only a job, which reports nothing, has others than `acks`.
+    pub promises: Vec<Ack>,
+}
+
+#[derive(Clone, Debug)]
+pub struct History<'a> {
     /// What the disk held when the run began.
     pub previous: Option<u64>,
-    /// What the run saves, one after the other.
-    pub versions: RangeInclusive<u64>,
+    pub run: &'a Acknowledged,
     /// Rivals save this many more beside the last, and any of those is as good as it.
     pub rivals: u64,
-    pub acks: Vec<Ack>,
+    /// Whether a load that finds nothing goes on to do the work again, as a job's restart does.
+    pub redoes_work: bool,
 }
 
 /// The versions that are at stake at one moment of a history.
@@ -60,9 +70,20 @@ pub struct Stakes {
     pub previous: Option<u64>,
     /// The last that was acknowledged.
     pub promised: Option<u64>,
+    redoes_work: bool,
 }
 
-impl History {
+impl Acknowledged {
+    pub fn new(versions: RangeInclusive<u64>, acks: Vec<Ack>) -> Self {
+        Self { versions, promises: acks.clone(), acks }
+    }
+}
+
+fn latest(acks: &[Ack], event: usize) -> Option<u64> {
+    acks.iter().filter(|ack| ack.event <= event).map(|ack| ack.version).max()
+}
+
+impl History<'_> {
     /// For a load of what `fault` leaves.
     ///
     /// A power cut can take back what was acknowledged but not synced. That breaks `durable`
@@ -72,25 +93,30 @@ impl History {
         let first_loss = fault.crash().and_then(|crash| {
             crash.lost.iter().copied().chain(crash.torn.iter().map(|tear| tear.unit)).min()
         });
-        let (first, last) = (*self.versions.start(), *self.versions.end());
-        let oldest_new = self.acknowledged(first_loss.unwrap_or(at)).map_or(first, |kept| kept + 1);
-        let oldest_new = oldest_new.min(last);
         Stakes {
-            new: oldest_new..=last + self.rivals,
-            previous: if oldest_new > first { Some(oldest_new - 1) } else { self.previous },
-            promised: self.acknowledged(at),
+            promised: latest(&self.run.promises, at),
+            ..self.stakes_at(first_loss.unwrap_or(at))
         }
     }
 
-    fn acknowledged(&self, event: usize) -> Option<u64> {
-        self.acks.iter().filter(|ack| ack.event <= event).map(|ack| ack.version).max()
+    /// For a load that begins when this many events are complete.
+    pub fn stakes_at(&self, event: usize) -> Stakes {
+        let (first, last) = (*self.run.versions.start(), *self.run.versions.end());
+        let oldest_new =
+            latest(&self.run.acks, event).map_or(first, |kept| kept + 1).clamp(first, last);
+        Stakes {
+            new: oldest_new..=last + self.rivals,
+            previous: if oldest_new > first { Some(oldest_new - 1) } else { self.previous },
+            promised: latest(&self.run.promises, event),
+            redoes_work: self.redoes_work,
+        }
     }
 }
 
 impl Stakes {
     pub fn outcome(&self, answer: Answer, fault: &Fault) -> Outcome {
         let harm = match &fault.derived {
-            Some(Derivation::Damage(damage)) => Some(damage.harm),
+            Some(Derivation::Damage(damage)) if !self.redoes_work => Some(damage.harm),
             _ => None,
         };
         match answer {
@@ -124,14 +150,13 @@ mod tests {
     use crate::crash::{Crash, Moment};
     use crate::fault::Damage;
 
-    fn one_save(version: u64) -> History {
-        let (previous, acks) = (version.checked_sub(1), vec![Ack { version, event: AFTER_EXIT }]);
-        History {
-            previous: previous.filter(|old| *old > 0),
-            versions: version..=version,
-            rivals: 0,
-            acks,
-        }
+    fn history(previous: Option<u64>, run: Acknowledged) -> History<'static> {
+        History { previous, run: Box::leak(run.into()), rivals: 0, redoes_work: false }
+    }
+
+    fn one_save(version: u64) -> History<'static> {
+        let run = Acknowledged::new(version..=version, vec![Ack { version, event: AFTER_EXIT }]);
+        history(Some(version - 1).filter(|old| *old > 0), run)
     }
 
     fn kill(event: usize) -> Fault {
@@ -154,7 +179,8 @@ mod tests {
 
     #[test]
     fn a_single_save_promises_its_version_only_at_exit() {
-        let stakes = |promised| Stakes { new: 2..=2, previous: Some(1), promised };
+        let stakes =
+            |promised| Stakes { new: 2..=2, previous: Some(1), promised, redoes_work: false };
         assert_eq!(one_save(2).stakes(&kill(99)), stakes(None));
         assert_eq!(one_save(2).stakes(&Fault::default()), stakes(Some(2)));
     }
@@ -162,12 +188,15 @@ mod tests {
     #[test]
     fn each_acknowledgement_raises_what_a_load_must_give() {
         let acks = [(2, 10), (3, 20), (4, 30)].map(|(version, event)| Ack { version, event });
-        let history = History { previous: Some(1), versions: 2..=4, rivals: 0, acks: acks.into() };
+        let history = history(Some(1), Acknowledged::new(2..=4, acks.into()));
         assert_eq!(history.stakes(&kill(19)).previous, Some(2));
         assert_eq!(history.stakes(&kill(20)).previous, Some(3));
         let crash = Crash { at: Moment::before(25), lost: vec![15], torn: Vec::new() };
         let stakes = history.stakes(&Derivation::Power(crash).into());
-        assert_eq!(stakes, Stakes { new: 3..=4, previous: Some(2), promised: Some(3) });
+        assert_eq!(
+            stakes,
+            Stakes { new: 3..=4, previous: Some(2), promised: Some(3), redoes_work: false }
+        );
         assert_eq!(stakes.keeps_promise(Answer::Version(2)), Some(false));
     }
 }

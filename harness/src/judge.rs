@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::fault::{Family, Fault, Race};
+use crate::fault::{Derivation, Family, Fault, Race};
 
 /// Something that a save strategy can promise.
 #[derive(
@@ -166,7 +166,10 @@ pub fn judge(fault: &Fault, outcomes: Outcomes) -> Vec<(Guarantee, Option<Witnes
         };
         Some((guarantee, witness))
     };
-    tested_by(fault.family()).iter().copied().filter_map(verdict).collect()
+    // A load may fail, or agree to fall back, when it cannot read.
+    let is_of_the_load = matches!(fault.derived, Some(Derivation::LoadError(_)));
+    let tested = if is_of_the_load { &[Guarantee::Detectable] } else { tested_by(fault.family()) };
+    tested.iter().copied().filter_map(verdict).collect()
 }
 
 /// The guarantees that a trial of `family` can bear on.
@@ -174,10 +177,12 @@ pub fn tested_by(family: Family) -> &'static [Guarantee] {
     use Guarantee::*;
     match family {
         Family::Control => &[Honest],
-        Family::Enospc | Family::Error | Family::ShortWrite | Family::Concurrent => {
-            &[Honest, Detectable, Atomic, Recoverable]
-        }
-        Family::Kill => &[Detectable, Atomic, Recoverable],
+        Family::Enospc
+        | Family::Error
+        | Family::ShortWrite
+        | Family::Stall
+        | Family::Concurrent => &[Honest, Detectable, Atomic, Recoverable],
+        Family::Kill | Family::Signal => &[Detectable, Atomic, Recoverable],
         Family::Power | Family::Torn => &[Detectable, Atomic, Durable, Recoverable],
         Family::Truncate => &[Detectable],
         Family::Corrupt => &[Verified],

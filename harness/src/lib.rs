@@ -10,6 +10,7 @@ pub mod explain;
 pub mod explore;
 pub mod fault;
 pub mod history;
+pub mod interruption;
 pub mod judge;
 pub mod ledger;
 pub mod live;

@@ -10,13 +10,15 @@ use serde::{Deserialize, Serialize};
 use crate::backend::Backend;
 use crate::crash::Model;
 use crate::error::{Error, Result};
-use crate::fault::{Family, Race};
+use crate::fault::{Family, Race, Signal};
 use crate::judge::Guarantee;
 use crate::live::{Locking, Storage, Times};
 use crate::sample::Effort;
 
 pub const MOST_PROCESSES: usize = 64;
 pub const LONGEST_HISTORY: u64 = 1000;
+/// Each gets a descriptor with a number of its own.
+const MOST_THREADS: usize = 8;
 const LONGEST_TIMEOUT: f64 = 1e7;
 const LONGEST_COMMAND: usize = 100_000;
 
@@ -46,6 +48,24 @@ pub enum Workload {
         argv: Vec<OsString>,
         env: Vec<(String, String)>,
     },
+    /// A user's own command, which saves when it likes and resumes when it is run again.
+    Job(JobCommand),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct JobCommand {
+    /// `{dir}` stands for the folder under test, here and in the other commands.
+    #[serde(with = "crate::text::os_strings")]
+    #[schemars(with = "Vec<serde_json::Value>")]
+    pub command: Vec<OsString>,
+    /// A shell command for the restart, if that is another.
+    pub resume: Option<String>,
+    /// Globs for the files in the folder that must equal an unbroken run's.
+    pub results: Vec<String>,
+    pub result_cmd: Option<String>,
+    /// A path at which the job finds the folder too, from the scenario's folder.
+    pub at: Option<String>,
+    pub network: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -66,6 +86,14 @@ pub struct Options {
     pub timeout: f64,
     pub ranks: usize,
     pub writers: usize,
+    /// How many versions one process saves in a row.
+    pub saves: u64,
+    pub load_ranks: usize,
+    pub signals: Vec<Signal>,
+    /// Seconds from a signal to SIGKILL.
+    pub grace: f64,
+    /// In seconds. `None` is two, or less if nothing in the workload could make use of them.
+    pub stall: Option<f64>,
     pub races: Vec<Race>,
     pub locks: Locking,
     pub nodes: usize,
@@ -172,7 +200,7 @@ impl Default for Options {
             setup: None,
             cumulative: false,
             history: 1,
-            faults: Family::ALL.into(),
+            faults: Family::EVERY.into(),
             require: None,
             model: Model::default(),
             depth: Depth::default(),
@@ -181,6 +209,11 @@ impl Default for Options {
             timeout: 60.0,
             ranks: 1,
             writers: 2,
+            saves: 1,
+            load_ranks: 1,
+            signals: vec![Signal::Term, Signal::Int],
+            grace: 30.0,
+            stall: None,
             races: vec![Race::Ranks, Race::Rivals, Race::Reader],
             locks: Locking::default(),
             nodes: 1,
@@ -234,13 +267,61 @@ impl Options {
 
     pub fn tries_rivals(&self) -> bool {
         self.faults.contains(&Family::Concurrent)
-            && self.races.contains(&Race::Rivals)
+            && (self.races.contains(&Race::Rivals) || self.races.contains(&Race::Threads))
             && !self.cumulative
             && self.writers > 1
     }
 }
 
 impl Scenario {
+    pub fn job(&self) -> Option<&JobCommand> {
+        match &self.workload {
+            Workload::Job(job) => Some(job),
+            _ => None,
+        }
+    }
+
+    pub fn load_ranks(&self) -> usize {
+        if self.job().is_some() { self.options.ranks } else { self.options.load_ranks }
+    }
+
+    /// A trial of a job takes a whole run of it, so there are fewer samples.
+    pub fn effort(&self) -> Effort {
+        let effort = self.options.effort();
+        if self.job().is_some() { Effort { trials: effort.trials / 3, ..effort } } else { effort }
+    }
+
+    /// What is wrong with the options for long runs, signals, threads and jobs, if anything is.
+    fn misfit(&self) -> Option<String> {
+        let (options, job) = (&self.options, self.job());
+        let races =
+            |race| options.faults.contains(&Family::Concurrent) && options.races.contains(&race);
+        let is_time = |seconds: f64| (0.0..=LONGEST_TIMEOUT).contains(&seconds);
+        let has_threads =
+            matches!(self.workload, Workload::Python { .. } | Workload::Program { .. });
+        Some(if !(1..=LONGEST_HISTORY).contains(&options.saves) {
+            format!("`saves` must be from 1 to {LONGEST_HISTORY}")
+        } else if !(1..=MOST_PROCESSES).contains(&options.load_ranks) {
+            format!("`load-ranks` must be from 1 to {MOST_PROCESSES}")
+        } else if options.signals.is_empty() {
+            "`signals` must name at least one signal".into()
+        } else if !is_time(options.grace) || !options.stall.is_none_or(is_time) {
+            format!("`grace` and `stall` must be from 0 to {LONGEST_TIMEOUT} seconds")
+        } else if races(Race::Threads) && !has_threads {
+            "the race `threads` needs a Python file or Rust closures, since it calls the save from several threads".into()
+        } else if races(Race::Threads) && (options.ranks > 1 || options.writers > MOST_THREADS) {
+            format!("the race `threads` takes one rank, and at most {MOST_THREADS} writers")
+        } else if job?.command.first().is_none_or(|program| program.is_empty()) {
+            "the job has no command: give it after --".into()
+        } else if options.saves > 1 || options.load_ranks > 1 || options.cumulative {
+            "`saves`, `load-ranks` and `cumulative` are not for a job, which saves as often as it likes and restarts on all its ranks".into()
+        } else if races(Race::EarlyReader) {
+            "the race `early-reader` is not for a job".into()
+        } else {
+            return None;
+        })
+    }
+
     /// Refuses what is past savecheck's limits, before anything is run.
     pub fn check(&self) -> Result<()> {
         let options = &self.options;
@@ -248,6 +329,9 @@ impl Scenario {
         let commands = match &self.workload {
             Workload::Commands { save, load, expect } => {
                 vec![("save", Some(save)), ("load", Some(load)), ("expect", expect.as_ref())]
+            }
+            Workload::Job(job) => {
+                vec![("resume", job.resume.as_ref()), ("result-cmd", job.result_cmd.as_ref())]
             }
             _ => Vec::new(),
         };
@@ -291,6 +375,8 @@ impl Scenario {
             "`faults` must name at least one family, and `control` is not one".into()
         } else if options.require.as_ref().is_some_and(Vec::is_empty) {
             "`require` must name at least one guarantee".into()
+        } else if let Some(misfit) = self.misfit() {
+            misfit
         } else {
             return Ok(());
         };

@@ -47,13 +47,26 @@ pub fn pass_on(source: BorrowedFd, target: RawFd) -> io::Result<()> {
     Ok(())
 }
 
-/// Kills the process whose `/proc` folder is open as `process`, also in another PID namespace.
-pub fn kill_by_handle(process: BorrowedFd) -> io::Result<()> {
+/// Signals the process whose `/proc` folder is open as `process`, also in another PID namespace.
+pub fn signal_by_handle(process: BorrowedFd, signal: i32) -> io::Result<()> {
     // SAFETY: a null `siginfo` is allowed, and nothing else is a pointer.
     Errno::result(unsafe {
-        libc::syscall(libc::SYS_pidfd_send_signal, process.as_raw_fd(), libc::SIGKILL, 0usize, 0)
+        libc::syscall(libc::SYS_pidfd_send_signal, process.as_raw_fd(), signal, 0usize, 0)
     })?;
     Ok(())
+}
+
+/// A shell that starts savecheck in the background has it ignore SIGINT, and that is inherited.
+pub fn stop_ignoring(signal: i32) {
+    // SAFETY: the default action runs no code of this program.
+    unsafe { libc::signal(signal, libc::SIG_DFL) };
+}
+
+/// Another value of a type that has no bytes and no destructor, such as that of a function.
+pub fn another_of_empty<T>(_: &T) -> Option<fn() -> T> {
+    // SAFETY: there are no bytes to get wrong, and the argument shows that the type has a value.
+    (size_of::<T>() == 0 && !std::mem::needs_drop::<T>())
+        .then_some(|| unsafe { std::mem::zeroed() })
 }
 
 /// A copy of the descriptor `fd` of another process.
@@ -159,11 +172,22 @@ pub fn answer_notification(
 /// the real-time signals that threads send each other. `None` once no tracee is left.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 pub fn wait_for_tracee() -> Option<(Pid, i32)> {
+    tracee_event(0)
+}
+
+/// The same, or `None` at once if there is no event yet.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+pub fn poll_tracees() -> Option<(Pid, i32)> {
+    tracee_event(libc::WNOHANG).filter(|(thread, _)| thread.as_raw() > 0)
+}
+
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+fn tracee_event(flags: i32) -> Option<(Pid, i32)> {
     let mut status = 0;
     loop {
         // SAFETY: `status` outlives the call that writes it.
         match Errno::result(unsafe {
-            libc::waitpid(-1, &mut status, libc::__WALL | libc::__WNOTHREAD)
+            libc::waitpid(-1, &mut status, libc::__WALL | libc::__WNOTHREAD | flags)
         }) {
             Err(Errno::EINTR) => {}
             thread => return Some((Pid::from_raw(thread.ok()?), status)),

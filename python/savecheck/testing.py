@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -23,7 +24,7 @@ from typing import Any, Union
 __all__ = ["CannotRun", "Result", "check", "run"]
 
 _File = Union[str, "os.PathLike[str]"]
-_Option = Union[_File, bool, int, float, Sequence[str], None]
+_Option = Union[_File, bool, int, float, Sequence[_File], None]
 _MISUSE = 2
 
 
@@ -45,6 +46,8 @@ class Result:
 
 def run(*files: _File, **options: _Option) -> Result:
     """Runs `savecheck run` on Python files and scenario files, and returns whatever it found.
+
+    `job=["python", "train.py", "{dir}"]` judges a job in their place.
 
     Each option is a flag, with `_` for `-`. Python files run under this interpreter. Unless `out`
     is given, the reports go to a temp folder, which is kept only if there are findings to replay.
@@ -75,9 +78,10 @@ def check(*files: _File, **options: _Option) -> Result:
 def _run(files: Sequence[_File], options: dict[str, _Option], report_file: Path) -> Result:
     __tracebackhide__ = True
     flags = [
-        f"--{name.replace('_', '-')}={_text(value)}"
+        f"--{name.replace('_', '-')}={text}"
         for name, value in options.items()
         if value is not None
+        for text in _values(name, value)
     ]
     # Through PATH and not `--python`, so that a scenario file's own `python` still counts.
     path = [os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)]
@@ -107,12 +111,20 @@ def _identity(file: Path) -> tuple[int, int] | None:
     return found.st_ino, found.st_mtime_ns
 
 
+def _values(name: str, value: _Option) -> list[str]:
+    """A job can be a list of words, and a result a list of globs. Other lists are of names."""
+    if name not in ("job", "result") or not isinstance(value, (list, tuple)):
+        return [_text(value)]
+    words = [_text(word) for word in value]
+    return [shlex.join(words)] if name == "job" else words
+
+
 def _text(value: _Option) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, (str, os.PathLike)):
         return os.fspath(value)
-    return ",".join(value) if isinstance(value, Sequence) else str(value)
+    return ",".join(map(_text, value)) if isinstance(value, Sequence) else str(value)
 
 
 def _command() -> str:

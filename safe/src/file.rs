@@ -12,14 +12,22 @@ use std::{fmt, thread};
 use memmap2::{Advice, MmapMut};
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, OFlag, fallocate};
+use serde::{Deserialize, Serialize};
 
 use crate::checksum::{self, BLOCK};
 use crate::disk::errno_of;
-use crate::manifest::Entry;
 
 const PIECE: usize = 4 * BLOCK;
 const HUGE_PAGE: usize = 2 << 20;
 const MILLISECONDS_BEFORE_RETRIES: [u64; 3] = [10, 100, 1000];
+
+/// What a manifest says of one file.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Entry {
+    pub name: String,
+    pub size: u64,
+    pub checksum: String,
+}
 
 /// The contents of a file, as a byte slice.
 ///

@@ -7,9 +7,9 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use crate::disk::{is_listed, names_in, suffixed};
 use crate::error::{Error, Rejection};
-use crate::file::{self, Bytes, Problem};
+use crate::file::{self, Bytes, Entry, Problem};
 use crate::layout::{self, COMMITTED, Slot};
-use crate::manifest::{self, Entry, Manifest};
+use crate::manifest::{self, Manifest};
 use crate::{ATTEMPTS, staging};
 
 /// What a reader made of a checkpoint.

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::disk;
-use crate::file::{self, Problem};
+use crate::file::{self, Entry, Problem};
 
 pub const NAME: &str = "savecheck-manifest.json";
 const FORMAT: u64 = 1;
@@ -19,13 +19,6 @@ pub struct Manifest {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub loss: Option<f64>,
     pub files: Vec<Entry>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Entry {
-    pub name: String,
-    pub size: u64,
-    pub checksum: String,
 }
 
 /// The one field that every format has.

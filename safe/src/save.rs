@@ -8,8 +8,9 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, thread};
 
+use crate::file::Entry;
 use crate::layout::{self, COMMITTED, Slot};
-use crate::manifest::{self, Entry, Manifest};
+use crate::manifest::{self, Manifest};
 use crate::prune::{Retention, prune};
 use crate::staging::{self, Staging};
 use crate::{ATTEMPTS, disk, file};

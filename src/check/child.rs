@@ -25,11 +25,14 @@ pub const GREETING: &str = "running 1 test\n";
 const PANICKED: i32 = 101;
 
 type Save<'a> = dyn FnOnce(&Path, u64, &[u8]) -> Result<(), String> + 'a;
+pub type Repeatable<'a> = dyn Fn(&Path, u64, &[u8]) -> Result<(), String> + Sync + 'a;
 type Load<'a> = dyn FnOnce(&Path) -> Result<Option<Vec<u8>>, String> + 'a;
 
 pub struct Closures<'a> {
     pub save: Box<Save<'a>>,
     pub load: Box<Load<'a>>,
+    /// The save again, if it can be called more than once.
+    pub repeatable: Option<Box<Repeatable<'a>>>,
 }
 
 thread_local! {
@@ -117,7 +120,10 @@ pub fn divert(invocation: &Invocation, closures: Closures) -> Option<Conclusion>
             .unwrap_or_else(|cause| give_up(&format!("cannot read payload {version}: {cause}")))
     };
     // Caught here, since to the harness a panic is a success if the test is `#[should_panic]`.
-    let play = AssertUnwindSafe(|| program::play(payload, closures.save, closures.load));
+    let play = AssertUnwindSafe(|| {
+        let several = closures.repeatable.and_then(|save| program::play_several(payload, save));
+        several.unwrap_or_else(|| program::play(payload, closures.save, closures.load))
+    });
     process::exit(panic::catch_unwind(play).unwrap_or(PANICKED))
 }
 

@@ -57,8 +57,7 @@ impl Choice for Pick {
         match self {
             Self::Planned { family, place } => {
                 let effort = Effort { seed: options.seed, samples: 8, trials: PLACES };
-                let faults =
-                    executor.planner(&stage.control).plan(*family, effort, usize::MAX).faults;
+                let faults = executor.plan(stage, *family, effort, usize::MAX).faults;
                 faults.get(usize::from(*place) * faults.len() / PLACES).cloned()
             }
             Self::Race { race, turns, then } => {

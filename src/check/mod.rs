@@ -17,11 +17,12 @@ use std::time::Duration;
 
 use proptest::strategy::Strategy;
 use savecheck_harness::scenario::{Depth, Options};
+use savecheck_harness::workload::program;
 
 pub use report::{Failure, Report};
 
 use crate::{Family, Guarantee, Locks, Model, Race, Times, Tmpdir};
-use child::{Closures, Invocation};
+use child::{Closures, Invocation, Repeatable};
 use payloads::Source;
 use regressions::Place;
 
@@ -39,7 +40,13 @@ pub fn check<'a, SaveError: Display, Loaded: Into<Option<Vec<u8>>>, LoadError: D
     load: impl FnOnce(&Path) -> Result<Loaded, LoadError> + 'a,
 ) -> Check<'a> {
     // The alternate form is the one that lists the causes of an `anyhow::Error`.
+    let repeatable = program::copies_of(&save).map(|copy| -> Box<Repeatable> {
+        Box::new(move |dir, version, payload| {
+            copy()(dir, version, payload).map_err(|error| format!("{error:#}"))
+        })
+    });
     let closures = Closures {
+        repeatable,
         save: Box::new(|dir, version, payload| {
             save(dir, version, payload).map_err(|error| format!("{error:#}"))
         }),
@@ -125,6 +132,27 @@ impl Check<'_> {
     /// Runs each save in this many processes, which find their number in `SAVECHECK_RANK`.
     pub fn ranks(mut self, ranks: usize) -> Self {
         self.settings.options.ranks = ranks;
+        self
+    }
+
+    /// Has one process save this many versions in a row, each return acknowledging one.
+    ///
+    /// The save must then be a function, or a closure that captures nothing, as it must for
+    /// `Race::Threads`. It can keep an open store in a `static`.
+    pub fn saves(mut self, saves: u64) -> Self {
+        self.settings.options.saves = saves;
+        self
+    }
+
+    /// Runs each load in this many processes, which must all give the same version.
+    pub fn load_ranks(mut self, ranks: usize) -> Self {
+        self.settings.options.load_ranks = ranks;
+        self
+    }
+
+    /// Makes each stall last this long, even while the save has no other thread to run.
+    pub fn stall(mut self, stall: Duration) -> Self {
+        self.settings.options.stall = Some(stall.as_secs_f64());
         self
     }
 
@@ -217,6 +245,12 @@ impl Check<'_> {
     pub fn try_run(self) -> Result<Report, Failure> {
         let Self { closures, settings, not_run } = self;
         std::mem::forget(not_run);
+        let options = &settings.options;
+        let repeats = options.saves > 1 || options.races.contains(&Race::Threads);
+        if repeats && closures.repeatable.is_none() {
+            let text = "`saves` and `Race::Threads` call the save more than once, so it must be a function or a closure that captures nothing. Keep what it needs in a `static`";
+            return Err(Failure(report::Stop { text: text.into(), counterexample: None }));
+        }
         let invocation = Invocation::next(Location::caller());
         let conclusion = child::divert(&invocation, closures)
             .unwrap_or_else(|| search::run(settings, &invocation));

@@ -91,7 +91,7 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let trials: usize = Family::ALL.into_iter().map(|family| self.trials(family)).sum();
+        let trials: usize = Family::EVERY.iter().map(|family| self.trials(*family)).sum();
         write!(
             out,
             "{} over {}, after {}",

@@ -78,7 +78,7 @@ impl Rig {
     pub fn versions(&self) -> u64 {
         let options = self.options();
         let writers = if options.tries_rivals() { options.writers } else { 1 };
-        options.history + 1 + (MOST_IN_A_ROW * writers) as u64
+        options.history + options.saves + (MOST_IN_A_ROW * writers) as u64
     }
 
     /// A copy that runs no test exits with 0, and must not be taken for a save that worked.
@@ -114,13 +114,15 @@ impl Rig {
         }
         let mut scenario = self.scenario.clone();
         scenario.options.seed = seed;
-        work(&Session::open(&scenario, &self.pool, &self.execution).map_err(|error| {
-            if error.is_hosts() {
-                return error;
-            }
-            let complaint = error.worded(Voice::Api).replace(GREETING, "");
-            Error::Workload(format!("{complaint}\nThe payload: {}", payloads.describe(history)))
-        })?)
+        work(&Session::open(&scenario, &self.pool, &self.execution, None, &|_| ()).map_err(
+            |error| {
+                if error.is_hosts() {
+                    return error;
+                }
+                let complaint = error.worded(Voice::Api).replace(GREETING, "");
+                Error::Workload(format!("{complaint}\nThe payload: {}", payloads.describe(history)))
+            },
+        )?)
     }
 }
 

@@ -41,7 +41,11 @@ pub fn run(mut settings: Settings, invocation: &Invocation) -> Conclusion {
     let runner = TestRunner::new_with_rng(config, rng);
     // If a save does not load even without a fault, nothing else can be judged.
     let known = settings.known_broken.iter().filter(|(_, fault)| *fault != Family::Control);
-    let accepted = known.map(|&(guarantee, fault)| Pair { guarantee, fault }).collect();
+    // Checks were written before `signal` existed, and whatever a kill breaks, it does too.
+    let implied =
+        known.clone().filter(|(_, fault)| *fault == Family::Kill).map(|it| (it.0, Family::Signal));
+    let accepted =
+        known.copied().chain(implied).map(|(guarantee, fault)| Pair { guarantee, fault }).collect();
     let policy = Policy { require: settings.options.require.clone(), accepted, is_shard: false };
     let (ledger, tally) = Default::default();
     let mut search = Search { settings: &settings, rig: &rig, runner, policy, ledger, tally };
@@ -164,7 +168,8 @@ impl Search<'_> {
     fn conclude(mut self) -> Conclusion {
         let judgement = judge(&self.ledger, &self.policy);
         let mended =
-            self.policy.accepted.iter().filter(|pair| judgement.status(**pair) == Status::Held);
+            self.settings.known_broken.iter().map(|&(guarantee, fault)| Pair { guarantee, fault });
+        let mended = mended.filter(|pair| judgement.status(*pair) == Status::Held);
         let mended = mended.map(|Pair { guarantee, fault }| {
             format!("`{guarantee}` is listed as `known_broken` under `{fault}`, but it held")
         });

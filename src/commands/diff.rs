@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::bail;
 use console::style;
-use savecheck_harness::report::{Pair, ScenarioReport, Status};
+use savecheck_harness::report::{Flaw, Pair, ScenarioReport, Status};
 
 use crate::exit::Exit;
 use crate::render::{causes, clean, listed, print, words};
@@ -47,7 +47,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     for new in &after.scenarios {
         let old = earlier(&new.name);
         let mut gated = new.clone();
-        gated.gate(old.map(ScenarioReport::broken_pairs));
+        gated.gate(old.map(ScenarioReport::as_baseline));
         exit = exit.max(gated.verdict.into());
         print(&changes(old, new));
     }
@@ -70,7 +70,7 @@ fn changes(old: Option<&ScenarioReport>, new: &ScenarioReport) -> String {
     };
     let was = old.map_or("absent", verdict);
     let mut text = format!("{}: {was} -> {}\n", style(clean(&name)).bold(), verdict(new));
-    let comparison = new.compared(old.map(ScenarioReport::broken_pairs));
+    let comparison = new.compared(old.map(ScenarioReport::as_baseline));
     let tested = |report: &ScenarioReport| -> BTreeSet<Pair> {
         [Status::Held, Status::Broken].into_iter().flat_map(|one| report.pairs_with(one)).collect()
     };
@@ -89,6 +89,20 @@ fn changes(old: Option<&ScenarioReport>, new: &ScenarioReport) -> String {
                 text += &format!("    {}\n", clean(&group.findings[0].summary));
             }
         }
+    }
+    let is_new = |flaw: &Flaw| old.is_some_and(|old| !old.flaws().contains(flaw));
+    let arrivals = new
+        .findings
+        .iter()
+        .filter(|it| comparison.known.contains(&it.pair()) && is_new(&Flaw::of(it)));
+    for finding in arrivals {
+        let label = style("new cause").red();
+        text += &format!(
+            "  {label} of {}: {}\n    {}\n",
+            finding.pair(),
+            finding.cause,
+            clean(&finding.summary)
+        );
     }
     if comparison.new.is_empty() && comparison.fixed.is_empty() && dropped.is_empty() {
         text += "  no guarantee changed\n";

@@ -7,6 +7,7 @@ use anyhow::bail;
 use savecheck_harness::report::{Comparison, Gathered, ScenarioReport};
 use savecheck_harness::voice::Voice;
 
+use crate::baseline_file::Baseline;
 use crate::exit::Exit;
 use crate::out::Out;
 use crate::render::{print, terminal};
@@ -17,7 +18,7 @@ pub struct Args {
     /// Each shard's report.json, or its --out folder
     #[arg(required = true)]
     shards: Vec<PathBuf>,
-    /// Fail only on what this earlier report has not broken [default: the shards' own]
+    /// Fail only on what this baseline or earlier report lacks [default: the shards' own]
     #[arg(long, value_name = "REPORT")]
     baseline: Option<PathBuf>,
     /// Folder for the reports and the findings
@@ -29,7 +30,7 @@ pub struct Args {
 type Parts = Vec<(String, ScenarioReport)>;
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let baseline = args.baseline.as_deref().map(|path| Report::read_whole(path, "baseline"));
+    let baseline = args.baseline.as_deref().map(Baseline::read);
     let baseline = baseline.transpose()?;
     let merged =
         by_scenario(&args.shards)?.into_iter().map(|parts| merge(parts, baseline.as_ref()));
@@ -76,7 +77,7 @@ fn by_scenario(paths: &[PathBuf]) -> anyhow::Result<Vec<Parts>> {
     Ok(scenarios)
 }
 
-fn merge(parts: Parts, baseline: Option<&Report>) -> anyhow::Result<ScenarioReport> {
+fn merge(parts: Parts, baseline: Option<&Baseline>) -> anyhow::Result<ScenarioReport> {
     let accepted = |part: &ScenarioReport| part.baseline.as_ref().map(Comparison::accepted);
     let (first_source, inherited) = (parts[0].0.clone(), accepted(&parts[0].1));
     let mut shards = Vec::new();
@@ -92,7 +93,7 @@ fn merge(parts: Parts, baseline: Option<&Report>) -> anyhow::Result<ScenarioRepo
         }
     }
     let mut whole = Gathered::merge(shards)?.into_report(Voice::Command);
-    if let Some(accepted) = baseline.map(|report| report.broken_in(&whole.name)).or(inherited) {
+    if let Some(accepted) = baseline.map(|baseline| baseline.of(&whole.name)).or(inherited) {
         whole.gate(accepted);
     }
     Ok(whole)

@@ -1,5 +1,6 @@
 //! One file for each subcommand.
 
+pub mod baseline;
 pub mod bench;
 pub mod completions;
 pub mod demo;
@@ -7,6 +8,7 @@ pub mod diff;
 pub mod doctor;
 pub mod init;
 pub mod inject;
+pub mod job;
 pub mod merge;
 pub mod mount;
 pub mod probe;

@@ -10,7 +10,9 @@ use savecheck_harness::explore;
 use savecheck_harness::scenario::Scenario;
 use savecheck_harness::text::visible;
 
+use crate::baseline_file::Baseline;
 use crate::exit::{self, Exit};
+use crate::interruption::Interruption;
 use crate::out::Out;
 use crate::progress::Meter;
 use crate::render::{self, terminal};
@@ -27,15 +29,20 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, flags: &ArgMatches) -> anyhow::Result<ExitCode> {
-    let scenarios = scenarios(args, flags)?;
+    judge(&scenarios(args, flags)?, !args.files.is_empty())
+}
+
+/// `are_named` if an error must say which scenario it is of.
+pub fn judge(scenarios: &[(Scenario, Settings)], are_named: bool) -> anyhow::Result<ExitCode> {
     let read_baseline = |(_, settings): &(Scenario, Settings)| {
-        settings.baseline.as_deref().map(|path| Report::read_whole(path, "baseline")).transpose()
+        settings.baseline.as_deref().map(Baseline::read).transpose()
     };
     let baselines = scenarios.iter().map(read_baseline).collect::<anyhow::Result<Vec<_>>>()?;
     let out = Out::open(
-        &shared(&scenarios, "out", |settings| settings.out.clone())?
+        &shared(scenarios, "out", |settings| settings.out.clone())?
             .unwrap_or("savecheck-out".into()),
     )?;
+    let interruption = Interruption::catch()?;
     let (mut report, mut exit) = (Report::new(Vec::new(), Vec::new()), Exit::Held);
     for ((scenario, settings), baseline) in scenarios.iter().zip(&baselines) {
         settings.baseline.iter().for_each(|path| out.warn_if_replaced(path));
@@ -46,7 +53,7 @@ pub fn run(args: &Args, flags: &ArgMatches) -> anyhow::Result<ExitCode> {
         match result {
             Ok(mut judged) => {
                 if let Some(baseline) = baseline {
-                    judged.gate(baseline.broken_in(&scenario.name));
+                    judged.gate(baseline.of(&scenario.name));
                 }
                 out.address(&mut judged);
                 render::print(&terminal::scenario(&judged));
@@ -59,7 +66,7 @@ pub fn run(args: &Args, flags: &ArgMatches) -> anyhow::Result<ExitCode> {
                     message: error.to_string(),
                 });
                 let error = anyhow::Error::new(error);
-                exit = exit.max(exit::report(&if args.files.is_empty() {
+                exit = exit.max(exit::report(&if !are_named {
                     error
                 } else {
                     error.context(scenario.name.clone())
@@ -72,6 +79,7 @@ pub fn run(args: &Args, flags: &ArgMatches) -> anyhow::Result<ExitCode> {
     if !report.scenarios.is_empty() {
         out.announce();
     }
+    interruption.pass_on();
     Ok(exit.into())
 }
 
@@ -106,7 +114,7 @@ fn scenarios(args: &Args, flags: &ArgMatches) -> anyhow::Result<Vec<(Scenario, S
     args.files.iter().map(read).collect()
 }
 
-fn stem(file: &Path) -> String {
+pub fn stem(file: &Path) -> String {
     visible(file.file_stem().unwrap_or_default().as_encoded_bytes(), false)
 }
 

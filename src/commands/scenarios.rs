@@ -20,8 +20,9 @@ type Source = (&'static str, &'static str);
 struct Ready(&'static [Source]);
 
 macro_rules! ready {
-    ($($file:literal),+) => {
-        Ready(&[$(($file, include_str!(concat!("../../scenarios/libraries/", $file)))),+])
+    ($($file:literal),+) => { ready!(in "libraries": $($file),+) };
+    (in $folder:literal: $($file:literal),+) => {
+        Ready(&[$(($file, include_str!(concat!("../../scenarios/", $folder, "/", $file)))),+])
     };
 }
 
@@ -42,6 +43,12 @@ const READY: &[Ready] = &[
     ready!("numpy_save.py"),
     ready!("onnx_save.py"),
     ready!("safe_saver.py", "torch_save.py"),
+    ready!(in "jobs": "job_trainer.toml", "job_trainer.py"),
+    ready!(in "jobs": "job_lightning.toml", "job_lightning.py"),
+    ready!(in "jobs": "job_plain_loop.toml", "job_plain_loop.py"),
+    ready!(in "jobs": "job_plain_loop_fixed.toml", "job_plain_loop_fixed.py"),
+    ready!(in "jobs": "job_fsdp2.toml", "job_fsdp2.py"),
+    ready!(in "jobs": "job_fsdp2_torchrun.toml", "job_fsdp2.py"),
 ];
 
 #[derive(clap::Args)]
@@ -153,8 +160,13 @@ mod tests {
 
     #[test]
     fn every_file_in_the_folder_is_carried() {
-        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("scenarios/libraries");
-        let files = fs::read_dir(folder).unwrap().flatten().filter(|item| item.path().is_file());
+        let folders = ["libraries", "jobs"]
+            .map(|it| Path::new(env!("CARGO_MANIFEST_DIR")).join("scenarios").join(it));
+        let files = folders
+            .iter()
+            .flat_map(|it| fs::read_dir(it).unwrap())
+            .flatten()
+            .filter(|item| item.path().is_file());
         let found: BTreeSet<_> = files.map(|item| item.file_name()).collect();
         let carried = READY.iter().flat_map(|ready| ready.0).map(|(name, _)| name.into());
         assert_eq!(found, carried.collect());

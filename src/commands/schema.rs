@@ -68,6 +68,9 @@ fn key(flag: &Arg) -> Value {
                 {"type": "string", "pattern": format!("^{name}(,{name})*$")},
             ]})
         }
+        _ if matches!(flag.get_long(), Some("job" | "result")) => {
+            json!({"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]})
+        }
         Some("BOOL") => json!({"type": "boolean"}),
         _ if !choices.is_empty() => json!({"enum": choices}),
         Some("N") => json!({"type": "integer", "minimum": 0}),

@@ -1,11 +1,15 @@
 //! Findings as a reader wants them: one entry for each thing to fix, the gravest first.
 
+use std::collections::BTreeSet;
+
 use savecheck_harness::judge::Outcome;
 use savecheck_harness::report::{Finding, Pair, ScenarioReport, Standing};
 
 use super::listed;
 
-/// The findings that share an explanation.
+const MOST_FILES: usize = 12;
+
+/// The findings that share a cause.
 pub struct Group<'a> {
     /// The one that shows it best comes first.
     pub findings: Vec<&'a Finding>,
@@ -16,29 +20,39 @@ pub struct Group<'a> {
 pub fn groups(report: &ScenarioReport) -> Vec<Group<'_>> {
     let mut findings: Vec<_> = report.findings.iter().collect();
     findings.sort_by_key(|finding| {
-        let silent = finding.load == Outcome::Wrong;
-        (report.standing(finding.pair()), !silent, finding.pair())
+        let is_silent = finding.load == Outcome::Wrong;
+        (report.standing_of(finding), unlikelihood(finding), !is_silent, finding.pair())
     });
     let mut groups: Vec<Group> = Vec::new();
     for finding in findings {
         // Without a known cause, two families may fail for different reasons.
         let is_alike = |first: &Finding| {
-            (first.cause, &first.summary) == (finding.cause, &finding.summary)
-                && (finding.fix.is_some() || first.fault == finding.fault)
+            first.cause == finding.cause && (finding.fix.is_some() || first.fault == finding.fault)
         };
         match groups.iter_mut().find(|group| is_alike(group.findings[0])) {
             Some(group) => group.findings.push(finding),
             None => groups
-                .push(Group { findings: vec![finding], standing: report.standing(finding.pair()) }),
+                .push(Group { findings: vec![finding], standing: report.standing_of(finding) }),
         }
     }
-    groups.sort_by_key(|group| {
-        group.findings.iter().map(|found| (report.standing(found.pair()), found.fault)).min()
-    });
     groups
 }
 
+/// What happens every day comes before a power cut, and that before a matter of portability.
+fn unlikelihood(finding: &Finding) -> impl Ord {
+    let is_unreal = finding.reachable_on.as_ref().is_some_and(Vec::is_empty);
+    (is_unreal, finding.faults.len(), finding.fault.rarity())
+}
+
 impl<'a> Group<'a> {
+    /// Every file that its cause applies to, if there are several.
+    pub fn files(&self) -> Option<String> {
+        let files: BTreeSet<_> = self.findings.iter().flat_map(|finding| &finding.files).collect();
+        let more = files.len().saturating_sub(MOST_FILES);
+        let rest = (more > 0).then(|| format!("and {more} more"));
+        (files.len() > 1).then(|| listed(files.into_iter().take(MOST_FILES).cloned().chain(rest)))
+    }
+
     /// The findings of each distinct trial.
     pub fn trials(&self) -> Vec<Vec<&'a Finding>> {
         let same = |a: &&Finding, b: &&Finding| {

@@ -1,7 +1,10 @@
 //! `report.html`: one file, with no script and nothing to fetch.
 
+use std::collections::BTreeSet;
+
 use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior};
+use savecheck_harness::fault::Family;
 use savecheck_harness::judge::{Guarantee, Outcome};
 use savecheck_harness::report::{Finding, Pair, ScenarioReport, Standing, TimelineEntry};
 use savecheck_harness::text::{grouped, visible};
@@ -71,8 +74,29 @@ fn scenario(report: &ScenarioReport) -> Value {
         "coverage": words::coverage(report),
         "remarks": words::remarks(report),
         "timeline": Vec::from_iter(report.timeline.iter().map(step)),
+        "phases": phases(report),
         "causes": Vec::from_iter(groups.iter().map(cause)),
     })
+}
+
+/// The steps of each checkpoint, with a lane for each family that strikes at steps.
+fn phases(report: &ScenarioReport) -> Value {
+    // What comes after the save has returned is no moment of it.
+    let is_during = |family: &Family| !matches!(family, Family::Truncate | Family::Corrupt);
+    let struck = report.timeline.iter().flat_map(|entry| entry.dangers.keys().copied());
+    let mut families: Vec<_> =
+        struck.filter(is_during).collect::<BTreeSet<_>>().into_iter().collect();
+    families.sort_by_key(|family| family.rarity());
+    let phase = |entries: &[TimelineEntry]| {
+        let lane = |family: &Family| {
+            let cell = |entry: &TimelineEntry| json!({"operation": entry.operation, "danger": entry.dangers.get(family)});
+            Vec::from_iter(entries.iter().map(cell))
+        };
+        let name = entries[0].phase.as_deref().map(words::split_names);
+        json!({"name": name, "steps": entries.len(), "lanes": Vec::from_iter(families.iter().map(lane))})
+    };
+    let parts = report.timeline.chunk_by(|a, b| a.phase == b.phase).map(phase);
+    json!({"families": families, "parts": Vec::from_iter(parts)})
 }
 
 /// An operation, with the worst that a fault there leads to.
@@ -107,6 +131,8 @@ fn cause(group: &Group) -> Value {
         "fix": first.fix.as_deref().map(words::split_names),
         "excuse": (group.standing != Standing::Fails).then(|| group.standing.to_string()),
         "breaks": group.breaks(),
+        "files": group.files(),
+        "lost": (!first.lost.is_empty()).then(|| words::split_names(&first.lost)),
         "trials": Vec::from_iter(group.trials().iter().map(|findings| trial(findings))),
     })
 }

@@ -58,7 +58,8 @@ fn judged(report: &ScenarioReport) -> TestSuite {
 fn broken(report: &ScenarioReport, pair: Pair) -> TestCaseStatus {
     let findings: Vec<_> = report.findings.iter().filter(|found| found.pair() == pair).collect();
     let summaries: Vec<_> = findings.iter().map(|finding| clean(&finding.summary)).collect();
-    let (mut status, prefix) = match report.standing(pair) {
+    let standing = findings.iter().map(|finding| report.standing_of(finding)).min();
+    let (mut status, prefix) = match standing.unwrap_or(report.standing(pair)) {
         Standing::Fails => (TestCaseStatus::non_success(NonSuccessKind::Failure), String::new()),
         excused => (TestCaseStatus::skipped(), format!("broken, but {excused}: ")),
     };

@@ -55,11 +55,13 @@ fn cause(report: &ScenarioReport, group: &Group) -> String {
         excused => format!(" ({excused})"),
     };
     let fix = first.fix.as_ref().map(|fix| format!("- **Fix:** {}\n", prose(fix)));
+    let files = group.files().map(|files| format!("- **Applies to:** {}\n", code(&files)));
+    let lost = (!first.lost.is_empty()).then(|| format!("- **Lost:** {}\n", prose(&first.lost)));
     let trial = terminal::symptom(&group.trials()[0], &report.required);
     format!(
         "### Cause{excuse}: {}\n\n{}- **Breaks:** {}\n\n{}",
         prose(&first.summary),
-        fix.unwrap_or_default(),
+        [fix, lost, files].into_iter().flatten().collect::<String>(),
         group.breaks(),
         folded("The smallest trial", &format!("{}\n{trial}", terminal::operations(first)))
     )

@@ -6,12 +6,14 @@ use savecheck_harness::judge::Guarantee;
 use savecheck_harness::report::{Finding, Pair, ScenarioReport, Standing, Status, Verdict};
 use savecheck_harness::text::grouped;
 use savecheck_harness::workload::headline;
+use textwrap::WordSplitter;
 
 use super::causes::{self, Group};
 use super::{clean, listed, words};
 
 /// Causes past these are shown without their operations.
 const MOST_IN_FULL: usize = 3;
+const WIDTH: usize = 100;
 
 /// The same text without its colours, for the formats that quote it.
 pub fn plain(text: &str) -> String {
@@ -79,16 +81,40 @@ fn testimony(finding: &Finding) -> Vec<Vec<String>> {
         vec![save.into(), said(finding.save.to_string(), &finding.save_message)],
         vec![load.into(), said(finding.load.to_string(), &finding.load_message)],
     ];
+    rows.extend((!finding.lost.is_empty()).then(|| vec!["lost".into(), clean(&finding.lost)]));
     rows.extend(words::differences(finding).map(|keys| vec!["differs in".into(), clean(&keys)]));
     rows.extend(words::real_on(finding).map(|models| vec!["real on".into(), models]));
     rows.push(vec!["replay".into(), clean(&finding.replay)]);
     rows
 }
 
+/// Labels and their texts, which go on in the next line where they are too long. A command does not,
+/// so that it can be copied.
+fn facts(rows: &[Vec<String>]) -> String {
+    const INDENT: &str = "    ";
+    let room = WIDTH - INDENT.len() - rows.iter().map(|row| row[0].len() + 2).max().unwrap_or(0);
+    let options = textwrap::Options::new(room).word_splitter(WordSplitter::NoHyphenation);
+    let wrapped = rows.iter().flat_map(|row| {
+        let lines = if row[0] == "replay" {
+            vec![row[1].as_str().into()]
+        } else {
+            textwrap::wrap(&row[1], &options)
+        };
+        let labels = std::iter::once(row[0].clone()).chain(std::iter::repeat(String::new()));
+        labels.zip(lines).map(|(label, line)| vec![label, line.into_owned()])
+    });
+    table(INDENT, &Vec::from_iter(wrapped))
+}
+
+fn applies_to(group: &Group) -> Vec<Vec<String>> {
+    Vec::from_iter(group.files().map(|files| vec!["applies to".into(), clean(&files)]))
+}
+
 fn in_brief(group: &Group) -> String {
     let first = group.findings[0];
-    let rows = [vec![vec!["breaks".into(), group.breaks()]], testimony(first)].concat();
-    explanation(first, group.standing) + &table("    ", &rows)
+    let rows =
+        [vec![vec!["breaks".into(), group.breaks()]], applies_to(group), testimony(first)].concat();
+    explanation(first, group.standing) + &facts(&rows)
 }
 
 /// One trial stands for all with its cause. The report files have the rest.
@@ -96,8 +122,9 @@ fn in_full(report: &ScenarioReport, group: &Group) -> String {
     let (first, shown) = (group.findings[0], &group.trials()[0]);
     let others = causes::pairs(group.findings[shown.len()..].iter().map(|other| other.pair()));
     format!(
-        "{}\n{}\n{}{}",
+        "{}{}\n{}\n{}{}",
         explanation(first, group.standing),
+        facts(&applies_to(group)),
         operations(first),
         symptom(shown, &report.required),
         if others.is_empty() { others } else { format!("  also {others}\n") }
@@ -173,7 +200,29 @@ pub fn operations(finding: &Finding) -> String {
         row.extend(operation.source.as_ref().map(|source| style(clean(source)).dim().to_string()));
         rows.push(row);
     }
-    table("    ", &rows)
+    let side_by_side = table("    ", &rows);
+    if side_by_side.lines().all(|line| measure_text_width(line) <= WIDTH) {
+        return side_by_side;
+    }
+    // In one column, with each source line below the first of its operations.
+    let (mut text, mut last_source) = (String::new(), None);
+    for operation in &finding.operations {
+        let process = operation.process.and_then(|process| finding.processes.get(process));
+        let who = process.map(|name| format!("{}: ", clean(name))).unwrap_or_default();
+        let line = cell(&Operation { text: who + &operation.text, ..operation.clone() });
+        let options =
+            textwrap::Options::new(WIDTH).initial_indent("    ").subsequent_indent("         ");
+        text += &(textwrap::fill(&line, options) + "\n");
+        if let Some(source) =
+            operation.source.as_ref().filter(|it| last_source.replace(*it) != Some(*it))
+        {
+            let options = textwrap::Options::new(WIDTH)
+                .initial_indent("           ")
+                .subsequent_indent("           ");
+            text += &format!("{}\n", style(textwrap::fill(&clean(source), options)).dim());
+        }
+    }
+    text
 }
 
 /// The findings of one trial: what the save said, what the load said, and how to replay it.
@@ -190,7 +239,7 @@ pub fn symptom(findings: &[&Finding], required: &[Guarantee]) -> String {
         "  {pair}{}: {}\n{}",
         if optional { " (not required)" } else { "" },
         clean(&finding.trial),
-        table("    ", &testimony(finding))
+        facts(&testimony(finding))
     )
 }
 

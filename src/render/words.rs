@@ -136,25 +136,35 @@ pub fn against_baseline(report: &ScenarioReport) -> Vec<String> {
     }
     // A shard is not expected to test everything.
     let untested = if report.shard.is_some() { &[][..] } else { &baseline.untested };
+    let is_older =
+        |pair: &Pair| baseline.accepted.iter().any(|it| it.predates.contains(&pair.fault));
+    let known: Vec<_> = baseline.known.iter().copied().filter(|pair| !is_older(pair)).collect();
     let lists = [
         ("New since the baseline", &baseline.new[..]),
-        ("Known from the baseline", &baseline.known),
+        ("Known from the baseline", &known),
         ("Fixed since the baseline", &baseline.fixed),
         ("Broken in the baseline, and not tested in full here", untested),
     ];
+    let predates = baseline.accepted.iter().flat_map(|accepted| &accepted.predates);
+    let predates =
+        listed(predates.filter(|family| report.scenario.options.faults.contains(family)));
+    let predates = (!predates.is_empty()).then(|| {
+        format!("The baseline is older than these families, so it excuses all that they break: {predates}")
+    });
     lists
         .into_iter()
         .filter(|(_, list)| !list.is_empty())
         .map(|(label, list)| format!("{label}: {}", pairs(list.iter().copied())))
+        .chain(predates)
         .collect()
 }
 
 /// Whose outcomes a finding gives.
 pub fn roles(finding: &Finding) -> [&'static str; 2] {
-    if finding.guarantee == Guarantee::Recoverable {
-        ["next save", "its load"]
-    } else {
-        ["save", "load"]
+    match finding.guarantee {
+        _ if finding.of_a_job => ["job", "restart"],
+        Guarantee::Recoverable => ["next save", "its load"],
+        _ => ["save", "load"],
     }
 }
 
@@ -171,7 +181,7 @@ pub fn real_on(finding: &Finding) -> Option<String> {
 /// The keys of a Python state that loaded wrong. The load's message names a lone one.
 pub fn differences(finding: &Finding) -> Option<String> {
     let all = &finding.differences;
-    let shown = all.iter().take(MOST_DIFFERENCES).map(|one| format!("{} ({})", one.key, one.how));
+    let shown = all.iter().take(MOST_DIFFERENCES).map(ToString::to_string);
     let rest = (all.len() > MOST_DIFFERENCES).then(|| "and more".to_owned());
     (all.len() > 1).then(|| listed(shown.chain(rest)))
 }

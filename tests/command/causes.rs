@@ -498,7 +498,8 @@ fn litter_is_not_blamed_for_a_checkpoint_that_was_lost() {
         "set -e; [ ! -e model ] || gzip -t < model; : > busy; data | gzip -n > model; rm busy";
     let done = run(save, "gzip -d < model", "--faults kill --depth quick").exits(1);
     let finding = done.finding("recoverable/kill");
-    assert_eq!((&finding["cause"], &finding["fix"]), (&"unknown".into(), &Value::Null));
+    assert_eq!(finding["cause"], "blocked-by-damage");
+    assert!(finding["summary"].as_str().unwrap().contains("`model`"), "{finding}");
 }
 
 #[test]

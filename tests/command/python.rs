@@ -112,7 +112,10 @@ fn trouble_in_the_file_is_shown_as_its_traceback() {
         .says("workload.py\", line 5, in save")
         .says("ZeroDivisionError");
     assert!(!shown.stderr.contains("savecheck_"));
-    python("import no_such_module", "").exits(2).says("line 1").says("ModuleNotFoundError");
+    python(&format!("import no_such_module\n{JSON}"), "")
+        .exits(2)
+        .says("line 1")
+        .says("ModuleNotFoundError");
     python("def state(:", "").exits(2).says("SyntaxError");
     python(JSON, "").exits(2).says("does not define save(state, dir)");
     python(&format!("{JSON}{SAVE_BY_RENAME}def state(version): return {{'x': object()}}"), "")

@@ -17,7 +17,7 @@ use std::ops::Range;
 
 pub use enumerate::{PowerCuts, power_cuts};
 pub use model::Model;
-pub use state::{applied, settled};
+pub use state::{applied, part, settled};
 pub use tear::{torn_at_end, torn_writes};
 pub use units::{Order, Unit, Units};
 

@@ -5,13 +5,23 @@ use std::ops::Range;
 
 use super::model::Growth;
 use super::{Crash, Model, Moment, Tear, Unit, Units};
-use crate::disk::{Change, Content, Disk, Entry, Ino, PAGE, Time, Trace};
+use crate::disk::{Change, Content, Disk, Entry, Ino, Inquiry, PAGE, Time, Trace};
 
 /// The disk as programs see it at `moment`, which is also what a kill then leaves.
 pub fn applied(trace: &Trace, moment: Moment) -> Disk {
     let mut disk = trace.base.clone();
     (0..moment.begun(trace)).for_each(|index| advance(&mut disk, trace, index, moment));
     disk
+}
+
+/// The trace of `events` alone, from the disk that those before them have left.
+pub fn part(trace: &Trace, events: Range<usize>) -> Trace {
+    let events = events.start.min(events.end)..events.end.min(trace.events.len());
+    let mut part = Trace::new(applied(trace, Moment::before(events.start)));
+    part.events = trace.events.get(events.clone()).unwrap_or_default().into();
+    let inquiries = trace.inquiries.iter().filter(|inquiry| events.contains(&inquiry.after));
+    part.inquiries.extend(inquiries.map(|it| Inquiry { after: it.after - events.start, ..*it }));
+    part
 }
 
 /// The disk once all that will ever be written back has been: without the doomed writes.

@@ -4,6 +4,7 @@ mod change;
 mod chunk;
 mod content;
 mod folder;
+mod graft;
 mod numbering;
 mod order;
 mod refusal;

@@ -15,7 +15,13 @@ pub fn describe(evidence: &Evidence) -> String {
     let injected = fault.injected.iter().map(|injection| injected(evidence, injection));
     let derived = fault.derived.iter().map(|derivation| derived(evidence, derivation));
     let parts: Vec<_> = earlier.chain(injected).chain(derived).collect();
-    if parts.is_empty() { "no fault at all".into() } else { parts.join("; then ") }
+    match &parts[..] {
+        [] if evidence.is_job => {
+            "a restart from a checkpoint that was saved without any fault".into()
+        }
+        [] => "no fault at all".into(),
+        _ => parts.join("; then "),
+    }
 }
 
 fn injected(evidence: &Evidence, injection: &Injection) -> String {
@@ -60,6 +66,10 @@ fn injected(evidence: &Evidence, injection: &Injection) -> String {
         Injection::Kill { all_ranks: true, .. } => {
             format!("SIGKILL while the save works on {}", evidence.struck_name())
         }
+        Injection::Signal { signal, .. } => {
+            format!("SIG{signal} {}", at_the_fault(evidence, "arrives at"))
+        }
+        Injection::Stall { .. } => at_the_fault(evidence, "the disk stalls on"),
         Injection::PowerOff { site } => format!(
             "the node of rank {} loses power while it works on {}",
             site.rank,
@@ -68,6 +78,7 @@ fn injected(evidence: &Evidence, injection: &Injection) -> String {
         Injection::Race { race, .. } => match race {
             Race::Ranks => "the ranks of the save interleave",
             Race::Rivals => "saves of different versions interleave",
+            Race::Threads => "saves of different versions interleave, as threads of one process",
             Race::Reader => "a load runs during the save",
             Race::EarlyReader => "a load starts as soon as one rank has returned",
         }
@@ -75,11 +86,24 @@ fn injected(evidence: &Evidence, injection: &Injection) -> String {
     }
 }
 
+fn at_the_fault(evidence: &Evidence, verb: &str) -> String {
+    let event = evidence.fired_at.filter(|event| *event < evidence.trace.events.len());
+    format!(
+        "{verb} {}",
+        event
+            .map_or(evidence.struck_name(), |event| format!("`{}`", event_phrase(evidence, event)))
+    )
+}
+
 fn derived(evidence: &Evidence, derivation: &Derivation) -> String {
     match derivation {
         Derivation::Kill(moment) => format!("SIGKILL {}", when(evidence, *moment)),
         Derivation::Power(crash) | Derivation::Torn(crash) => {
             format!("power fails {}{}", when(evidence, crash.at), losses(evidence, crash))
+        }
+        Derivation::Stop(_) => "the process ends once it has reported that save as done".into(),
+        Derivation::LoadError(site) => {
+            format!("a read of the load fails with EIO in rank {}, once", site.rank)
         }
         Derivation::Damage(damage) => damaged(evidence, damage),
     }
@@ -98,7 +122,10 @@ fn when(evidence: &Evidence, moment: Moment) -> String {
             })
     };
     match changes.next() {
-        _ if moment == Moment::End => "after the save has returned".into(),
+        _ if moment == Moment::End => format!(
+            "after the {}",
+            if evidence.is_job { "job has ended" } else { "save has returned" }
+        ),
         None => "before the save has changed anything".into(),
         Some((index, change))
             if evidence.trace.events[index].op.write().is_some() && writes_on(change.ino()) =>

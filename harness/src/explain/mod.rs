@@ -1,16 +1,19 @@
 //! Says in plain words what went wrong in a trial, and what to change.
 //!
-//! Every explanation is read off the trace. Where no rule fits, the cause is `unknown` and only
+//! An explanation is read off the trace, and `explore::blame` then tests it. Where no rule fits, the cause is `unknown` and only
 //! the facts are given.
 
 mod describe;
+mod library;
 mod names;
 mod operations;
 mod order;
 mod phrase;
 mod races;
+mod recovery;
 mod rules;
 mod storage;
+mod unaided;
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -31,6 +34,7 @@ use crate::judge::{Guarantee, Outcome, SaveOutcome};
 use crate::live::Item;
 use crate::scenario::Options;
 use crate::scheduler::Step;
+use crate::workload::Difference;
 
 /// The root cause of a finding.
 #[derive(
@@ -74,6 +78,18 @@ pub enum Cause {
     StaleView,
     OrderedByTime,
     OrderedByListing,
+    IncompleteState,
+    PrunedWrongCheckpoint,
+    WrongCheckpointChosen,
+    StaleFile,
+    LostUpdate,
+    BlockedByDamage,
+    LiveBuffers,
+    ReturnsEarly,
+    PublishedOnInterrupt,
+    SavedMidStep,
+    EndlessWait,
+    RanksDisagree,
     Unknown,
 }
 
@@ -109,7 +125,19 @@ pub struct Evidence<'a> {
     pub by_reader: bool,
     /// The files that the load reads, on any of these disks. Empty if that is not known.
     pub read: HashSet<Ino>,
-    pub moves_from_tmp: bool,
+    /// The inodes of `trace` that have, at some time, a name like one that loads read or pass through.
+    pub needed: HashSet<Ino>,
+    /// How many events came before the injected fault.
+    pub fired_at: Option<usize>,
+    /// Where `load` is of a later save, this is the load of what the fault left.
+    pub first_load: Outcome,
+    pub next_saves: Vec<&'a Trace>,
+    pub differences: &'a [Difference],
+    pub left_processes: bool,
+    /// Files that a later save of the same run writes again.
+    pub rewritten_later: &'a HashSet<Ino>,
+    pub is_job: bool,
+    pub probed: Probed,
     /// Whether the control goes wrong on this storage, though not on a local disk.
     pub works_only_locally: bool,
     pub refusals: Vec<Refusal>,
@@ -117,6 +145,17 @@ pub struct Evidence<'a> {
     pub stale: &'a [Item],
     pub depends_on_order: bool,
     pub masks: Masks,
+}
+
+/// What further runs have shown. Without them, an explanation is a guess.
+#[derive(Default)]
+pub struct Probed {
+    /// Files that change no load's outcome as the fault has left them.
+    pub harmless: HashSet<Ino>,
+    /// Files of an earlier save without which the load is right.
+    pub stale: Vec<Ino>,
+    pub acknowledged_early: bool,
+    pub moves_from_tmp: bool,
 }
 
 pub struct Explanation {
@@ -144,7 +183,7 @@ impl Evidence<'_> {
     /// How far the save had come when the load saw its work.
     fn moment(&self) -> Moment {
         match &self.fault().derived {
-            Some(Derivation::Kill(moment)) => *moment,
+            Some(Derivation::Kill(moment) | Derivation::Stop(moment)) => *moment,
             Some(Derivation::Power(crash) | Derivation::Torn(crash)) => crash.at,
             _ if self.by_reader => self
                 .steps
@@ -156,13 +195,33 @@ impl Evidence<'_> {
     }
 
     fn is_read(&self, ino: Ino) -> bool {
-        self.read.is_empty() || self.read.contains(&ino)
+        (self.read.is_empty() || self.read.contains(&ino)) && !self.probed.harmless.contains(&ino)
+    }
+
+    /// Whether it is read, or would have been had the save got as far as to name it.
+    fn matters(&self, ino: Ino) -> bool {
+        self.is_read(ino) || self.needed.contains(&ino) && !self.probed.harmless.contains(&ino)
+    }
+
+    /// Only the facts, for where no rule fits.
+    pub fn unexplained(&self) -> Explanation {
+        Explanation { cause: Cause::Unknown, summary: facts(self), fix: None, files: Vec::new() }
+    }
+
+    /// The first file that an explanation blames, as a report names it.
+    pub fn blamed(&self, explanation: &Explanation) -> Option<PathBuf> {
+        let path = self.paths_after(usize::MAX).of(*explanation.files.first()?);
+        path.parent().is_some().then_some(path)
     }
 
     /// Whether it is a file that the load reads, or a folder above one.
     fn holds_read_file(&self, ino: Ino, paths: &Paths) -> bool {
         self.is_read(ino)
-            || self.read.iter().any(|file| paths.ancestry(*file).any(|entry| entry.folder == ino))
+            || !self.probed.harmless.contains(&ino)
+                && self
+                    .read
+                    .iter()
+                    .any(|file| paths.ancestry(*file).any(|entry| entry.folder == ino))
     }
 
     fn opened_by_reader(&self) -> impl DoubleEndedIterator<Item = Ino> {
@@ -230,4 +289,25 @@ pub fn actor_name(actor: usize, ranks: usize, writers: usize) -> String {
 pub fn litter(left: &Disk, before: &Disk, complete: &Disk) -> Vec<PathBuf> {
     let paths = left.walk(ROOT).into_iter().map(|(path, ..)| path);
     paths.filter(|path| before.find(path).is_none() && complete.find(path).is_none()).collect()
+}
+
+fn facts(evidence: &Evidence) -> String {
+    let save =
+        if evidence.guarantee == Guarantee::Recoverable { "the next save" } else { "the save" };
+    let load = match evidence.load {
+        Outcome::New => "gives the new version",
+        Outcome::Old => "gives the previous version",
+        Outcome::Older => "gives a version before the previous one",
+        Outcome::Nothing => "finds no checkpoint",
+        Outcome::Refused => "fails",
+        Outcome::Wrong => "succeeds with content that was never saved",
+        Outcome::Hung => "hangs",
+    };
+    match evidence.save {
+        _ if evidence.by_reader => format!("a load that overlaps the save {load}"),
+        SaveOutcome::Hung => format!("{save} hangs"),
+        SaveOutcome::Ok => format!("{save} reports success, and the load {load}"),
+        SaveOutcome::Failed => format!("{save} fails, and the load {load}"),
+        SaveOutcome::Killed => format!("{save} is cut off, and the load {load}"),
+    }
 }

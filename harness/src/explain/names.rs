@@ -1,7 +1,7 @@
 //! Names as reports show them. Random temp names are masked, so that equal runs read the same.
 
 use std::collections::HashSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::disk::{Name, Trace};
 use crate::text::visible;
@@ -9,8 +9,10 @@ use crate::workload::{FOLDER, TMP};
 
 /// Anything shorter would also match in the middle of other words.
 const SHORTEST_MASKED: usize = 5;
+const MOST_NAMED: usize = 3;
 
 /// What a saver's random names look like, learnt from two runs of one save.
+#[derive(Clone)]
 pub struct TempNames {
     stable: HashSet<Name>,
     lengths: HashSet<usize>,
@@ -88,6 +90,17 @@ impl Masks {
                 .map_or(name.clone(), |(_, mask)| mask.clone())
         });
         masked.collect::<Vec<_>>().join("/")
+    }
+
+    /// The first few, in backquotes.
+    pub fn named(&self, paths: &[PathBuf]) -> String {
+        let names: Vec<_> = paths.iter().take(MOST_NAMED).map(|path| self.quoted(path)).collect();
+        names.join(", ") + if paths.len() > MOST_NAMED { " and more" } else { "" }
+    }
+
+    /// The same with its verb.
+    pub fn listed(&self, paths: &[PathBuf]) -> String {
+        self.named(paths) + if paths.len() == 1 { " is" } else { " are" }
     }
 
     pub fn quoted(&self, path: &Path) -> String {

@@ -22,7 +22,7 @@ pub struct Operation {
     /// An index into the finding's `processes`, where it has several.
     pub process: Option<usize>,
     pub mark: Option<Mark>,
-    /// The workload's source line, for a Python file.
+    /// For Python: the user's calling line, and after `in` the library's.
     pub source: Option<String>,
 }
 
@@ -45,6 +45,8 @@ pub struct Span {
     pub text: String,
     pub source: Option<String>,
     pub events: Range<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub phase: Option<String>,
 }
 
 struct Line {
@@ -114,8 +116,18 @@ fn source(trace: &Trace, event: usize) -> Option<String> {
 }
 
 /// The control's operations. Where there are very many, neighbours are joined.
-pub fn timeline(control: &Trace, ranks: usize, masks: &Masks) -> Vec<Span> {
+/// `phases` name the checkpoints of a run that saves several, each with the event at which it ends.
+pub fn timeline(
+    control: &Trace,
+    ranks: usize,
+    masks: &Masks,
+    phases: &[(usize, &str)],
+) -> Vec<Span> {
     let lines = lines(control, Moment::End, masks, |_| false);
+    let phase = |event: usize| {
+        let name = phases.iter().find(|(end, _)| event < *end).map(|(_, name)| *name);
+        name.or(phases.first().map(|_| "the end")).map(String::from)
+    };
     let mut start = 0;
     let span = |group: &[Line]| {
         let (first, end) = (&group[0], group[group.len() - 1].events.end);
@@ -125,6 +137,7 @@ pub fn timeline(control: &Trace, ranks: usize, masks: &Masks) -> Vec<Span> {
         Span {
             text: format!("{who}{}{more}", first.text),
             source: source(control, first.events.start),
+            phase: phase(first.events.start),
             events: std::mem::replace(&mut start, end)..end,
         }
     };
@@ -132,7 +145,12 @@ pub fn timeline(control: &Trace, ranks: usize, masks: &Masks) -> Vec<Span> {
         lines.chunks(lines.len().div_ceil(MOST_IN_TIMELINE).max(1)).map(span).collect();
     let end = control.events.len();
     spans.last_mut().into_iter().for_each(|last| last.events.end = end);
-    spans.push(Span { text: "the save has returned".into(), source: None, events: end..end + 1 });
+    spans.push(Span {
+        text: "the save has returned".into(),
+        source: None,
+        events: end..end + 1,
+        phase: phase(end),
+    });
     spans
 }
 
@@ -171,6 +189,13 @@ pub fn operations(evidence: &Evidence, files: &[Ino]) -> Vec<Operation> {
             marks[short] = Some(Mark::Fault);
         }
     }
+    if let Some(Injection::Signal { .. } | Injection::Stall { .. }) = fault.injected {
+        marks
+            .iter_mut()
+            .skip(evidence.fired_at.unwrap_or(usize::MAX))
+            .take(1)
+            .for_each(|mark| *mark = Some(Mark::Fault));
+    }
     let lines = lines(trace, moment, &evidence.masks, |index| {
         trace.events[..index]
             .iter()
@@ -197,6 +222,7 @@ pub fn operations(evidence: &Evidence, files: &[Ino]) -> Vec<Operation> {
     };
     if evidence.save == crate::judge::SaveOutcome::Ok
         && fault.race().is_none()
+        && !evidence.is_job
         && evidence.guarantee != crate::judge::Guarantee::Recoverable
     {
         shown.push(plain("the save reports success", None));

@@ -54,7 +54,7 @@ fn is_old_checkpoint<'a>(evidence: &Evidence<'a>) -> impl Fn(Ino) -> bool + 'a {
 fn unless_moved(evidence: &Evidence, explanation: Option<Explanation>) -> Option<Explanation> {
     let files = explanation
         .as_ref()
-        .filter(|_| evidence.moves_from_tmp)
+        .filter(|_| evidence.probed.moves_from_tmp)
         .map(|explanation| explanation.files.clone());
     let Some(files) = files else { return explanation };
     let summary = format!(
@@ -108,8 +108,13 @@ pub fn in_place(evidence: &Evidence) -> Option<Explanation> {
             "give each record a length and a checksum, and have the load stop before one that does not verify",
         );
     }
+    overwritten(evidence, ino)
+}
+
+fn overwritten(evidence: &Evidence, ino: Ino) -> Option<Explanation> {
     let summary = format!(
-        "{name} is overwritten in place, so the old checkpoint is gone before the new one is complete"
+        "{} is overwritten in place, so the old checkpoint is gone before the new one is complete",
+        evidence.name(ino)
     );
     unless_moved(evidence, found(Cause::OverwrittenInPlace, &[ino], summary, REPLACE_SAFELY))
 }
@@ -139,8 +144,19 @@ pub fn deleted_first(evidence: &Evidence) -> Option<Explanation> {
         let planned = evidence.control.events.iter().skip_while(|event| {
             !event.op.change().is_some_and(|change| takes_away(change) && change.ino() == ino)
         });
+        // A line in a log is no part of a checkpoint. The control numbers its new files itself.
+        let is_aside = |event: &Event| match event.op.change() {
+            Some(change @ (Change::Write(_) | Change::Create { .. })) => {
+                !evidence.matters(change.ino())
+            }
+            _ => false,
+        };
+        let is_old_aside =
+            |event: &Event| is_aside(event) && trace.base.get(event.op.ino()).is_ok();
         later
-            .chain(planned)
+            .filter(|event| !(evidence.by_reader && is_aside(event)))
+            .chain(planned.filter(|_| !evidence.by_reader))
+            .filter(|event| !is_old_aside(event))
             .any(|event| builds(&event.op) && !event.op.change().is_some_and(takes_away))
     };
     let not_replaced = |ino| {
@@ -310,6 +326,10 @@ pub fn unfinished(evidence: &Evidence) -> Option<Explanation> {
     let made_there = |(_, change): (usize, &Change)| matches!(change, Change::Create { ino, .. } if Some(*ino) == seen.find(part));
     let renamed = |(_, change): (usize, &Change)| matches!(change, Change::Rename { ino, .. } if Some(*ino) == seen.find(part));
     (done(evidence).any(made_there) && !done(evidence).any(renamed)).then_some(())?;
+    // The first save of a file that every later one overwrites has the same flaw as those.
+    if evidence.rewritten_later.contains(&ino) {
+        return overwritten(evidence, ino);
+    }
     let summary = format!(
         "{} has its final name before it is complete, and the load takes it for a checkpoint",
         evidence.masks.quoted(part)
@@ -318,9 +338,26 @@ pub fn unfinished(evidence: &Evidence) -> Option<Explanation> {
         evidence,
         found(
             Cause::VisibleBeforeComplete,
-            &[ino],
+            &[seen.find(part)?, ino],
             summary,
             "write it under a temp name that the load ignores, sync it, and rename it into place",
         ),
     )
+}
+
+/// A file gets its final name, and is written after that.
+pub fn named_before_written(evidence: &Evidence) -> Option<Explanation> {
+    let is_written_after = |event: usize, ino| {
+        let mut later = evidence.trace.changes().skip_while(|(later, _)| *later <= event);
+        later.any(|(_, change)| change.ino() == ino && change.alters_content())
+    };
+    let (_, change) = done(evidence).find(|(event, change)| {
+        matches!(change, Change::Rename { .. } | Change::Link { .. })
+            && evidence.is_read(change.ino())
+            && is_written_after(*event, change.ino())
+    })?;
+    let summary =
+        format!("{} is put in place before all its data is written", evidence.name(change.ino()));
+    let fix = "flush and close the file, and unmap it if it is mapped, before renaming it";
+    found(Cause::VisibleBeforeComplete, &[change.ino()], summary, fix)
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{Cause, Evidence, Explanation, found};
-use crate::disk::{Change, Entry, Ino, Paths};
+use crate::disk::{Change, Entry, Ino, Op, Paths};
 use crate::fault::Race;
 
 pub fn no_barrier(evidence: &Evidence) -> Option<Explanation> {
@@ -88,6 +88,37 @@ pub fn shared_file(evidence: &Evidence) -> Option<Explanation> {
         format!("two processes write to {} at once", evidence.name(ino)),
         fix,
     )
+}
+
+/// One process reads a file, another replaces it, and the first then replaces that in its turn.
+pub fn lost_update(evidence: &Evidence) -> Option<Explanation> {
+    let (events, savers) = (&evidence.trace.events, evidence.options.ranks * evidence.writers);
+    let renames = evidence.trace.changes().filter_map(|(index, change)| match change {
+        Change::Rename { ino, to, replaced, .. } => Some((index, *ino, to, (*replaced)?)),
+        _ => None,
+    });
+    let renames: Vec<_> = renames.collect();
+    let has_read = |actor, ino| {
+        events.iter().any(|event| {
+            event.actor == actor && matches!(event.op, Op::Read { ino: read, .. } if read == ino)
+        })
+    };
+    let (_, ino, ..) = renames.iter().find(|(last, ino, _, lost)| {
+        let actor = events[*last].actor;
+        let mut first = renames
+            .iter()
+            .filter(|(first, made, ..)| made == lost && events[*first].actor != actor);
+        actor < savers
+            && evidence.is_read(*ino)
+            && !has_read(actor, *lost)
+            && first.any(|(.., old)| has_read(actor, *old))
+    })?;
+    let summary = format!(
+        "two processes each read, change and replace {}, so the change of one is lost",
+        evidence.name(*ino)
+    );
+    let fix = "give each process a file of its own, or hold a lock from the read to the rename";
+    found(Cause::LostUpdate, &[*ino], summary, fix)
 }
 
 /// One save renames a file that its rival made, having removed or lost its own of that name.

@@ -2,22 +2,43 @@
 //! steps are in `order`, and those about other processes in `races`.
 
 use super::phrase::phrase_at;
-use super::{Cause, Evidence, Explanation, found, litter, order, races, storage};
+use super::{
+    Cause, Evidence, Explanation, found, library, order, races, recovery, storage, unaided,
+};
 use crate::crash::Moment;
 use crate::disk::{Change, Disk, Inode, InquiryKind, Op, ROOT};
 use crate::fault::{Derivation, Family, Harm, Injection};
 use crate::judge::{Guarantee, Outcome, SaveOutcome};
 
-const MOST_NAMED: usize = 3;
 const STOP_AT_ERRORS: &str = "check every write, flush, fsync and rename, and let an error fail the save before the checkpoint is replaced";
 
 type Rule = fn(&Evidence) -> Option<Explanation>;
 
 pub fn explain(evidence: &Evidence) -> Explanation {
     let rules: &[Rule] = match evidence.fault().family() {
-        _ if evidence.guarantee == Guarantee::Recoverable => &[blocked_by_litter],
-        _ if evidence.save == SaveOutcome::Hung || evidence.load == Outcome::Hung => &[],
-        Family::Control => &[],
+        // A job's restart is its next save, and fails for the reason that its load does.
+        _ if evidence.guarantee == Guarantee::Recoverable && !evidence.is_job => &[
+            recovery::blocked_by_damage,
+            recovery::blocked_by_litter,
+            recovery::blocked_by_half_a_save,
+        ],
+        _ if evidence.save == SaveOutcome::Hung || evidence.load == Outcome::Hung => {
+            &[unaided::endless_wait]
+        }
+        _ if matches!(evidence.fault().derived, Some(Derivation::LoadError(_))) => {
+            &[ranks_disagree]
+        }
+        _ if evidence.probed.acknowledged_early => &[unaided::acknowledged_early],
+        Family::Control => &[
+            unaided::acknowledged_early,
+            unaided::stale_file,
+            unaided::pruned_the_newest,
+            races::shared_file,
+            races::lost_update,
+            unaided::older_chosen,
+            unaided::incomplete_state,
+        ],
+        Family::Stall => &[unaided::live_buffers],
         Family::Truncate | Family::Corrupt => &[unnoticed_damage],
         Family::Power | Family::Torn if evidence.guarantee == Guarantee::Durable => {
             &[skipped_sync, no_file_sync, no_folder_sync]
@@ -31,26 +52,32 @@ pub fn explain(evidence: &Evidence) -> Explanation {
             order::mixed_versions,
             no_folder_sync,
             order::unfinished,
+            order::named_before_written,
         ],
         Family::Concurrent => &[
             races::no_barrier,
             races::shared_file,
             races::taken_temp,
+            races::lost_update,
             order::pointer_before_data,
             order::in_place,
             order::deleted_first,
             order::mixed_versions,
             races::pruned_under_reader,
             order::unfinished,
+            order::named_before_written,
         ],
         _ => &[
             ignored_failure,
             published_despite_failure,
+            published_on_interrupt,
+            saved_mid_step,
             order::pointer_before_data,
             order::in_place,
             order::deleted_first,
             order::mixed_versions,
             order::unfinished,
+            order::named_before_written,
         ],
     };
     let first: [Rule; 6] = [
@@ -65,52 +92,62 @@ pub fn explain(evidence: &Evidence) -> Explanation {
         storage::lost_with_its_node,
     ];
     let mut rules = first.iter().chain(rules).chain([&(storage::ordered_by_listing as Rule)]);
-    let explanation = rules.find_map(|rule| rule(evidence)).unwrap_or_else(|| Explanation {
-        cause: Cause::Unknown,
-        summary: facts(evidence),
-        fix: None,
-        files: Vec::new(),
-    });
-    storage::refit(explanation, evidence)
+    let explanation =
+        rules.find_map(|rule| rule(evidence)).unwrap_or_else(|| evidence.unexplained());
+    library::put_way_round_first(storage::refit(explanation, evidence), evidence)
 }
 
-fn facts(evidence: &Evidence) -> String {
-    let save =
-        if evidence.guarantee == Guarantee::Recoverable { "the next save" } else { "the save" };
-    let load = match evidence.load {
-        Outcome::New => "gives the new version",
-        Outcome::Old => "gives the previous version",
-        Outcome::Older => "gives a version before the previous one",
-        Outcome::Nothing => "finds no checkpoint",
-        Outcome::Refused => "fails",
-        Outcome::Wrong => "succeeds with content that was never saved",
-        Outcome::Hung => "hangs",
-    };
-    match evidence.save {
-        _ if evidence.by_reader => format!("a load that overlaps the save {load}"),
-        SaveOutcome::Hung => format!("{save} hangs"),
-        SaveOutcome::Ok => format!("{save} reports success, and the load {load}"),
-        SaveOutcome::Failed => format!("{save} fails, and the load {load}"),
-        SaveOutcome::Killed => format!("{save} is cut off, and the load {load}"),
-    }
+fn ranks_disagree(evidence: &Evidence) -> Option<Explanation> {
+    (evidence.load == Outcome::Wrong).then_some(())?;
+    let summary = "one rank of the load takes a read error for a damaged or missing checkpoint, and goes on alone with other data";
+    let fix = "let a read error fail the load, and have the ranks agree on one checkpoint before any loads it";
+    found(Cause::RanksDisagree, &[], summary.into(), fix)
 }
 
-fn blocked_by_litter(evidence: &Evidence) -> Option<Explanation> {
-    // If the checkpoint itself is damaged, that may be what stops the next save.
-    (evidence.save != SaveOutcome::Ok && matches!(evidence.load, Outcome::Old | Outcome::New))
-        .then_some(())?;
-    let paths = litter(evidence.left, &evidence.trace.base, evidence.complete);
-    let names: Vec<_> =
-        paths.iter().take(MOST_NAMED).map(|path| evidence.masks.quoted(path)).collect();
-    let name = names.join(", ") + if paths.len() > MOST_NAMED { " and more" } else { "" };
+/// A `finally` or an exit handler renames a file that the signal has cut short.
+fn published_on_interrupt(evidence: &Evidence) -> Option<Explanation> {
+    matches!(evidence.fault().injected, Some(Injection::Signal { .. })).then_some(())?;
+    let (signalled, names) = (evidence.fired_at?, evidence.paths_after(usize::MAX));
+    let (_, change) = evidence.trace.changes().find(|(event, change)| {
+        let (ino, path) = (change.ino(), names.of(change.ino()));
+        let size = |disk: &Disk, ino| {
+            let files = disk.walk(ino).into_iter().map(|(.., inode)| inode.size());
+            disk.get(ino).map_or(0, Inode::size) + files.sum::<u64>()
+        };
+        let is_short = |whole| size(evidence.left, ino) < size(evidence.complete, whole);
+        *event >= signalled
+            && matches!(change, Change::Rename { .. })
+            && evidence.matters(ino)
+            && evidence.complete.find(path).is_some_and(is_short)
+    })?;
     let summary = format!(
-        "the interrupted save leaves {name} behind, and the next save does not get past what is left"
+        "a signal cuts the writing of {} short, and the save puts it in place all the same",
+        evidence.name(change.ino())
+    );
+    let fix =
+        "rename only after the writing has succeeded, never in a `finally` or an exit handler";
+    found(Cause::PublishedOnInterrupt, &[change.ino()], summary, fix)
+}
+
+/// A handler writes a checkpoint of its own, which loads, and leads to another result.
+fn saved_mid_step(evidence: &Evidence) -> Option<Explanation> {
+    let is_signalled = matches!(evidence.fault().injected, Some(Injection::Signal { .. }));
+    (is_signalled && evidence.is_job && evidence.load == Outcome::Wrong).then_some(())?;
+    let struck = evidence.struck.filter(|ino| !evidence.matters(*ino));
+    let later = evidence.trace.events.get(struck.and(evidence.fired_at)?..)?;
+    let ino = later
+        .iter()
+        .filter_map(|event| Some(event.op.write()?.ino))
+        .find(|ino| evidence.matters(*ino))?;
+    let summary = format!(
+        "the signal's handler saves {} in the middle of a step, when the job's state is that of neither step",
+        evidence.name(ino)
     );
     found(
-        Cause::BlockedByLitter,
-        &[evidence.left.find(paths.first()?)?],
+        Cause::SavedMidStep,
+        &[ino],
         summary,
-        "give temp files unique names, or clear a dead save's leftovers first; lock with flock, which ends with its process",
+        "have the handler only set a flag, and save at the end of the step",
     )
 }
 
@@ -152,7 +189,9 @@ fn failures<'a>(
 
 fn ignored_failure(evidence: &Evidence) -> Option<Explanation> {
     (evidence.save == SaveOutcome::Ok).then_some(())?;
-    let Some((index, op, errno)) = failures(evidence).next() else {
+    // A logger may drop an error, and the same fault then goes on to the checkpoint.
+    let telling = failures(evidence).find(|(_, op, _)| evidence.matters(op.ino()));
+    let Some((index, op, errno)) = telling.or(failures(evidence).next()) else {
         let ino = match evidence.fault().injected.as_ref()? {
             Injection::ShortWrite { .. } | Injection::Error { .. } => evidence.struck?,
             _ => evidence.trace.events.iter().rev().find_map(|event| event.op.write())?.ino,
@@ -212,7 +251,7 @@ fn ignored_failure(evidence: &Evidence) -> Option<Explanation> {
 
 /// The save does report an error in the end, but the damage is done by then.
 fn published_despite_failure(evidence: &Evidence) -> Option<Explanation> {
-    let (index, op, errno) = failures(evidence).next()?;
+    let (index, op, errno) = failures(evidence).find(|(_, op, _)| evidence.matters(op.ino()))?;
     let ino = op.write()?.ino;
     let digest = |disk: &Disk, ino| disk.get(ino).ok().map(Inode::body_digest);
     let path = evidence.paths_after(usize::MAX).of(ino);
@@ -232,6 +271,7 @@ fn published_despite_failure(evidence: &Evidence) -> Option<Explanation> {
 /// A power cut after a sync that failed and was not made up for.
 fn skipped_sync(evidence: &Evidence) -> Option<Explanation> {
     let (index, op @ Op::Sync { .. }, errno) = failures(evidence).next_back()? else { return None };
+    (evidence.matters(op.ino()) || evidence.left.folder(op.ino()).is_ok()).then_some(())?;
     let later = &evidence.trace.events[index..];
     (!later.iter().any(|event| matches!(event.op, Op::Sync { ino, .. } if ino == op.ino())))
         .then_some(())?;

@@ -1,8 +1,10 @@
 //! Enters each attempt in the ledger, whichever source its fault came from.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::episode::Episode;
 use super::executor::{Attempt, Executor, Miss};
 use super::mappings::precedes_unknown_states;
 use super::save::Saved;
@@ -32,7 +34,9 @@ pub struct Suspect {
     pub id: TrialId,
     pub faults: Vec<Fault>,
     pub pair: Pair,
+    /// A guess, and the file that it blames. Only a finding's cause has been tested.
     pub cause: Cause,
+    pub file: Option<String>,
     pub weight: usize,
     /// The save that its last fault was derived from. A derived fault names events, which are
     /// elsewhere in another run of a save that does not always make the same calls.
@@ -91,13 +95,19 @@ impl<'a> Clerk<'a> {
     fn suspects(&self, id: TrialId, trial: &Trial) -> Vec<Suspect> {
         let (subject, options) = (self.executor.subject, self.executor.options());
         let origin = trial.fault().derived.as_ref().map(|_| (&trial.stage, &trial.saved));
-        let suspect = |guarantee: Guarantee| Suspect {
-            id,
-            faults: trial.faults.clone(),
-            pair: Pair { guarantee, fault: trial.family() },
-            cause: explain(&trial.evidence(subject, options, guarantee)).cause,
-            weight: trial.weight(),
-            origin: origin.map(|(stage, saved)| (stage.clone(), saved.clone())),
+        let episode = LazyCell::new(|| Episode::of(trial, subject));
+        let suspect = |guarantee: Guarantee| {
+            let evidence = episode.evidence(options, guarantee);
+            let guess = explain(&evidence);
+            Suspect {
+                id,
+                faults: trial.faults.clone(),
+                pair: Pair { guarantee, fault: trial.family() },
+                cause: guess.cause,
+                file: evidence.blamed(&guess).map(|path| evidence.masks.path(&path)),
+                weight: trial.weight(),
+                origin: origin.map(|(stage, saved)| (stage.clone(), saved.clone())),
+            }
         };
         let broken = trial.verdicts().into_iter().filter(|(_, witness)| witness.is_some());
         broken.map(|(guarantee, _)| suspect(guarantee)).collect()
@@ -137,6 +147,7 @@ impl<'a> Clerk<'a> {
                 .map(|suspect| (suspect.pair.guarantee, suspect.cause))
                 .collect(),
             litter: outcomes.save == SaveOutcome::Failed
+                && trial.job.is_none()
                 && !litter(&trial.disk, &saved.trace.base, &trial.stage.control.disk).is_empty(),
         }
     }

@@ -6,6 +6,7 @@ use super::books::Suspect;
 use super::executor::{Executor, Then};
 use super::trial::Trial;
 use crate::error::Result;
+use crate::interruption::{is_interrupted, unless_interrupted};
 use crate::judge::Guarantee;
 use crate::ledger::Pair;
 use crate::workload::Runner;
@@ -19,13 +20,13 @@ pub struct Confirmed {
     pub trial: Trial,
 }
 
-/// One trial for each cause of each pair, if any breaks it again. Only those that will be `shown`
-/// are shrunk.
+/// One trial for each cause of each pair, if any breaks it again, with all the suspects that it
+/// speaks for. Only those that will be `shown` are shrunk.
 pub fn confirm(
     executor: Executor,
     mut suspects: Vec<Suspect>,
     shown: &(dyn Fn(Pair) -> bool + Sync),
-) -> Result<Vec<Confirmed>> {
+) -> Result<Vec<(Confirmed, Vec<Suspect>)>> {
     suspects.sort_by_key(|suspect| (suspect.weight, suspect.id));
     let mut groups: BTreeMap<_, Vec<Suspect>> = BTreeMap::new();
     for suspect in suspects {
@@ -33,21 +34,36 @@ pub fn confirm(
         groups.entry((pair.guarantee, pair.fault, cause)).or_default().push(suspect);
     }
     let groups: Vec<_> = groups.into_values().collect();
-    let trusted = confirmed_without_forks(executor, &groups)?;
+    // One trial often breaks several guarantees, and need be run again only once for them all.
+    let mut by_first: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    groups.iter().for_each(|group| by_first.entry(group[0].id).or_default().push(group));
     let runner = Runner { with_sources: true, ..executor.runner };
     let anew = Executor { runner, ..executor.uncached() };
-    let confirmed = runner.pool.map(&groups, |group| {
-        let pair = group[0].pair;
-        let group = if trusted.contains(&pair.guarantee) { &group[..] } else { &[] };
-        let Some(mut confirmed) = first_to_reproduce(anew, group, pair.guarantee)? else {
-            return Ok(None);
-        };
-        if shown(pair) && confirmed.trial.hang().is_none() {
-            confirmed.trial = shrunk(executor, anew, confirmed.trial, pair.guarantee)?;
+    let confirm_alike = |alike: &Vec<&Vec<Suspect>>| {
+        let mut confirmed: Vec<(Confirmed, Vec<Suspect>)> = Vec::new();
+        for group in alike.iter().rev() {
+            let (pair, first) = (group[0].pair, &group[0]);
+            let known = confirmed.iter().find(|(it, _)| {
+                it.suspect.id == first.id && it.trial.breaks(pair.guarantee).is_some()
+            });
+            let again = match known {
+                Some((known, _)) => {
+                    Some(Confirmed { suspect: first.clone(), trial: known.trial.clone() })
+                }
+                None => first_to_reproduce(anew, group, pair.guarantee)?,
+            };
+            let Some(mut again) = again else { continue };
+            if shown(pair) && again.trial.hang().is_none() {
+                again.trial = shrunk(executor, anew, again.trial, pair.guarantee)?;
+            }
+            confirmed.push((again, group.to_vec()));
         }
-        Ok(Some(confirmed))
+        Ok(confirmed)
+    };
+    let confirmed = runner.pool.map(&Vec::from_iter(by_first.into_values()), |alike| {
+        unless_interrupted(confirm_alike(alike))
     })?;
-    Ok(confirmed.into_iter().flatten().collect())
+    Ok(confirmed.into_iter().flatten().flatten().collect())
 }
 
 fn first_to_reproduce(
@@ -72,13 +88,13 @@ fn first_to_reproduce(
 
 /// The guarantees that also break in fresh processes, so that forking is not to blame. Each
 /// process pays for its imports, so one trial speaks for as many guarantees as it can.
-fn confirmed_without_forks(
+pub fn confirmed_without_forks(
     executor: Executor,
-    groups: &[Vec<Suspect>],
+    suspects: &[Suspect],
 ) -> Result<BTreeSet<Guarantee>> {
-    let suspects = || groups.iter().flatten();
+    let suspects = || suspects.iter();
     let mut doubted: BTreeSet<_> = suspects().map(|suspect| suspect.pair.guarantee).collect();
-    if !executor.runner.forks() {
+    if !executor.runner.forks() || is_interrupted() {
         return Ok(doubted);
     }
     let mut breaks: HashMap<_, BTreeSet<_>> = HashMap::new();

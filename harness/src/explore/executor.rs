@@ -12,16 +12,19 @@ use super::oracle::{Loaded, Reading};
 use super::save::{Conduct, Saved, save};
 use super::stage::Stage;
 use super::subject::Subject;
-use super::trial::{Recovery, Trial};
-use crate::crash::{Model, applied};
+use super::trial::{Comparable, Recovery, Trial};
+use crate::backend::Backend;
+use crate::crash::{Model, applied, part, settled};
 use crate::disk::{Digest, Disk};
 use crate::error::{OnHost, Result};
-use crate::fault::{Aim, Derivation, Family, Fault, Injection, Planner};
+use crate::fault::{Aim, Derivation, Failure, Family, Fault, Injection, Plan, Planner, Race, Span};
 use crate::history::Answer;
 use crate::judge::{Guarantee, SaveOutcome};
 use crate::ledger::{Blind, Gap};
+use crate::sample::Effort;
+use crate::sandbox::{Exit, Status, worst_of};
 use crate::scenario::Options;
-use crate::workload::{Epoch, Role, Runner, clear_tmp};
+use crate::workload::{Epoch, Runner, clear_tmp};
 
 /// A save that does not make the same calls in every run gets this many runs to reach a site.
 const MOST_AIMS: usize = 10;
@@ -98,8 +101,30 @@ impl<'a> Executor<'a> {
         &self.runner.scenario.options
     }
 
-    pub fn planner<'s>(&self, saved: &'s Saved) -> Planner<'s> {
-        self.subject.planner(saved, &self.subject.needed, self.model, self.options().ranks)
+    pub fn planner<'s>(&self, saved: &'s Saved) -> Planner<'s>
+    where
+        'a: 's,
+    {
+        self.subject.planner(saved, &self.subject.needed, self.model, self.options())
+    }
+
+    /// For the save of `stage`, or for the checkpoint that it has finished.
+    pub fn plan(&self, stage: &Stage, family: Family, effort: Effort, cap: usize) -> Plan {
+        let is_first = stage.earlier.is_empty();
+        let is_damage = matches!(family, Family::Truncate | Family::Corrupt);
+        let mut planner = self.planner(if is_first && is_damage {
+            self.subject.finished()
+        } else {
+            &stage.control
+        });
+        if is_first && self.runner.scenario.load_ranks() > 1 {
+            planner.load_sites = self.subject.load_sites();
+        }
+        planner.plan(family, effort, cap)
+    }
+
+    pub fn cached(self) -> Self {
+        Self { recalls: true, ..self }
     }
 
     /// The same with a process for every run.
@@ -146,17 +171,37 @@ impl<'a> Executor<'a> {
         let rerun = |injection: Option<Injection>| {
             let aim = injection.map(|injection| Aim { injection, words: words.clone() });
             let epoch = Epoch::Attempt(stage.earlier.len());
-            save(self.runner, &control.base, stage.version, aim, epoch).map(Saved::new)
+            let row = if self.subject.job.is_some() { 1 } else { stage.last() + 1 - stage.version };
+            let mut saved =
+                save(Runner { row, ..self.runner }, &control.base, stage.version, aim, epoch)?;
+            self.subject
+                .job
+                .iter()
+                .for_each(|it| it.job.acknowledge(&mut saved.said, &saved.trace));
+            Ok::<_, crate::error::Error>(Saved::new(saved))
         };
         let Some(mut injection) = fault.injected.clone() else {
             let is_own_run = fault.derived.is_none() && !self.recalls;
-            let saved = if is_own_run { rerun(None)? } else { stage.control.clone() };
+            let saved = match &self.subject.job {
+                Some(job) if fault.strikes_afterwards() => job.one_checkpoint.clone(),
+                Some(job) if fault.derived.is_none() => {
+                    job.incomplete.as_ref().unwrap_or(&stage.control).clone()
+                }
+                _ if is_own_run => rerun(None)?,
+                _ => stage.control.clone(),
+            };
             return Ok(Ok((fault.clone(), saved)));
         };
         let is_for_all = matches!(injection, Injection::NoSpace { .. });
         let is_alone = self.options().ranks == 1 && fault.race().is_none();
         if !self.runner.pool.sandbox.mode.can_schedule() && !is_alone && !is_for_all {
             return Ok(Err(Miss::Gap(Gap::Unmodelled(Blind::NoScheduling))));
+        }
+        let mode = self.runner.pool.sandbox.mode;
+        if fault.race() == Some(Race::Threads)
+            && !(mode.backend == Backend::Fuse && mode.namespaces)
+        {
+            return Ok(Err(Miss::Gap(Gap::Unmodelled(Blind::Threads))));
         }
         if let Injection::NoSpace { site, .. } = &mut injection {
             // Ranks that share a mount cannot be told apart, so only the bytes can be counted.
@@ -189,24 +234,37 @@ impl<'a> Executor<'a> {
         then: Then,
     ) -> Result<Attempt> {
         let Some(disk) = self.derive(saved, fault)? else { return Ok(Err(Miss::ChangesNothing)) };
-        let loaded = self.load(&disk)?;
+        let Some(loaded) = self.first_load(saved, fault, &disk)? else {
+            return Ok(Err(Miss::Gap(Gap::NotFired)));
+        };
         let reader = saved.conduct.reader.as_ref().map(|reader| {
             self.cache.count(saved.id);
             match reader.retries {
                 true => loaded.said.clone(),
+                false if self.subject.job.is_some() => match worst_of(&reader.exits) {
+                    Exit { status: Status::Code(0), .. } => loaded.said.clone(),
+                    exit => Reading {
+                        message: self.runner.complaint(exit),
+                        ..Reading::plain(Answer::Refusal { as_when_empty: false })
+                    },
+                },
                 false => {
-                    self.subject.references.interpret(self.runner, stage.version, &reader.exit)
+                    self.subject.references.interpret(self.runner, stage.last(), &reader.exits)
                 }
             }
         });
+        let job =
+            self.subject.job.as_ref().map(|it| Comparable(it.job.can_compare(fault.family())));
         let faults = stage.earlier.iter().chain([fault]).cloned().collect();
         let (stage, saved) = (stage.clone(), saved.clone());
         let mut trial =
-            Trial { faults, stage, saved, disk, loaded, reader, recoveries: Vec::new() };
+            Trial { faults, stage, saved, disk, loaded, reader, recoveries: Vec::new(), job };
         if is_a_guess(&trial) {
             return Ok(Err(Miss::Gap(Gap::Unmodelled(Blind::MappedStores))));
         }
         let saves = match then {
+            // The restart of a job is its recovery.
+            _ if job.is_some() => 0,
             Then::Stop => 0,
             // What the first save gets past can still trip the second, as a cut line does that the
             // next one is glued to.
@@ -226,7 +284,10 @@ impl<'a> Executor<'a> {
 
     fn derive(&self, saved: &Saved, fault: &Fault) -> Result<Option<Disk>> {
         let mut disk = match &fault.derived {
-            None => Some(saved.disk.clone()),
+            None | Some(Derivation::LoadError(_)) => Some(saved.disk.clone()),
+            Some(Derivation::Stop(moment)) => {
+                Some(settled(&part(&saved.trace, 0..moment.completed(&saved.trace)), self.model))
+            }
             Some(Derivation::Kill(moment)) => Some(applied(&saved.trace, *moment)),
             Some(Derivation::Power(crash) | Derivation::Torn(crash)) => {
                 Some(saved.units(self.model).state(crash))
@@ -241,8 +302,38 @@ impl<'a> Executor<'a> {
         Ok(disk)
     }
 
+    /// `None` if the load was to meet an error, and did not come there.
+    fn first_load(&self, saved: &Saved, fault: &Fault, disk: &Disk) -> Result<Option<Loaded>> {
+        let (subject, runner, job) =
+            (self.subject, self.runner, self.subject.job.as_ref().map(|it| &it.job));
+        let Some(Derivation::LoadError(site)) = &fault.derived else {
+            let own = job
+                .map(|job| job.own_result(runner, self.recalls, saved, fault, disk))
+                .transpose()?;
+            return own.flatten().map_or_else(|| self.load(disk, fault.family()), Ok).map(Some);
+        };
+        let injection =
+            Injection::Error { site: site.clone(), error: Failure::Eio, span: Span::Once };
+        let aim = Some(Aim { injection, words: subject.words.clone() });
+        let (loaded, fired) = match job {
+            Some(job) => job.load(runner, false, fault.family(), disk, aim)?,
+            None => {
+                let ran = runner.run(disk, &runner.loads(), aim, Epoch::Load)?;
+                let fired = ran.state.injector.fired;
+                (subject.references.loaded(runner, subject.stage.last(), ran), fired)
+            }
+        };
+        self.cache.count(loaded.id);
+        Ok(fired.then_some(loaded))
+    }
+
     /// A load that lists a folder is run in both orders, and the worse one counts.
-    pub fn load(&self, disk: &Disk) -> Result<Loaded> {
+    pub fn load(&self, disk: &Disk, family: Family) -> Result<Loaded> {
+        if let Some(recorded) = &self.subject.job {
+            let (loaded, _) = recorded.job.load(self.runner, self.recalls, family, disk, None)?;
+            self.cache.count(loaded.id);
+            return Ok(loaded);
+        }
         let first = self.load_once(self.runner, 0, disk)?;
         if first.said.answer == Answer::Hung
             || !first.questions.as_ref().is_some_and(|questions| questions.see_an_order(disk))
@@ -259,8 +350,8 @@ impl<'a> Executor<'a> {
     fn load_once(&self, runner: Runner, order: u64, disk: &Disk) -> Result<Loaded> {
         let subject = self.subject;
         let run = || {
-            let ran = runner.run(disk, &[Role::Load], None, Epoch::Load)?;
-            Ok(subject.references.loaded(runner, subject.stage.version, ran))
+            let ran = runner.load(disk, Epoch::Load)?;
+            Ok(subject.references.loaded(runner, subject.stage.last(), ran))
         };
         let loaded = if self.recalls { self.cache.loads.recall(order, disk, run) } else { run() }?;
         self.cache.count(loaded.id);
@@ -286,7 +377,7 @@ impl<'a> Executor<'a> {
         };
         let succeeded = control.conduct.outcome == SaveOutcome::Ok;
         Ok(Recovery {
-            loaded: succeeded.then(|| self.load(&control.disk)).transpose()?,
+            loaded: succeeded.then(|| self.load(&control.disk, Family::Control)).transpose()?,
             stage: Arc::new(Stage {
                 version,
                 previous,

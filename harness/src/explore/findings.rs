@@ -2,6 +2,8 @@
 
 use std::sync::OnceLock;
 
+use super::blame::Inquest;
+use super::episode::Episode;
 use super::executor::{Executor, Then};
 use super::save::save;
 use super::trial::{Testimony, Trial};
@@ -36,8 +38,8 @@ impl<'a> Explainer<'a> {
         trial: &Trial,
         guarantee: Guarantee,
     ) -> Result<Finding> {
-        let mut evidence =
-            trial.evidence(self.executor.subject, self.executor.options(), guarantee);
+        let episode = Episode::of(trial, self.executor.subject);
+        let mut evidence = episode.evidence(self.executor.options(), guarantee);
         let stage = &trial.stage;
         if !stage.earlier.is_empty() {
             // A save that recovers can make random names of its own.
@@ -46,14 +48,20 @@ impl<'a> Explainer<'a> {
             let names = self.executor.subject.temp_names.and(&TempNames::between(own, &again));
             evidence.masks = names.masks(trial.traces());
         }
-        evidence.moves_from_tmp =
-            explain(&evidence).cause.may_be_a_move() && self.moves_from_tmp()?;
-        let explanation = explain(&evidence);
+        let inquest = Inquest { executor: self.executor, episode: &episode };
+        let mut explanation = inquest.explain(&mut evidence)?;
+        if explanation.cause.may_be_a_move() && self.moves_from_tmp()? {
+            evidence.probed.moves_from_tmp = true;
+            explanation = explain(&evidence);
+        }
         let Testimony { save, save_message, load, reading } = trial.testimony(guarantee);
         Ok(Finding {
             guarantee,
             fault: trial.family(),
             cause: explanation.cause,
+            files: Vec::new(),
+            lost: inquest.loss(&evidence)?,
+            of_a_job: evidence.is_job,
             trial: describe(&evidence),
             operations: operations(&evidence, &explanation.files),
             summary: explanation.summary,
@@ -126,7 +134,7 @@ fn is_reached(executor: Executor, trial: &Trial, guarantee: Guarantee) -> Result
     let (options, fault) = (executor.options(), trial.fault());
     let planner = executor.planner(&trial.saved);
     let cap = options.max_trials.unwrap_or(usize::MAX);
-    let mut faults = planner.plan(fault.family(), options.effort(), cap).faults;
+    let mut faults = planner.plan(fault.family(), executor.runner.scenario.effort(), cap).faults;
     // The finding's own state first: if the model has it, no load need run.
     faults.sort_by_key(|other| (other.derived != fault.derived, other.moment() != fault.moment()));
     let (first, rest) = faults.split_at(faults.len().min(1));

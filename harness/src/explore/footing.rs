@@ -3,8 +3,12 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Instant;
 
-use super::references::prepare;
+use super::job;
+use super::progress::Watcher;
+use super::references::{blank_disk, prepare};
+use super::row::in_a_row;
 use super::save::{Saved, save};
 use super::stage::Stage;
 use super::subject::Subject;
@@ -15,22 +19,81 @@ use crate::judge::SaveOutcome;
 use crate::live::Storage;
 use crate::report::Note;
 use crate::sandbox::Shared;
-use crate::workload::{Epoch, Role, Runner};
+use crate::workload::{Epoch, Runner};
 
 pub struct Footing<'a> {
     pub runner: Runner<'a>,
     pub notes: BTreeSet<Note>,
+    pub deadline: Option<Instant>,
+    pub watcher: Watcher<'a>,
 }
 
 impl Footing<'_> {
     pub fn establish(&mut self) -> Result<Subject> {
+        if self.runner.scenario.job().is_some() {
+            return self.job_on_its_storage();
+        }
+        match self.on_its_storage()? {
+            single
+                if self.runner.scenario.options.saves > 1 && !single.stage.works_only_locally =>
+            {
+                in_a_row(self.runner, single)
+            }
+            single => Ok(single),
+        }
+    }
+
+    /// `None` if forks do otherwise than fresh processes.
+    fn prepare(&self) -> Result<Option<Subject>> {
+        let Some(command) = self.runner.scenario.job() else {
+            return Ok(Some(prepare(self.runner)?).filter(|subject| !subject.forks_differ));
+        };
+        let recorded = job::record(
+            self.runner,
+            command,
+            &blank_disk(self.runner)?,
+            self.deadline,
+            self.watcher,
+        )?;
+        recorded.map(|recorded| Subject::of_job(self.runner, recorded)).transpose()
+    }
+
+    fn job_on_its_storage(&mut self) -> Result<Subject> {
+        let (storage, isolation) = (self.runner.storage, self.runner.isolation);
+        let error = match self.as_programs_run() {
+            Err(error) if storage.is_unusual() && !error.is_hosts() => error,
+            subject => return subject,
+        };
+        let runner = Runner { storage: Storage::default(), isolation, ..self.runner };
+        let mut local = Footing { runner, notes: BTreeSet::new(), ..*self };
+        let Ok(mut subject) = local.as_programs_run() else { return Err(error) };
+        local.runner.storage = storage;
+        let (runner, blank) =
+            (Runner { with_sources: true, ..local.runner }, &subject.stage.control.trace.base);
+        let control = Saved::new(save(runner, blank, 1, None, Epoch::Attempt(0))?);
+        if control.conduct.outcome == SaveOutcome::Ok && control.trace.refusals.is_empty() {
+            return Err(error);
+        }
+        subject.stage = Arc::new(Stage {
+            control,
+            earlier: Vec::new(),
+            works_only_locally: true,
+            ..*subject.stage
+        });
+        subject.job.iter_mut().for_each(|job| job.incomplete = None);
+        subject.rests.clear();
+        *self = local;
+        Ok(subject)
+    }
+
+    fn on_its_storage(&mut self) -> Result<Subject> {
         let (storage, isolation) = (self.runner.storage, self.runner.isolation);
         let subject = self.in_the_worst_order();
         if !storage.is_unusual() || subject.as_ref().map_or_else(|it| it.is_hosts(), is_sound) {
             return subject;
         }
         let runner = Runner { storage: Storage::default(), isolation, ..self.runner };
-        let mut local = Footing { runner, notes: BTreeSet::new() };
+        let mut local = Footing { runner, notes: BTreeSet::new(), ..*self };
         let Some(on_a_disk) = local.as_programs_run().ok().filter(is_sound) else { return subject };
         local.runner.storage = storage;
         let stopped = rerun(local.runner, on_a_disk)?;
@@ -54,8 +117,8 @@ impl Footing<'_> {
         let goes_wrong = self.runner.pool.map(&orders, |order| {
             let runner = Runner { order: *order, ..self.runner };
             let saved = save(runner, &control.trace.base, *version, None, Epoch::Attempt(0))?;
-            let exit = &self.runner.run(&saved.disk, &[Role::Load], None, Epoch::Load)?.exits[0];
-            let answer = subject.references.interpret(runner, *version, exit).answer;
+            let exits = self.runner.load(&saved.disk, Epoch::Load)?.exits;
+            let answer = subject.references.interpret(runner, *version, &exits).answer;
             Ok(answer != Answer::Version(*version))
         })?;
         let Some(worst) = goes_wrong.iter().position(|is_wrong| *is_wrong) else {
@@ -70,7 +133,7 @@ impl Footing<'_> {
     fn as_programs_run(&mut self) -> Result<Subject> {
         let pool = self.runner.pool;
         loop {
-            match prepare(self.runner) {
+            match self.prepare() {
                 Err(error)
                     if !error.is_hosts()
                         && self.runner.forks()
@@ -79,12 +142,13 @@ impl Footing<'_> {
                     self.runner = self.runner.fresh();
                     self.notes.insert(Note::ForksFail);
                 }
-                Ok(subject) if subject.forks_differ => {
+                Ok(None) => {
                     let has_ranks = self.runner.scenario.options.ranks > 1;
                     let is_untried = has_ranks && pool.shared() < Shared::Rank;
                     pool.note_shared(if is_untried { Shared::Rank } else { Shared::Unknown });
                 }
-                prepared => return prepared,
+                Ok(Some(subject)) => return Ok(subject),
+                Err(error) => return Err(error),
             }
         }
     }
@@ -101,7 +165,7 @@ fn rerun(runner: Runner, mut subject: Subject) -> Result<Subject> {
     let runner = Runner { with_sources: true, ..runner };
     let control = Saved::new(save(runner, &control.trace.base, version, None, Epoch::Attempt(0))?);
     for (loaded, disk) in subject.loads.iter_mut().zip([&control.trace.base, &control.disk]) {
-        let ran = runner.run(disk, &[Role::Load], None, Epoch::Load)?;
+        let ran = runner.load(disk, Epoch::Load)?;
         *loaded = subject.references.loaded(runner, version, ran);
     }
     let earlier = Vec::new();

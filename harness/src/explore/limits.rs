@@ -1,4 +1,4 @@
-//! What stops a family's trials early: the time limit, or too many hangs.
+//! What stops a family's trials early: the time limit, an interruption, or too many hangs.
 
 use std::collections::HashSet;
 use std::time::Instant;
@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use crate::disk::Digest;
 use crate::error::Result;
+use crate::interruption::{is_interrupted, unless_interrupted};
 use crate::ledger::Gap;
 use crate::report::MOST_HANGS;
 use crate::workload::Pool;
@@ -29,7 +30,11 @@ impl Limits {
 
     /// Why `map` has stopped short.
     pub fn gap(&self) -> Gap {
-        if self.hangs.len() >= MOST_HANGS { Gap::Hangs } else { Gap::Time }
+        match () {
+            () if self.hangs.len() >= MOST_HANGS => Gap::Hangs,
+            () if is_interrupted() => Gap::Interrupted,
+            () => Gap::Time,
+        }
     }
 
     /// Does `work` on the first items, as far as the limits go. Where hangs end it, that is after
@@ -44,11 +49,13 @@ impl Limits {
         let seen = Mutex::new(self.hangs.clone());
         let go_on = || {
             seen.lock().len() < MOST_HANGS
+                && !is_interrupted()
                 && self.deadline.is_none_or(|deadline| Instant::now() < deadline)
         };
-        let mut results = pool.map_while(items, go_on, |item| {
-            work(item).inspect(|result| seen.lock().extend(hangs(result)))
+        let results = pool.map_while(items, go_on, |item| {
+            unless_interrupted(work(item).inspect(|result| seen.lock().extend(hangs(result))))
         })?;
+        let mut results: Vec<_> = results.into_iter().map_while(|result| result).collect();
         results.retain(|result| {
             let within = self.hangs.len() < MOST_HANGS;
             self.hangs.extend(hangs(result).into_iter().filter(|_| within));

@@ -1,11 +1,14 @@
 //! Runs a scenario: record, plan, try, judge, explain.
 
+mod blame;
 mod books;
 mod confirm;
+mod episode;
 mod executor;
 mod findings;
 mod footing;
 mod fresh;
+mod job;
 mod limits;
 mod mappings;
 mod memo;
@@ -14,9 +17,11 @@ mod progress;
 mod races;
 mod references;
 mod replay;
+mod row;
 mod save;
 mod search;
 mod session;
+mod settlement;
 mod stage;
 mod subject;
 mod trial;
@@ -30,7 +35,8 @@ pub use findings::Explainer;
 pub use progress::{Progress, Watcher};
 pub use races::races;
 pub use replay::{Replayed, replay};
-pub use session::{Session, Shown};
+pub use session::Session;
+pub use settlement::Shown;
 pub use stage::{MOST_IN_A_ROW, Stage};
 pub use trial::Trial;
 
@@ -45,9 +51,9 @@ pub fn run(scenario: &Scenario, execution: &Execution, watcher: Watcher) -> Resu
     scenario.check()?;
     let started = Instant::now();
     watcher(Progress::Recording);
-    let pool = Pool::open(execution, &scenario.options)?;
-    let session = Session::open(scenario, &pool, execution)?;
+    let pool = Pool::for_scenario(execution, scenario)?;
     let deadline = execution.time_limit.map(|limit| started + limit);
+    let session = Session::open(scenario, &pool, execution, deadline, watcher)?;
     let mut gathered = session.explore(&scenario.options.faults, Shown::All, deadline, watcher)?;
     gathered.seconds = started.elapsed().as_secs_f64();
     Ok(gathered.into_report(Voice::Command))

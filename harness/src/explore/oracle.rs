@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::memo::{Observed, unique_id};
+use crate::disk::Hasher;
 use crate::history::Answer;
-use crate::sandbox::{Exit, Output, Ran, Status};
+use crate::sandbox::{Exit, Output, Ran, Status, worst_of};
 use crate::workload::{Difference, Runner, clear_tmp, differences};
 
 /// What a load gave, and what it said.
@@ -17,8 +18,25 @@ pub struct Reading {
     pub depends_on_order: bool,
 }
 
+impl Reading {
+    pub fn plain(answer: Answer) -> Self {
+        Self { answer, message: String::new(), differences: Vec::new(), depends_on_order: false }
+    }
+}
+
+/// One exit for all the ranks of a load. If they succeed with different answers, it has all of those.
+pub fn together(exits: &[Exit]) -> Exit {
+    let mut exit = worst_of(exits).clone();
+    let digests: Vec<_> = exits.iter().map(|exit| exit.answer.digest).collect();
+    if exit.status == Status::Code(0) && digests.iter().any(|digest| *digest != digests[0]) {
+        exit.answer.digest = Hasher::of(digests);
+    }
+    exit
+}
+
 pub type Loaded = Observed<Reading>;
 
+#[derive(Default)]
 pub struct References {
     /// What a load prints for versions 1, 2, ...
     pub versions: Vec<Output>,
@@ -41,17 +59,21 @@ impl References {
     }
 
     /// Differences are from version `wanted`.
-    pub fn interpret(&self, runner: Runner, wanted: u64, exit: &Exit) -> Reading {
+    pub fn interpret(&self, runner: Runner, wanted: u64, exits: &[Exit]) -> Reading {
+        let exit = &together(exits);
         let answer = self.answer(exit);
-        let mut reading = Reading {
-            answer,
-            message: String::new(),
-            differences: Vec::new(),
-            depends_on_order: false,
-        };
+        let mut reading = Reading::plain(answer);
         match answer {
             Answer::Version(_) => {}
             Answer::Refusal { .. } | Answer::Hung => reading.message = runner.complaint(exit),
+            Answer::Other if exit.answer.digest != exits[0].answer.digest => {
+                let gave = |(rank, exit)| match self.answer(exit) {
+                    Answer::Version(version) => format!("rank {rank} gave version {version}"),
+                    Answer::Nothing => format!("rank {rank} found no checkpoint"),
+                    _ => format!("rank {rank} gave something else"),
+                };
+                reading.message = Vec::from_iter(exits.iter().enumerate().map(gave)).join(", ");
+            }
             Answer::Nothing if runner.is_python() => {
                 reading.message = "returned what it does before any save".into()
             }
@@ -59,12 +81,8 @@ impl References {
                 let references: Vec<_> =
                     self.versions.iter().map(|version| &version.head[..]).collect();
                 reading.differences = differences(&exit.answer.head, &references, wanted);
-                let listed: Vec<_> = reading
-                    .differences
-                    .iter()
-                    .take(4)
-                    .map(|difference| format!("{} is {}", difference.key, difference.how))
-                    .collect();
+                let listed: Vec<_> =
+                    reading.differences.iter().take(4).map(ToString::to_string).collect();
                 reading.message = listed.join(", ")
                     + if reading.differences.len() > listed.len() { ", and more" } else { "" };
             }
@@ -77,7 +95,7 @@ impl References {
         let mut disk = state.disk;
         clear_tmp(&mut disk);
         Observed {
-            said: self.interpret(runner, wanted, &exits[0]),
+            said: self.interpret(runner, wanted, &exits),
             trace: state.trace,
             disk,
             questions: state

@@ -1,12 +1,27 @@
 //! What the engine tells a front end while it runs.
 
+use std::time::Duration;
+
 use crate::fault::Family;
+use crate::report::Finding;
 
 /// How far a run has come.
 #[derive(Clone, Copy, Debug)]
-pub enum Progress {
+pub enum Progress<'a> {
     Recording,
-    Trying { family: Family, done: usize, total: usize },
+    /// About how long the check of a job will take from here.
+    Expecting(Duration),
+    /// A job is restarted after each of its operations, to find its checkpoints.
+    Restarting {
+        done: usize,
+        total: usize,
+    },
+    Found(&'a Finding),
+    Trying {
+        family: Family,
+        done: usize,
+        total: usize,
+    },
     Confirming,
 }
 

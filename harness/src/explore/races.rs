@@ -8,6 +8,7 @@ use super::limits::Limits;
 use super::save::Saved;
 use crate::error::Result;
 use crate::fault::{Explorer, Family, Fault, Injection, Race, commits};
+use crate::interruption::unless_interrupted;
 use crate::judge::SaveOutcome;
 use crate::ledger::{Blind, Gap, Omitted, TrialId};
 use crate::scenario::Options;
@@ -25,6 +26,7 @@ pub fn races(options: &Options) -> Vec<(Race, usize)> {
     let processes = |race| match race {
         Race::Ranks => Some(options.ranks).filter(|ranks| *ranks > 1),
         Race::Rivals => (options.writers > 1).then_some(options.ranks * options.writers),
+        Race::Threads => (options.writers > 1).then_some(options.writers),
         Race::Reader => Some(options.ranks + 1),
         Race::EarlyReader => Some(options.ranks),
     };
@@ -44,7 +46,7 @@ pub fn run_race(
         (executor.options(), &executor.subject.stage, executor.runner.pool);
     let (all, effort, mut books) = (races(options), options.schedule_effort(), Books::default());
     let (race, processes) = all[position];
-    if race == Race::Rivals && options.cumulative {
+    if matches!(race, Race::Rivals | Race::Threads) && options.cumulative {
         books.ledger.omit(FAMILY, None, Omitted::Gap(Gap::Unmodelled(Blind::CumulativeRivals)), 1);
         return Ok(books);
     }
@@ -54,10 +56,13 @@ pub fn run_race(
     // Rivals store different bytes, so each gets to be the one that is preempted.
     let firsts = match race {
         Race::EarlyReader => (0..processes).step_by(1),
-        Race::Rivals => (0..2 * options.ranks).step_by(options.ranks),
+        Race::Rivals | Race::Threads => (0..2 * options.ranks).step_by(options.ranks),
         _ => (0..1).step_by(1),
     };
     let mut explorer = Explorer::new(firsts, effort, cap, effort.rng(race));
+    if race == Race::Reader {
+        explorer = explorer.with_reader(options.ranks);
+    }
     let size = ((WAVE_BYTES / stage.control.disk.used().max(1)) as usize).clamp(2, WAVE);
     let mut tried = 0;
     loop {
@@ -85,8 +90,9 @@ pub fn run_race(
             }
         }
         let judged = pool.map(&novel, |(id, fault, saved)| {
-            let attempt = executor.conclude(stage, saved, fault, Then::Recover)?;
-            Ok(clerk.enter(*id, None, FAMILY, &attempt))
+            let attempt =
+                unless_interrupted(executor.conclude(stage, saved, fault, Then::Recover))?;
+            Ok(clerk.enter(*id, None, FAMILY, &attempt.unwrap_or(Err(Miss::Gap(Gap::Interrupted)))))
         })?;
         for ((_, fault, saved), one) in novel.iter().zip(judged) {
             let left_out = add_stale(&mut explorer, options, fault, saved, &one);

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use super::fresh::Fresh;
-use super::oracle::References;
+use super::oracle::{References, together};
 use super::save::{Saved, save};
 use super::stage::{MOST_IN_A_ROW, Stage};
 use super::subject::Subject;
@@ -22,23 +22,28 @@ fn refuse<T>(complaint: String) -> Result<T> {
     Err(Error::Workload(complaint))
 }
 
-pub fn prepare(runner: Runner) -> Result<Subject> {
-    let options = &runner.scenario.options;
-    let version = options.history + 1;
-    // Each fault in a row can be followed by a save of the next version, and rivals have their own.
-    let rivals = if options.tries_rivals() { options.writers as u64 - 1 } else { 0 };
-    let last = version + MOST_IN_A_ROW as u64 + rivals;
-    // First, since this is where the workers of a Python file do their imports, side by side.
-    let expected =
-        runner.knows_references().then(|| expectations(runner, version, last)).transpose()?;
+/// The folder as the setup command leaves it.
+pub fn blank_disk(runner: Runner) -> Result<Disk> {
     let mut blank = empty_disk();
-    if options.setup.is_some() {
+    if runner.scenario.options.setup.is_some() {
         let mut ran = runner.run(&blank, &[Role::Setup], None, Epoch::History(0))?;
         succeeded(runner, ran.exits.swap_remove(0), "the setup command")?;
         blank = ran.state.disk;
     }
     clear_tmp(&mut blank);
-    let mut disks = vec![blank];
+    Ok(blank)
+}
+
+pub fn prepare(runner: Runner) -> Result<Subject> {
+    let options = &runner.scenario.options;
+    let version = options.history + 1;
+    // Each fault in a row can be followed by a save of the next version, and rivals have their own.
+    let rivals = if options.tries_rivals() { options.writers as u64 - 1 } else { 0 };
+    let last = version + MOST_IN_A_ROW as u64 + rivals + options.saves - 1;
+    // First, since this is where the workers of a Python file do their imports, side by side.
+    let expected =
+        runner.knows_references().then(|| expectations(runner, version, last)).transpose()?;
+    let mut disks = vec![blank_disk(runner)?];
     for earlier in 1..version {
         disks.push(
             plain_save(runner, &disks[disks.len() - 1], earlier, Epoch::History(earlier))?
@@ -87,9 +92,8 @@ pub fn prepare(runner: Runner) -> Result<Subject> {
         .map(|disk| (disk, Epoch::Load))
         .chain([(&stage.control.disk, Epoch::Repeat)])
         .collect();
-    let mut runs =
-        runner.pool.map(&loads, |(disk, epoch)| runner.run(disk, &[Role::Load], None, *epoch))?;
-    let mut loads: Vec<_> = runs.iter().map(|ran| ran.exits[0].clone()).collect();
+    let mut runs = runner.pool.map(&loads, |(disk, epoch)| runner.load(disk, *epoch))?;
+    let mut loads: Vec<_> = runs.iter().map(|ran| together(&ran.exits)).collect();
     let control_load = runs.swap_remove(version as usize);
     let previous_load = runs.swap_remove(options.history as usize);
     let (again, unsaved) = (loads.remove(loads.len() - 1), loads.remove(0));
@@ -122,11 +126,12 @@ pub fn prepare(runner: Runner) -> Result<Subject> {
     let load_moves_on = loads[1].trace.changes().next().is_some() && {
         let next = save(runner, &loads[1].disk, version + 1, None, Epoch::Attempt(1))?;
         let exit = load(runner, &next.disk, Epoch::Load)?;
-        references.interpret(runner, version, &exit).answer != Answer::Version(version + 1)
+        references.interpret(runner, version, &[exit]).answer != Answer::Version(version + 1)
     };
     if let Some(fresh) = fresh.filter(|_| !forks_differ) {
         let exit = load(runner, fresh.disk(), Epoch::Load)?;
-        forks_differ = references.interpret(runner, version, &exit).answer != loads[1].said.answer;
+        forks_differ =
+            references.interpret(runner, version, &[exit]).answer != loads[1].said.answer;
     }
     let subject = Subject::new(stage, references, loads, temp_names, words, load_moves_on);
     Ok(Subject { forks_differ, nodes: options.nodes, ..subject })
@@ -159,7 +164,7 @@ fn hangs(runner: Runner, what: String, said: String) -> Error {
 }
 
 fn load(runner: Runner, disk: &Disk, epoch: Epoch) -> Result<Exit> {
-    Ok(runner.run(disk, &[Role::Load], None, epoch)?.exits.swap_remove(0))
+    Ok(together(&runner.load(disk, epoch)?.exits))
 }
 
 fn plain_save(runner: Runner, disk: &Disk, version: u64, epoch: Epoch) -> Result<Arc<Saved>> {
@@ -221,6 +226,11 @@ fn check_history(runner: Runner, loads: &[Exit], expected: &[Output]) -> Result<
         loads[index].status == Status::Code(0)
             && loads[index].answer.digest == expected[index].digest
     };
+    // Whatever is wrong then is no matter of faults: most often it is a typo.
+    if loads.iter().all(|load| matches!(load.status, Status::Code(1..) | Status::Signal(_))) {
+        let said = runner.complaint(&loads[0]);
+        return refuse(format!("the load fails without any fault, after each save:\n{said}"));
+    }
     match loads.len().checked_sub(2) {
         Some(previous) if is_right(previous + 1) && !is_right(previous) => {
             let said = said(runner, &loads[previous]);

@@ -3,7 +3,8 @@
 use super::executor::Executor;
 use super::findings::Explainer;
 use super::progress::{Progress, Watcher};
-use super::session::{Session, Shown};
+use super::session::Session;
+use super::settlement::Shown;
 use super::stage::MOST_IN_A_ROW;
 use crate::disk::Disk;
 use crate::error::{Error, Result};
@@ -44,8 +45,8 @@ pub fn replay(
         )));
     }
     watcher(Progress::Recording);
-    let pool = Pool::open(execution, &scenario.options)?;
-    let session = Session::open(scenario, &pool, execution)?;
+    let pool = Pool::for_scenario(execution, scenario)?;
+    let session = Session::open(scenario, &pool, execution, None, watcher)?;
     let is_same = |other: &Finding| {
         other.pair() == finding.pair()
             && (other.cause == finding.cause || finding.cause == Cause::Unknown)

@@ -1,19 +1,22 @@
 //! One real run of a save, perhaps under an injected fault.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::memo::{Observed, unique_id};
-use crate::crash::{Model, Unit, Units, settled};
+use crate::crash::{Model, Moment, Unit, Units, applied, part, settled};
 use crate::disk::{Change, Digest, Disk, Ino, Op, Trace};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::explain::actor_name;
 use crate::fault::{Aim, Injection, Race};
+use crate::history::{AFTER_EXIT, Ack, Acknowledged};
 use crate::judge::SaveOutcome;
-use crate::live::Item;
-use crate::sandbox::{Exit, Ran, Status};
+use crate::live::{Item, Receipt};
+use crate::sandbox::{Exit, Ran, Status, worst_of};
 use crate::scheduler::Step;
 use crate::workload::{Epoch, Role, Runner, clear_tmp};
 
@@ -29,6 +32,12 @@ pub struct Conduct {
     /// Whether the injected fault struck, and which file.
     pub fired: bool,
     pub struck: Option<Ino>,
+    /// How many events came before it.
+    pub fired_at: Option<usize>,
+    pub acknowledged: Acknowledged,
+    /// The bytes that removed files held at each acknowledgement, while they were still open.
+    pub held: Vec<u64>,
+    pub took: Duration,
     pub steps: Vec<Step>,
     pub reader: Option<Reader>,
     /// One process used a file while another had stores to it in a mapping.
@@ -43,7 +52,10 @@ pub struct Conduct {
 
 #[derive(Clone)]
 pub struct Reader {
-    pub exit: Exit,
+    /// One for each rank.
+    pub exits: Vec<Exit>,
+    /// How many events came before its first step.
+    pub began: usize,
     /// It failed after it was denied a lock, so it would have tried again after the save.
     pub retries: bool,
 }
@@ -55,12 +67,32 @@ pub struct Saved {
     /// What a later load finds.
     pub disk: Disk,
     pub id: Digest,
+    /// Whether it is one checkpoint's part of a job.
+    pub is_part: bool,
     units: Mutex<HashMap<Model, Vec<Unit>>>,
 }
 
 impl Saved {
     pub fn new(Observed { said, trace, disk, id, .. }: Observed<Conduct>) -> Arc<Self> {
-        Arc::new(Self { conduct: said, trace, disk, id, units: Mutex::default() })
+        Arc::new(Self { conduct: said, trace, disk, id, is_part: false, units: Mutex::default() })
+    }
+
+    /// These events alone, as a save that ends with `version` in place.
+    pub fn part(&self, events: Range<usize>, version: u64) -> Arc<Self> {
+        let (trace, mut conduct) = (part(&self.trace, events), self.conduct.clone());
+        let saved = vec![Ack { version, event: AFTER_EXIT }];
+        conduct.acknowledged = Acknowledged::new(conduct.acknowledged.versions, saved);
+        conduct.steps.clear();
+        let mut disk = applied(&trace, Moment::End);
+        clear_tmp(&mut disk);
+        Arc::new(Self {
+            conduct,
+            trace,
+            disk,
+            id: unique_id(),
+            is_part: true,
+            units: Mutex::default(),
+        })
     }
 
     pub fn units(&self, model: Model) -> Units<'_> {
@@ -75,7 +107,7 @@ impl Saved {
     pub fn hangs(&self) -> bool {
         let reader = self.conduct.reader.as_ref();
         self.conduct.outcome == SaveOutcome::Hung
-            || reader.is_some_and(|reader| reader.exit.status == Status::Hung)
+            || reader.is_some_and(|reader| worst_of(&reader.exits).status == Status::Hung)
     }
 }
 
@@ -91,26 +123,43 @@ pub fn save(
         Some(Aim { injection: Injection::Race { race, .. }, .. }) => Some(race),
         _ => None,
     };
-    let writers = if race == Some(Race::Rivals) { options.writers } else { 1 };
-    let mut roles = runner.saves(version, writers);
+    let is_signalled = matches!(aim, Some(Aim { injection: Injection::Signal { .. }, .. }));
+    let writers =
+        if matches!(race, Some(Race::Rivals | Race::Threads)) { options.writers } else { 1 };
+    // No order of acknowledgements binds rivals, so each saves one version.
+    let runner = Runner { row: if writers > 1 { 1 } else { runner.row }, ..runner };
+    let mut roles = runner.saves(version, if race == Some(Race::Threads) { 1 } else { writers });
     let savers = roles.len();
-    roles.extend(race.and_then(|race| match race {
-        Race::Reader => Some(Role::Load),
-        Race::EarlyReader => Some(Role::EarlyLoad),
-        Race::Ranks | Race::Rivals => None,
-    }));
-    let Ran { state, mut exits, left_processes } = runner.run(disk, &roles, aim, epoch)?;
-    let reader = exits.split_off(savers).pop().filter(|exit| exit.status != Status::NeverStarted);
-    let reader = reader.map(|exit| Reader {
-        retries: !matches!(exit.status, Status::Code(0) | Status::Hung)
-            && state.actors[savers].denied_a_lock,
-        exit,
+    roles.extend(match race {
+        Some(Race::Reader) => runner.loads(),
+        Some(Race::EarlyReader) => vec![Role::EarlyLoad],
+        Some(Race::Threads) => vec![Role::Thread; writers - 1],
+        Some(Race::Ranks | Race::Rivals) | None => Vec::new(),
+    });
+    let Ran { state, mut exits, left_processes, took } = runner.run(disk, &roles, aim, epoch)?;
+    let readers = Some(exits.split_off(savers))
+        .filter(|exits| exits.iter().any(|it| it.status != Status::NeverStarted));
+    let reader = readers.map(|exits| Reader {
+        retries: !matches!(worst_of(&exits).status, Status::Code(0) | Status::Hung)
+            && state.actors[savers..].iter().any(|actor| actor.denied_a_lock),
+        began: state
+            .gate
+            .steps
+            .iter()
+            .find(|step| step.actor >= savers)
+            .map_or(0, |step| step.event),
+        exits,
     });
     let outcomes: Vec<_> = exits.chunks(options.ranks).map(team_outcome).collect();
-    let outcome = [SaveOutcome::Hung, SaveOutcome::Ok]
-        .into_iter()
-        .find(|outcome| outcomes.contains(outcome))
-        .unwrap_or(outcomes[0]);
+    let outcome =
+        [SaveOutcome::Hung, SaveOutcome::Ok].into_iter().find(|outcome| outcomes.contains(outcome));
+    let outcome = match outcome.unwrap_or(outcomes[0]) {
+        // To end in good order after a signal is not to report success.
+        SaveOutcome::Ok | SaveOutcome::Failed if is_signalled && state.injector.fired => {
+            SaveOutcome::Killed
+        }
+        outcome => outcome,
+    };
     let spoke = |exit: &Exit| !matches!(exit.status, Status::Code(0) | Status::Killed);
     let message = match exits.iter().position(spoke) {
         Some(actor) if savers > 1 => format!(
@@ -133,6 +182,20 @@ pub fn save(
         writers,
         fired: state.injector.fired || race.is_some(),
         struck: state.injector.struck,
+        fired_at: state.injector.fired_at.or(state.injector.fired.then_some(trace.events.len())),
+        acknowledged: acknowledged(
+            &state.receipts,
+            version..=version + runner.row - 1,
+            options.ranks,
+            outcome,
+        )?,
+        held: state
+            .receipts
+            .iter()
+            .filter(|it| it.actor == 0 && it.event < trace.events.len())
+            .map(|it| it.held)
+            .collect(),
+        took,
         steps: state.gate.steps,
         reader,
         shares_a_mapping: shares_a_mapping(&trace, &state.mapped),
@@ -144,6 +207,34 @@ pub fn save(
     };
     let questions = state.observer.map(|observer| Arc::new(observer.into_questions()));
     Ok(Observed { said, trace, disk, questions, id: unique_id() })
+}
+
+/// A version counts once every rank has acknowledged it. Success acknowledges the last.
+fn acknowledged(
+    receipts: &[Receipt],
+    versions: RangeInclusive<u64>,
+    ranks: usize,
+    outcome: SaveOutcome,
+) -> Result<Acknowledged> {
+    if let Some(stray) = receipts.iter().find(|receipt| !versions.contains(&receipt.version)) {
+        return Err(Error::Workload(format!(
+            "the save acknowledges version {}, but was asked for {} to {}",
+            stray.version,
+            versions.start(),
+            versions.end()
+        )));
+    }
+    let by_all = |version: u64| {
+        let by = |rank| {
+            receipts.iter().find(|it| it.actor == rank && it.version >= version).map(|it| it.event)
+        };
+        let event = (0..ranks).map(by).collect::<Option<Vec<_>>>()?.into_iter().max()?;
+        Some(Ack { version, event })
+    };
+    let at_exit =
+        (outcome == SaveOutcome::Ok).then(|| Ack { version: *versions.end(), event: AFTER_EXIT });
+    let acks = versions.clone().filter_map(by_all).chain(at_exit).collect();
+    Ok(Acknowledged::new(versions, acks))
 }
 
 /// Each process has a page cache of its own, so what another does before the writeback is unfaithful.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
-use super::books::{Books, Clerk};
+use super::books::{Books, Clerk, Suspect};
 use super::executor::{Executor, Then};
 use super::limits::Limits;
 use super::progress::{Progress, Watcher};
@@ -13,9 +13,10 @@ use super::races::{races, run_race};
 use super::stage::Stage;
 use super::trial::Trial;
 use super::ways::{Way, Ways};
+use crate::crash::Moment;
 use crate::disk::{Event, Hasher, Op};
 use crate::error::Result;
-use crate::fault::{Family, Fault, Plan, Race};
+use crate::fault::{Derivation, Family, Fault, Plan, Planner, Race};
 use crate::judge::{Outcome, SaveOutcome};
 use crate::ledger::{Blind, Gap, Omitted, Sequel, TrialId};
 use crate::report::{FamilyRun, Idle, Note};
@@ -32,6 +33,9 @@ pub struct Searched {
     /// A digest of the plans, which the shards of one run share.
     pub plan: String,
 }
+
+/// Is handed the suspects of each family as soon as it has them all, but for faults in a row.
+pub type Settle<'a> = &'a mut dyn FnMut(Vec<Suspect>) -> Result<()>;
 
 struct Planned {
     id: TrialId,
@@ -59,24 +63,53 @@ pub fn search(
     shard: Option<Shard>,
     deadline: Option<Instant>,
     watcher: Watcher,
+    settle: Settle,
 ) -> Result<Searched> {
     let chosen = families.iter().copied().filter(|family| *family != Family::Control).collect();
     let (clerk, ways) = (Clerk::new(executor), Ways::new(executor.subject));
     let (done, total) = Default::default();
-    Search { executor, clerk, ways, chosen, watcher, done, total }.run(shard, deadline)
+    Search { executor, clerk, ways, chosen, watcher, done, total }.run(shard, deadline, settle)
 }
 
 impl Search<'_> {
-    fn run(&self, shard: Option<Shard>, deadline: Option<Instant>) -> Result<Searched> {
+    fn run(
+        &self,
+        shard: Option<Shard>,
+        deadline: Option<Instant>,
+        settle: Settle,
+    ) -> Result<Searched> {
         let (executor, options) = (&self.executor, self.executor.options());
         let (subject, cap) = (executor.subject, options.max_trials.unwrap_or(usize::MAX));
         let (stage, none) = (&subject.stage, Fault::default());
-        let control = executor.conclude(stage, &stage.control, &none, Then::Stop)?;
+        let control = match executor.cached().strike(stage, &none)? {
+            Ok((_, saved)) => executor.conclude(stage, &saved, &none, Then::Stop)?,
+            Err(miss) => Err(miss),
+        };
         let mut books = self.clerk.enter(TrialId::CONTROL, None, Family::Control, &control);
-        let is_sound = books.suspects.is_empty();
+        // An incomplete checkpoint is reported once, and other faults are judged against its restart.
+        let is_sound =
+            books.suspects.is_empty() || subject.job.is_some() && !stage.works_only_locally;
+        settle(std::mem::take(&mut books.suspects))?;
 
-        let planner = executor.planner(&stage.control);
-        let plan = |family: &Family| (*family, planner.plan(*family, options.effort(), cap));
+        let plan = |family: &Family| {
+            // The restarts after a job's kills have all been run, to find its checkpoints.
+            let effort = if *family == Family::Kill {
+                options.effort()
+            } else {
+                executor.runner.scenario.effort()
+            };
+            // Each error in a run of several saves is also judged at the next acknowledgement.
+            let is_doubled = options.saves > 1 && family.reruns() && *family != Family::Signal;
+            (
+                *family,
+                executor.plan(
+                    stage,
+                    *family,
+                    effort,
+                    if is_doubled { (cap / 2).max(1) } else { cap },
+                ),
+            )
+        };
         let plans: BTreeMap<_, _> = self.chosen.iter().map(plan).collect();
         let own = |items: usize| Vec::from_iter((0..items).filter(|at| Shard::owns(shard, *at)));
         let own_races =
@@ -87,7 +120,9 @@ impl Search<'_> {
         let mut limits: BTreeMap<_, _> =
             plans.keys().map(|family| (*family, Limits::until(deadline))).collect();
         let mut families = Vec::new();
-        for ((&family, plan), limits) in plans.iter().zip(limits.values_mut()) {
+        let mut in_turn: Vec<_> = plans.iter().zip(limits.values_mut()).collect();
+        in_turn.sort_by_key(|((family, _), _)| family.rarity());
+        for ((&family, plan), limits) in in_turn {
             let mut run = FamilyRun { family, exhaustive: plan.exhaustive, idle: None };
             self.advance(family, 0);
             if !is_sound {
@@ -111,8 +146,16 @@ impl Search<'_> {
                 books.absorb(self.try_all(family, &Vec::from_iter(planned), limits)?);
             }
             families.push(run);
+            if let Some(gap) = subject.job.as_ref().and_then(|job| job.gap) {
+                books.ledger.omit(family, None, Omitted::Gap(gap), 1);
+            }
+            settle(
+                books.suspects.extract_if(.., |suspect| suspect.pair.fault == family).collect(),
+            )?;
         }
+        families.sort_by_key(|run| run.family);
         self.strike_recoveries(cap, shard, &mut limits, &mut books)?;
+        settle(std::mem::take(&mut books.suspects))?;
         let faults: Vec<_> = plans.iter().map(|(family, plan)| (family, &plan.faults)).collect();
         Ok(Searched { books, families, plan: format!("{:032x}", Hasher::of(faults)) })
     }
@@ -164,6 +207,7 @@ impl Search<'_> {
             let mut books = self.clerk.enter(*id, *sequel, family, &attempt);
             if let Ok(trial) = &attempt {
                 self.ways.note(*id, trial);
+                books.absorb(self.stop_after_error(*id, trial)?);
                 if sequel.is_none() && self.chosen.contains(&Family::Power) {
                     books.absorb(self.cut_power_after_error(*id, trial, *cuts)?);
                 }
@@ -186,17 +230,46 @@ impl Search<'_> {
         Effort { samples: 0, trials: (effort.samples / 2).max(6), ..effort }
     }
 
+    /// A later save of the same run can replace a version that an error has damaged unnoticed.
+    fn stop_after_error(&self, id: TrialId, trial: &Trial) -> Result<Books> {
+        let (conduct, fault) = (&trial.saved.conduct, trial.fault());
+        let is_error = matches!(
+            trial.family(),
+            Family::Enospc | Family::Error | Family::ShortWrite | Family::Stall
+        );
+        let struck = conduct.fired_at.filter(|_| is_error && trial.job.is_none());
+        let next =
+            struck.and_then(|at| conduct.acknowledged.acks.iter().find(|ack| ack.event > at));
+        let Some(ack) = next.filter(|ack| ack.event < trial.saved.trace.events.len()) else {
+            return Ok(Books::default());
+        };
+        let fault =
+            Fault { derived: Some(Derivation::Stop(Moment::before(ack.event))), ..fault.clone() };
+        let attempt = self.executor.conclude(&trial.stage, &trial.saved, &fault, Then::Stop)?;
+        Ok(self.clerk.enter(
+            id.continued(TrialId::MOST_OFFSPRING - 1),
+            None,
+            trial.family(),
+            &attempt,
+        ))
+    }
+
     /// Power cuts after an error that the save survived, perhaps by skipping a sync.
     fn cut_power_after_error(&self, id: TrialId, trial: &Trial, most: usize) -> Result<Books> {
         let (executor, saved, mut books) = (&self.executor, &trial.saved, Books::default());
         let survived = trial.fault().derived.is_none()
             && saved.conduct.outcome == SaveOutcome::Ok
             && trial.outcomes().load == Outcome::New;
-        let failure =
-            saved.trace.events.iter().position(|event| matches!(event.op, Op::Failed(..)));
+        // Each of a job's states costs a restart, so there only an error on a sync is followed up.
+        let counts = |op: &Op| trial.job.is_none() || matches!(op, Op::Sync { .. });
+        let failure = saved
+            .trace
+            .events
+            .iter()
+            .position(|event| matches!(&event.op, Op::Failed(op, _) if counts(op)));
         let Some(failure) = failure.filter(|_| survived) else { return Ok(books) };
-        let (subject, effort) = (executor.subject, self.sequel_effort());
-        let mut planner = subject.planner(saved, &subject.needed, executor.model, 1);
+        let effort = self.sequel_effort();
+        let mut planner = Planner { ranks: 1, ..executor.planner(saved) };
         planner.commits.retain(|commit| commit.decisive && commit.event > failure);
         let mut cuts = planner.plan(Family::Power, effort, effort.trials * 2).faults;
         cuts.retain(|cut| cut.moment().is_some_and(|at| at.completed(&saved.trace) > failure));
@@ -244,7 +317,13 @@ impl Search<'_> {
         books: &mut Books,
     ) -> Vec<Planned> {
         let (executor, effort, sequel) = (&self.executor, self.sequel_effort(), Some(way.sequel));
-        let planner = executor.subject.planner(&way.stage.control, &way.needed, executor.model, 1);
+        let planner = executor.subject.planner(
+            &way.stage.control,
+            &way.needed,
+            executor.model,
+            executor.options(),
+        );
+        let planner = Planner { ranks: 1, ..planner };
         // A kill needs no run of the save, so it can afford every commit point.
         let share = TrialId::MOST_OFFSPRING / IN_SEQUELS.len();
         let most = if family == Family::Kill { share } else { effort.trials };

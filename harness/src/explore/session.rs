@@ -4,17 +4,16 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use super::books::Books;
-use super::confirm::{Confirmed, confirm};
 use super::executor::{Cache, Executor};
-use super::findings::Explainer;
 use super::footing::Footing;
 use super::progress::{Progress, Watcher};
 use super::search::{Searched, search};
+use super::settlement::{Settlement, Shown};
 use super::subject::Subject;
 use crate::error::Result;
 use crate::explain::timeline;
 use crate::fault::Family;
-use crate::ledger::{Ledger, Pair};
+use crate::ledger::Ledger;
 use crate::report::{Finding, Gathered, Note};
 use crate::sandbox::Shared;
 use crate::scenario::{Execution, Scenario};
@@ -28,18 +27,21 @@ pub struct Session<'a> {
     notes: BTreeSet<Note>,
 }
 
-/// Which findings a front end will show. The others need only to be confirmed.
-#[derive(Clone, Copy)]
-pub enum Shown<'a> {
-    /// With the real filesystems that each can happen on.
-    All,
-    Only(&'a (dyn Fn(Pair) -> bool + Sync)),
-}
-
 impl<'a> Session<'a> {
-    pub fn open(scenario: &'a Scenario, pool: &'a Pool, execution: &Execution) -> Result<Self> {
-        let mut footing = Footing { runner: Runner::new(scenario, pool), notes: BTreeSet::new() };
-        let (subject, Footing { runner, notes }) = (footing.establish()?, footing);
+    pub fn open(
+        scenario: &'a Scenario,
+        pool: &'a Pool,
+        execution: &Execution,
+        deadline: Option<Instant>,
+        watcher: Watcher<'a>,
+    ) -> Result<Self> {
+        let mut footing = Footing {
+            runner: Runner::new(scenario, pool),
+            notes: BTreeSet::new(),
+            deadline,
+            watcher,
+        };
+        let (subject, Footing { runner, notes, .. }) = (footing.establish()?, footing);
         let cache = Cache::default();
         let control = &subject.stage.control;
         for (loaded, disk) in subject.loads.iter().zip([&control.trace.base, &control.disk]) {
@@ -64,11 +66,15 @@ impl<'a> Session<'a> {
         watcher: Watcher,
     ) -> Result<Gathered> {
         let (scenario, shard) = (self.runner.scenario, self.execution.shard);
-        let Searched { books, families, plan } =
-            search(self.executor(), families, shard, deadline, watcher)?;
+        let mut settlement = Settlement::new(self.executor(), shown, watcher);
+        let settle = &mut |suspects| settlement.add(suspects);
+        let Searched { mut books, families, plan } =
+            search(self.executor(), families, shard, deadline, watcher, settle)?;
         watcher(Progress::Confirming);
         let notes = &books.notes | &self.notes();
-        let (ledger, findings) = self.settle(books, shown)?;
+        let (findings, ledger) = (settlement.close(&mut books.ledger)?, books.ledger);
+        let phases: Vec<_> =
+            self.subject.rests.iter().map(|rest| (rest.at.event, &*rest.name)).collect();
         let control = &self.subject.stage.control.trace;
         let masks = self.subject.temp_names.masks([control]);
         Ok(Gathered {
@@ -79,7 +85,7 @@ impl<'a> Session<'a> {
             families,
             ledger,
             findings,
-            timeline: timeline(control, scenario.options.ranks, &masks),
+            timeline: timeline(control, scenario.options.ranks, &masks, &phases),
             notes,
             loads: self.cache.loads_run(),
             seconds: 0.0,
@@ -87,27 +93,11 @@ impl<'a> Session<'a> {
     }
 
     /// Confirms the suspects in `books`, and explains those that will be shown.
-    pub fn settle(&self, books: Books, shown: Shown) -> Result<(Ledger, Vec<Finding>)> {
-        let is_shown = |pair| match shown {
-            Shown::All => true,
-            Shown::Only(is_shown) => is_shown(pair),
-        };
-        let (mut ledger, mut findings) = (books.ledger, Vec::new());
-        let explainer = Explainer::new(self.executor());
-        for Confirmed { suspect, trial } in confirm(self.executor(), books.suspects, &is_shown)? {
-            let Pair { guarantee, fault } = suspect.pair;
-            ledger.confirmed.insert((guarantee, fault));
-            if is_shown(suspect.pair) {
-                // As it was before shrinking, so that shards rank their trials as one run does.
-                let mut finding =
-                    explainer.finding((suspect.weight, suspect.id), &trial, guarantee)?;
-                if matches!(shown, Shown::All) {
-                    finding.reachable_on = explainer.reach(&trial, guarantee)?;
-                }
-                findings.push(finding);
-            }
-        }
-        Ok((ledger, findings))
+    pub fn settle(&self, mut books: Books, shown: Shown) -> Result<(Ledger, Vec<Finding>)> {
+        let mut settlement = Settlement::new(self.executor(), shown, &|_| ());
+        settlement.add(books.suspects)?;
+        let findings = settlement.close(&mut books.ledger)?;
+        Ok((books.ledger, findings))
     }
 
     fn notes(&self) -> BTreeSet<Note> {
@@ -118,6 +108,11 @@ impl<'a> Session<'a> {
             (!pool.sandbox.mode.namespaces, Note::NoNamespaces),
         ];
         let notes = notes.into_iter().filter_map(|(applies, note)| applies.then_some(note));
-        notes.chain(self.notes.iter().cloned()).collect()
+        let held = &self.subject.stage.control.conduct.held;
+        let grows = held.len() > 1 && held.is_sorted_by(|before, after| before < after);
+        let leak =
+            held.last().filter(|_| grows).map(|&bytes| Note::Leaks { bytes, saves: held.len() });
+        let of_job = self.subject.job.iter().flat_map(|job| &job.notes);
+        notes.chain(self.notes.iter().chain(of_job).cloned()).chain(leak).collect()
     }
 }

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use super::save::Saved;
 use crate::fault::Fault;
-use crate::history::{AFTER_EXIT, Ack, History};
-use crate::judge::SaveOutcome;
+use crate::history::History;
 
 /// The most faults in one trial, each on a new attempt to save.
 pub const MOST_IN_A_ROW: usize = 3;
@@ -22,15 +21,14 @@ pub struct Stage {
 }
 
 impl Stage {
+    /// The last version that it saves.
+    pub fn last(&self) -> u64 {
+        *self.control.conduct.acknowledged.versions.end()
+    }
+
     /// Of one run of this save.
-    pub fn history(&self, saved: &Saved) -> History {
-        let version = self.version;
-        let succeeded = saved.conduct.outcome == SaveOutcome::Ok;
-        History {
-            previous: self.previous,
-            versions: version..=version,
-            rivals: saved.conduct.writers as u64 - 1,
-            acks: Vec::from_iter(succeeded.then_some(Ack { version, event: AFTER_EXIT })),
-        }
+    pub fn history<'a>(&self, saved: &'a Saved, is_job: bool) -> History<'a> {
+        let (run, rivals) = (&saved.conduct.acknowledged, saved.conduct.writers as u64 - 1);
+        History { previous: self.previous, run, rivals, redoes_work: is_job }
     }
 }

@@ -3,17 +3,15 @@
 use std::sync::Arc;
 
 use super::oracle::{Loaded, Reading};
-use super::save::Saved;
+use super::save::{Reader, Saved};
 use super::stage::Stage;
-use super::subject::{Subject, opened};
 use crate::crash::Moment;
 use crate::disk::{Digest, Disk, Inode, ROOT, Refusal, Trace};
-use crate::explain::Evidence;
-use crate::fault::{Family, Fault, Injection, Race};
-use crate::history::{Answer, Stakes};
+use crate::fault::{Derivation, Family, Fault, Injection, Race};
+use crate::history::{Answer, History, Stakes};
 use crate::judge::{Guarantee, Outcome, Outcomes, SaveOutcome, Witness, judge, needs_recovery};
-use crate::scenario::Options;
 
+#[derive(Clone)]
 pub struct Trial {
     /// The faults of this and all earlier attempts.
     pub faults: Vec<Fault>,
@@ -26,9 +24,15 @@ pub struct Trial {
     pub reader: Option<Reading>,
     /// The saves that followed, for as long as they worked.
     pub recoveries: Vec<Recovery>,
+    /// For a job: whether the result of its restart can be compared.
+    pub job: Option<Comparable>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Comparable(pub bool);
+
 /// A later save, without faults.
+#[derive(Clone)]
 pub struct Recovery {
     pub stage: Arc<Stage>,
     /// `None` if that save failed.
@@ -60,11 +64,16 @@ impl Trial {
     }
 
     pub fn stakes(&self) -> Stakes {
-        self.stage.history(&self.saved).stakes(self.fault())
+        self.history().stakes(self.fault())
+    }
+
+    fn history(&self) -> History<'_> {
+        self.stage.history(&self.saved, self.job.is_some())
     }
 
     fn is_cut_off(&self) -> bool {
-        self.fault().moment().is_some_and(|moment| moment != Moment::End)
+        let has_returned = matches!(self.fault().derived, Some(Derivation::Stop(_)));
+        !has_returned && self.fault().moment().is_some_and(|moment| moment != Moment::End)
     }
 
     fn save_outcome(&self) -> SaveOutcome {
@@ -73,7 +82,11 @@ impl Trial {
             self.fault().injected,
             Some(Injection::Kill { .. } | Injection::PowerOff { .. })
         ) && outcome == SaveOutcome::Failed;
-        if self.is_cut_off() || one_rank_killed { SaveOutcome::Killed } else { outcome }
+        match self.fault().derived {
+            Some(Derivation::Stop(_)) => SaveOutcome::Ok,
+            _ if self.is_cut_off() || one_rank_killed => SaveOutcome::Killed,
+            _ => outcome,
+        }
     }
 
     /// A save that was cut off said nothing of what happened after.
@@ -84,10 +97,13 @@ impl Trial {
     pub fn outcomes(&self) -> Outcomes {
         let stakes = self.stakes();
         let outcome = |reading: &Reading| stakes.outcome(reading.answer, self.fault());
+        let of_reader = |(reader, reading): (&Reader, &Reading)| {
+            self.history().stakes_at(reader.began).outcome(reading.answer, self.fault())
+        };
         Outcomes {
             save: self.save_outcome(),
             load: outcome(&self.loaded.said),
-            reader: self.reader.as_ref().map(outcome),
+            reader: self.saved.conduct.reader.as_ref().zip(self.reader.as_ref()).map(of_reader),
             kept_promise: stakes.keeps_promise(self.loaded.said.answer),
         }
     }
@@ -101,6 +117,16 @@ impl Trial {
         if self.is_stopped_by_storage() {
             verdicts.retain(|(guarantee, _)| *guarantee != Guarantee::Atomic);
             verdicts.push((Guarantee::Atomic, Some(Witness::Load)));
+        }
+        if let Some(Comparable(is_comparable)) = self.job {
+            let restarts = !matches!(self.outcomes().load, Outcome::Refused | Outcome::Hung);
+            let recoverable = (Guarantee::Recoverable, (!restarts).then_some(Witness::Load));
+            verdicts.extend(self.needs_recovery().then_some(recoverable));
+            let needs_result =
+                |it| matches!(it, Guarantee::Honest | Guarantee::Detectable | Guarantee::Verified);
+            verdicts.retain(|(guarantee, broken)| {
+                is_comparable || broken.is_some() || !needs_result(*guarantee)
+            });
         }
         verdicts.into_iter().chain(recoverable).collect()
     }
@@ -116,7 +142,7 @@ impl Trial {
         self.stage.works_only_locally && (conduct.outcome != SaveOutcome::Ok || is_refused)
     }
 
-    fn refusals(&self) -> impl Iterator<Item = Refusal> {
+    pub fn refusals(&self) -> impl Iterator<Item = Refusal> {
         self.saved.trace.refusals.iter().chain(&self.loaded.trace.refusals).copied()
     }
 
@@ -137,8 +163,13 @@ impl Trial {
 
     /// The version that the next save stores: the same again, unless the load gave it.
     pub fn next_version(&self) -> u64 {
-        match self.outcomes().load {
-            Outcome::New => self.stakes().new.end() + 1,
+        match self.loaded.said.answer {
+            Answer::Version(loaded)
+                if loaded >= self.stage.version && self.saved.conduct.writers > 1 =>
+            {
+                self.stakes().new.end() + 1
+            }
+            Answer::Version(loaded) if loaded >= self.stage.version => loaded + 1,
             _ => self.stage.version,
         }
     }
@@ -177,7 +208,8 @@ impl Trial {
                 let next =
                     Testimony { save: conduct.outcome, save_message: &conduct.message, ..own };
                 let Some(Loaded { said: reading, .. }) = loaded else { return next };
-                let load = stage.history(&stage.control).stakes(none).outcome(reading.answer, none);
+                let load =
+                    stage.history(&stage.control, false).stakes(none).outcome(reading.answer, none);
                 Testimony { load, reading, ..next }
             }
             (_, Some(reading), Some(load)) if self.breaks(guarantee) == Some(Witness::Reader) => {
@@ -191,40 +223,5 @@ impl Trial {
     pub fn traces(&self) -> impl Iterator<Item = &Trace> {
         let later = self.recoveries.iter().map(|next| &next.stage.control.trace);
         [&self.saved.trace].into_iter().chain(later)
-    }
-
-    pub fn evidence<'t>(
-        &'t self,
-        subject: &Subject,
-        options: &'t Options,
-        guarantee: Guarantee,
-    ) -> Evidence<'t> {
-        let Testimony { save, load, reading, .. } = self.testimony(guarantee);
-        let (saved, control) = (&self.saved, &self.stage.control);
-        let disks = [&self.disk, &saved.trace.base, &control.disk];
-        let loads = subject.loads.iter().chain([&self.loaded]);
-        Evidence {
-            faults: &self.faults,
-            guarantee,
-            options,
-            trace: &saved.trace,
-            steps: &saved.conduct.steps,
-            struck: saved.conduct.struck,
-            writers: saved.conduct.writers,
-            left: &self.disk,
-            control: &control.trace,
-            complete: &control.disk,
-            save,
-            load,
-            started_afresh: reading.answer == Answer::Nothing,
-            by_reader: self.breaks(guarantee) == Some(Witness::Reader),
-            read: loads.flat_map(|one| disks.map(|disk| opened(one, disk))).flatten().collect(),
-            moves_from_tmp: false,
-            works_only_locally: self.stage.works_only_locally,
-            refusals: self.refusals().collect(),
-            stale: &saved.conduct.stale,
-            depends_on_order: reading.depends_on_order,
-            masks: subject.temp_names.masks(self.traces()),
-        }
     }
 }

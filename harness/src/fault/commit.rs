@@ -36,6 +36,11 @@ impl Needed {
         }
     }
 
+    /// Of all that loads read, only the paths of this class.
+    pub fn only(&self, class: &str) -> Self {
+        Self { words: self.words.clone(), paths: [class.into()].into() }
+    }
+
     pub fn class(&self, path: &Path) -> String {
         self.words.mask(path, Masking::Numbers)
     }

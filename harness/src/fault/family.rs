@@ -44,10 +44,14 @@ pub enum Family {
     Truncate,
     /// After a good save, a file's bytes are damaged.
     Corrupt,
+    /// The save gets SIGTERM or SIGINT, and is killed if it has not ended after a grace.
+    Signal,
+    /// One operation takes seconds, while the other threads run on.
+    Stall,
 }
 
 impl Family {
-    /// Every family of real faults.
+    /// The nine families of the first release. [`Family::EVERY`] has the later ones too.
     pub const ALL: [Self; 9] = [
         Self::Enospc,
         Self::Error,
@@ -60,10 +64,45 @@ impl Family {
         Self::Corrupt,
     ];
 
+    /// Every family of real faults, which is the default choice. Later releases may add to it.
+    pub const EVERY: &[Self] = &[
+        Self::Enospc,
+        Self::Error,
+        Self::ShortWrite,
+        Self::Kill,
+        Self::Power,
+        Self::Torn,
+        Self::Concurrent,
+        Self::Truncate,
+        Self::Corrupt,
+        Self::Signal,
+        Self::Stall,
+    ];
+
+    /// Lower for what happens to more jobs.
+    #[doc(hidden)]
+    pub fn rarity(self) -> usize {
+        use Family::*;
+        let commonest_first = [
+            Control, Kill, Enospc, Signal, Error, ShortWrite, Stall, Concurrent, Power, Torn,
+            Truncate,
+        ];
+        commonest_first.iter().take_while(|other| **other != self).count()
+    }
+
+    /// Whether the save can react to it, and so is run again for each of its faults.
+    #[doc(hidden)]
+    pub fn reruns(self) -> bool {
+        matches!(self, Self::Enospc | Self::Error | Self::ShortWrite | Self::Signal | Self::Stall)
+    }
+
     /// Whether it cuts one attempt to save short, so that a next one has a checkpoint to keep.
     #[doc(hidden)]
     pub fn interrupts(self) -> bool {
-        !matches!(self, Self::Control | Self::Concurrent | Self::Truncate | Self::Corrupt)
+        !matches!(
+            self,
+            Self::Control | Self::Concurrent | Self::Truncate | Self::Corrupt | Self::Stall
+        )
     }
 }
 
@@ -96,4 +135,42 @@ pub enum Race {
     Reader,
     /// A load that starts as soon as any rank's save returns.
     EarlyReader,
+    /// Saves of different versions, as threads of one process.
+    Threads,
+}
+
+/// A signal that asks a process to end.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "UPPERCASE")]
+#[strum(serialize_all = "UPPERCASE")]
+pub enum Signal {
+    Term,
+    Int,
+    Hup,
+    Quit,
+    Usr1,
+    Usr2,
+    Alrm,
+    Xcpu,
+}
+
+impl Signal {
+    pub fn number(self) -> nix::sys::signal::Signal {
+        format!("SIG{self}").parse().expect("each is named as the system names it")
+    }
 }

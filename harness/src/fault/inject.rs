@@ -39,6 +39,8 @@ pub enum Decision {
     Shorten(u64),
     Fail(Errno),
     ProceedButFail(Errno),
+    Signal(nix::sys::signal::Signal),
+    Stall,
     /// Take this many bytes, then die.
     Kill {
         after: u64,
@@ -64,6 +66,8 @@ pub struct Injector {
     /// has freed more on its way to the site than the run that the site was planned from.
     room: Option<i128>,
     pub fired: bool,
+    /// How many events came before it fired.
+    pub fired_at: Option<usize>,
     /// The file at the site.
     pub struck: Option<Ino>,
 }
@@ -178,6 +182,10 @@ impl Injector {
                 let victims = if all_ranks { Victims::AllRanks } else { Victims::Rank };
                 reach.map_or(Decision::Proceed, |after| Decision::Kill { after, victims })
             }
+            Injection::Signal { signal, .. } if !self.fired && reach.is_some() => {
+                Decision::Signal(signal.number())
+            }
+            Injection::Stall { .. } if !self.fired && reach.is_some() => Decision::Stall,
             Injection::PowerOff { .. } if !self.fired => reach.map_or(Decision::Proceed, |after| {
                 Decision::Kill { after, victims: Victims::Node }
             }),

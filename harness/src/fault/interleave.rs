@@ -4,7 +4,7 @@
 //! to such a step and lets the other process in first. Steps that conflict with nothing are never
 //! reordered, since that could change nothing.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use crate::disk::{Digest, Hasher};
 use crate::sample::{Effort, Rng, thin};
@@ -32,6 +32,8 @@ pub struct Explorer {
     sampled: usize,
     /// How many schedules only repeat another with stale caches. The depth does not count those.
     repeats: usize,
+    /// The process that loads while the others save.
+    reader: Option<usize>,
     effort: Effort,
     cap: usize,
     rng: Rng,
@@ -55,10 +57,19 @@ impl Explorer {
             handed_out: 0,
             sampled: 0,
             repeats: 0,
+            reader: None,
             effort,
             cap,
             rng,
         }
+    }
+
+    /// Also lets `reader` go first, and then always preempts it at each thing that it looks at.
+    pub fn with_reader(mut self, reader: usize) -> Self {
+        let root = Schedule { then: reader, ..Schedule::default() };
+        self.preemptions.insert(root.clone(), 0);
+        self.pressing.push(root);
+        Self { reader: Some(reader), ..self }
     }
 
     /// At least this many schedules that could differ have not been handed out.
@@ -138,7 +149,11 @@ impl Explorer {
         let mut contested = contested(steps);
         contested.retain(|&(index, rival)| !self.known.contains(&extend(prefixes[index], rival)));
         self.unexplored.extend(contested.iter().map(|&(at, rival)| extend(prefixes[at], rival)));
-        let pressing = at_pivots(steps, &contested, if is_root { pivots } else { &[] });
+        let pressing = match self.reader {
+            _ if !is_root => Vec::new(),
+            Some(reader) if reader == schedule.then => at_looks(steps, &contested, reader),
+            _ => at_pivots(steps, &contested, pivots),
+        };
         contested.retain(|branch| !pressing.contains(branch));
         let sampled = self.sample(steps, &contested);
         for (index, rival) in pressing.iter().copied().chain(sampled) {
@@ -195,6 +210,16 @@ fn at_pivots(steps: &[Step], contested: &[Branch], pivots: &[usize]) -> Vec<Bran
     branches.sort_unstable();
     branches.dedup();
     branches
+}
+
+/// The branches before the reader's first and last look at each thing that a save changes. A
+/// checkpoint can go between any two of those: once it is listed, and before it is opened.
+fn at_looks(steps: &[Step], contested: &[Branch], reader: usize) -> Vec<Branch> {
+    let mut ends = HashMap::new();
+    for &branch in contested.iter().filter(|branch| steps[branch.0].actor == reader) {
+        ends.entry(&steps[branch.0].touches).or_insert([branch; 2])[1] = branch;
+    }
+    Vec::from_iter(ends.into_values().flatten().collect::<BTreeSet<_>>())
 }
 
 fn contested(steps: &[Step]) -> Vec<Branch> {
@@ -290,6 +315,28 @@ mod tests {
         let switches: Vec<_> =
             orders.iter().map(|order| order.chunk_by(|a, b| a == b).count() - 1).collect();
         assert_eq!(switches, [1, 1, 2, 2, 3, 3]);
+    }
+
+    #[test]
+    fn no_depth_spares_a_reader_a_save_between_two_of_its_looks() {
+        let effort = Effort { seed: 0, samples: 0, trials: 0 };
+        let mut explorer = Explorer::new(0..0, effort, usize::MAX, effort.rng(0)).with_reader(1);
+        let root = explorer.next_wave(9).pop().unwrap();
+        let step = |actor, ino, access| Step {
+            actor,
+            touches: vec![(Resource::File(ino), access)],
+            event: 0,
+            spun: false,
+        };
+        let mut steps = vec![step(1, 7, Access::Read); 30];
+        steps.extend([
+            step(1, 8, Access::Read),
+            step(0, 7, Access::Write),
+            step(0, 8, Access::Write),
+        ]);
+        explorer.learn(&root, &steps, &[]);
+        let taken = |it: &Schedule| it.turns.iter().map(|turn| turn.steps).sum::<usize>();
+        assert_eq!(Vec::from_iter(explorer.next_wave(9).iter().map(taken)), [0, 29, 30]);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use nix::errno::Errno;
 
 use super::damage::Damage;
-use super::family::{Family, Race};
+use super::family::{Family, Race, Signal};
 use super::site::Site;
 use crate::crash::{Crash, Moment};
 use crate::scheduler::Schedule;
@@ -39,6 +39,15 @@ pub enum Injection {
     Kill {
         site: Site,
         all_ranks: bool,
+    },
+    /// To every process, just before the call at `site`.
+    Signal {
+        site: Site,
+        signal: Signal,
+    },
+    /// The call at `site` is slow to return.
+    Stall {
+        site: Site,
     },
     /// Of the node of the rank at `site`, while the other nodes run on.
     PowerOff {
@@ -79,6 +88,11 @@ pub enum Derivation {
     Power(Crash),
     Torn(Crash),
     Damage(Damage),
+    /// The process ends just after it has acknowledged a version, so that no later save hides what
+    /// an error did to that one.
+    Stop(Moment),
+    /// The save is good, and this call of one rank of the load fails once.
+    LoadError(Site),
 }
 
 impl Failure {
@@ -99,6 +113,8 @@ impl Injection {
             Self::Error { site, .. }
             | Self::ShortWrite { site }
             | Self::Kill { site, .. }
+            | Self::Signal { site, .. }
+            | Self::Stall { site }
             | Self::PowerOff { site } => Some(site),
             Self::Race { .. } => None,
         }
@@ -111,6 +127,8 @@ impl Injection {
             Self::Error { site, .. }
             | Self::ShortWrite { site }
             | Self::Kill { site, .. }
+            | Self::Signal { site, .. }
+            | Self::Stall { site }
             | Self::PowerOff { site } => *site = other,
             Self::Race { .. } => {}
         }
@@ -139,6 +157,10 @@ impl Fault {
             }
             (Some(Derivation::Torn(_)), _) => Family::Torn,
             (Some(Derivation::Damage(damage)), _) => damage.harm.family(),
+            (Some(Derivation::LoadError(_)), _) => Family::Error,
+            (Some(Derivation::Stop(_)), _) => Self { derived: None, ..self.clone() }.family(),
+            (None, Some(Injection::Signal { .. })) => Family::Signal,
+            (None, Some(Injection::Stall { .. })) => Family::Stall,
             (None, Some(Injection::NoSpace { .. })) => Family::Enospc,
             (None, Some(Injection::Error { .. })) => Family::Error,
             (None, Some(Injection::ShortWrite { .. })) => Family::ShortWrite,
@@ -157,7 +179,7 @@ impl Fault {
     /// Where a derived fault cuts the save off.
     pub fn moment(&self) -> Option<Moment> {
         match &self.derived {
-            Some(Derivation::Kill(moment)) => Some(*moment),
+            Some(Derivation::Kill(moment) | Derivation::Stop(moment)) => Some(*moment),
             _ => self.crash().map(|crash| crash.at),
         }
     }
@@ -167,6 +189,34 @@ impl Fault {
             Some(Derivation::Power(crash) | Derivation::Torn(crash)) => Some(crash),
             _ => None,
         }
+    }
+
+    /// Whether it strikes a checkpoint that is complete, and not its save.
+    pub fn strikes_afterwards(&self) -> bool {
+        matches!(self.derived, Some(Derivation::Damage(_) | Derivation::LoadError(_)))
+    }
+
+    /// The same in a trace that lacks the first `events`.
+    pub fn rebased(&self, events: usize) -> Self {
+        let moved = |moment| match moment {
+            Moment::During { event, bytes } => {
+                Moment::During { event: event.saturating_sub(events), bytes }
+            }
+            Moment::End => Moment::End,
+        };
+        let mut fault = self.clone();
+        match &mut fault.derived {
+            Some(Derivation::Kill(at) | Derivation::Stop(at)) => *at = moved(*at),
+            Some(Derivation::Power(crash) | Derivation::Torn(crash)) => {
+                crash.at = moved(crash.at);
+                crash.lost =
+                    crash.lost.iter().filter_map(|unit| unit.checked_sub(events)).collect();
+                crash.torn.retain(|tear| tear.unit >= events);
+                crash.torn.iter_mut().for_each(|tear| tear.unit -= events);
+            }
+            _ => {}
+        }
+        fault
     }
 
     /// Like faults with one thing less going wrong, the boldest first.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::kinds::Fault;
 use super::site::{Masking, Site, StableWords, sites};
 use crate::crash::Moment;
-use crate::disk::Trace;
+use crate::disk::{Op, Trace};
 
 pub struct Locator<'a> {
     trace: &'a Trace,
@@ -21,7 +21,16 @@ impl<'a> Locator<'a> {
     pub fn event(&self, fault: &Fault) -> Option<usize> {
         match (&fault.injected, &fault.derived) {
             (Some(injection), None) => injection.site()?.position_among(&self.sites),
-            (None, Some(_)) => Some(fault.moment().unwrap_or(Moment::End).completed(self.trace)),
+            // What a kill or a power cut leaves is the work of the operation before it.
+            (None, Some(_)) => match fault.moment() {
+                None | Some(Moment::End) => Some(self.trace.events.len()),
+                Some(moment) => {
+                    let begun = &self.trace.events[..moment.begun(self.trace)];
+                    begun
+                        .iter()
+                        .rposition(|event| !matches!(event.op, Op::Open { .. } | Op::Read { .. }))
+                }
+            },
             _ => None,
         }
     }

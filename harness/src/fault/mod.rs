@@ -14,7 +14,7 @@ mod site;
 
 pub use commit::{Commit, Needed, commits};
 pub use damage::{Damage, Harm};
-pub use family::{Family, Race};
+pub use family::{Family, Race, Signal};
 pub use inject::{Aim, Decision, Injector, Request, Victims};
 pub use interleave::Explorer;
 pub use kinds::{Derivation, Failure, Fault, FreedSpace, Injection, Span};

@@ -1,10 +1,10 @@
 //! The faults that a recorded save calls for, family by family.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::commit::Commit;
 use super::damage::{Damage, Harm, written_files};
-use super::family::Family;
+use super::family::{Family, Signal};
 use super::inject::Request;
 use super::kinds::{Derivation, Failure, FreedSpace, Injection, Span};
 use super::plan::{Candidates, Claim, Plan};
@@ -32,6 +32,13 @@ pub struct Planner<'a> {
     pub opened: HashSet<Ino>,
     pub ranks: usize,
     pub nodes: usize,
+    pub signals: &'a [Signal],
+    /// The events at which versions were acknowledged, or are due to be durable.
+    pub acks: Vec<usize>,
+    /// Files that a job writes just as it does another. Their edges are samples.
+    pub routine: HashSet<Ino>,
+    /// The calls of a load on several ranks that can fail.
+    pub load_sites: Vec<Site>,
 }
 
 impl Planner<'_> {
@@ -50,6 +57,12 @@ impl Planner<'_> {
             Family::Power => self.power_cuts(effort, rng),
             Family::Torn => self.tears(effort),
             Family::Truncate | Family::Corrupt => self.damages(family, effort, rng),
+            Family::Signal => self.signals(effort, rng),
+            Family::Stall => {
+                // Each can take seconds.
+                let effort = Effort { trials: effort.samples * 2, ..effort };
+                return self.stalls(rng).into_plan(effort, cap, rng);
+            }
             Family::Concurrent | Family::Control => Candidates::default(),
         };
         candidates.into_plan(effort, cap, rng)
@@ -57,7 +70,68 @@ impl Planner<'_> {
 
     fn points(&self, samples: usize, rng: &mut Rng) -> Vec<Point> {
         let stretches = stretches(self.trace());
-        stretches.iter().flat_map(|stretch| stretch.points(self.trace(), samples, rng)).collect()
+        let points =
+            stretches.iter().flat_map(|stretch| stretch.points(self.trace(), samples, rng));
+        points
+            .map(|point| Point { edge: point.edge && !self.is_routine(point.event), ..point })
+            .collect()
+    }
+
+    fn is_routine(&self, event: usize) -> bool {
+        self.routine.contains(&self.trace().events[event].op.ino())
+    }
+
+    /// The calls that change or sync something, each with its claim. `is_kept` picks among edges.
+    fn calls(
+        &self,
+        samples: usize,
+        rng: &mut Rng,
+        is_kept: impl Fn(&Point) -> bool,
+    ) -> Vec<(Claim, &Site)> {
+        let events = &self.trace().events;
+        let is_call = |event: usize| match &events[event].op {
+            Op::Change(Change::Write(write)) => !write.mapped,
+            op => matches!(op, Op::Change(_) | Op::Sync { .. }) && self.sites[event].is_some(),
+        };
+        let mut near_commits = self.near_commits(is_call);
+        let mut claims = BTreeMap::from_iter(near_commits.drain());
+        for point in self.points(samples, rng).iter().filter(|point| is_call(point.event)) {
+            let claim = claims.entry(point.event).or_insert(Claim::Sample);
+            *claim = Claim::kept_if(point.edge && is_kept(point)).min(*claim);
+        }
+        claims
+            .into_iter()
+            .filter_map(|(event, claim)| Some((claim, self.sites[event].as_ref()?)))
+            .collect()
+    }
+
+    fn signals(&self, effort: Effort, rng: &mut Rng) -> Candidates {
+        let mut candidates = Candidates::default();
+        let is_read =
+            |point: &Point| self.needed.contains(&self.trace().events[point.event].op.ino());
+        for (claim, site) in self.calls(effort.samples / 4, rng, is_read) {
+            for &signal in self.signals {
+                candidates.add(claim, Injection::Signal { site: site.clone(), signal });
+            }
+        }
+        candidates.possible = (self.trace().changes().count() * self.signals.len()) as u64;
+        candidates
+    }
+
+    /// A stall before the first byte is written gives other threads the most to overtake.
+    fn stalls(&self, rng: &mut Rng) -> Candidates {
+        let mut candidates = Candidates::default();
+        let first = self.trace().changes().find(|(_, change)| self.needed.contains(&change.ino()));
+        let first = first.and_then(|(event, _)| self.sites[event].as_ref());
+        let calls = self.calls(0, rng, |_| false).into_iter();
+        let calls = calls.map(|(claim, site)| {
+            (if claim == Claim::Decisive { claim } else { Claim::Sample }, site)
+        });
+        for (claim, site) in first.map(|site| (Claim::Decisive, site)).into_iter().chain(calls) {
+            candidates.add(claim, Injection::Stall { site: site.clone() });
+        }
+        candidates.possible = self.trace().changes().count() as u64;
+        candidates
     }
 
     /// The claims of the commits, and of the first event after each that `can_fail`.
@@ -145,6 +219,7 @@ impl Planner<'_> {
             let site = start.later_by(if request.continues { byte } else { 0 });
             // These errors are the ones that savers most often swallow.
             let guards_data = self.needed.contains(&request.file)
+                && !self.is_routine(event)
                 && matches!(site.kind, OpKind::Sync | OpKind::Close | OpKind::OpenToRead);
             let claim = near_commits.get(&event).copied();
             let claim = claim.unwrap_or(Claim::kept_if(edge || guards_data));
@@ -162,6 +237,9 @@ impl Planner<'_> {
             }
         }
         let unstruck = self.trace().changes().filter(|(event, _)| !struck.contains(event));
+        for site in &self.load_sites {
+            candidates.add(Claim::kept_if(site.after == 0), Derivation::LoadError(site.clone()));
+        }
         let repeats = self.add_failed_inquiries(&mut candidates);
         candidates.possible = candidates.len() + unstruck.count() as u64 + repeats;
         candidates
@@ -229,6 +307,7 @@ impl Planner<'_> {
             let around = [Moment::before(commit.event), after(commit.event)];
             stops.extend(around.map(|moment| (Claim::of(commit), moment)));
         }
+        stops.extend(self.acks.iter().map(|ack| (Claim::Decisive, Moment::before(*ack))));
         stops.sort_by_key(|(_, moment)| *moment);
         stops
     }
@@ -285,6 +364,10 @@ impl Planner<'_> {
         cuts.crashes.into_iter().for_each(|crash| add(Claim::Kept, crash));
         add(Claim::Decisive, units.cut(Moment::End, |_| true));
         add(Claim::Decisive, units.cut(Moment::End, |unit| !unit.is_metadata()));
+        for at in self.acks.iter().map(|ack| Moment::before(*ack)) {
+            add(Claim::Decisive, units.cut(at, |_| true));
+            add(Claim::Decisive, units.cut(at, |unit| !unit.is_metadata()));
+        }
         for commit in &self.commits {
             let (ino, after) = (self.trace().events[commit.event].op.ino(), commit.event + 1);
             let is_folder = self.saved.folder(ino).is_ok();

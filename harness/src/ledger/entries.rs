@@ -87,6 +87,7 @@ pub enum Gap {
     /// Each hang takes the whole timeout, so a family stops after a few.
     Hangs,
     Time,
+    Interrupted,
     /// The save does not load as itself even without a fault.
     Unsound,
     Unmodelled(Blind),
@@ -104,6 +105,8 @@ pub enum Blind {
     MappedStores,
     /// No version is the right one after two rivals have each added to a log.
     CumulativeRivals,
+    /// Threads are held apart by their mounts, which only FUSE with namespaces has.
+    Threads,
 }
 
 impl Ledger {

@@ -71,6 +71,9 @@ pub struct Policy {
 pub enum Standing {
     #[strum(to_string = "required")]
     Fails,
+    /// Of a cause that the baseline lacks, in a pair or a family that it excuses.
+    #[strum(to_string = "new, but the baseline excuses it")]
+    Excused,
     #[strum(to_string = "known from the baseline")]
     Known,
     #[strum(to_string = "not required")]
@@ -170,8 +173,8 @@ pub fn judge(ledger: &Ledger, policy: &Policy) -> Judgement {
     let mut reasons = Vec::new();
     for (gap, mut families) in gaps {
         let bears = |family| tested_by(family).iter().any(|one| required.contains(one));
-        // A time limit promises no pass, whatever it cuts.
-        families.retain(|family, _| gap == Gap::Time || bears(*family));
+        // A time limit or an interruption allows no pass, whatever it cuts.
+        families.retain(|family, _| matches!(gap, Gap::Time | Gap::Interrupted) || bears(*family));
         let (trials, families) = (families.values().sum(), Vec::from_iter(families.into_keys()));
         reasons.extend((!families.is_empty()).then_some(Reason::Gap { gap, families, trials }));
     }

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use nix::errno::Errno;
@@ -15,8 +16,9 @@ use crate::fault::Victims;
 pub struct Actor {
     pub denied_a_lock: bool,
     pub(super) fate: Fate,
-    /// Holds the source line that the process is on, if it keeps that up.
+    /// Holds the source line that each of its threads is on, if it keeps that up.
     pub(super) source: Option<Arc<File>>,
+    caller: Option<Caller>,
     /// The inode of its mount namespace, if it has a mount of its own.
     namespace: Option<u64>,
     pub(super) node: usize,
@@ -26,6 +28,32 @@ pub struct Actor {
     pub(super) faulted: bool,
     pub(super) unclosed: HashSet<Ino>,
     pub(super) looked_up: HashSet<Ino>,
+}
+
+/// The thread behind a call, by its id in the cell or on the host.
+#[derive(Clone, Copy)]
+pub enum Caller {
+    Inside(u32),
+    Outside(i32),
+}
+
+/// As the Python worker lays them out: a thread's id, and then its place as text.
+const SOURCE_SLOT: usize = 256;
+const SOURCE_SLOTS: usize = 64;
+
+impl Caller {
+    fn id_inside(self) -> Option<u64> {
+        match self {
+            Self::Inside(thread) => Some(thread.into()),
+            Self::Outside(thread) => {
+                let status = std::fs::read_to_string(format!("/proc/{thread}/status")).ok()?;
+                let ids = status.lines().find_map(|line| line.strip_prefix("NSpid:"));
+                ids.map_or(Some(thread as u64), |ids| {
+                    ids.split_whitespace().next_back()?.parse().ok()
+                })
+            }
+        }
+    }
 }
 
 /// A process is killed before its held call is answered; otherwise it could make one more call.
@@ -43,6 +71,20 @@ impl Actor {
         Self { node, ..Self::default() }
     }
 
+    /// A thread that runs no Python works for the only one that does, if there is only one.
+    pub(super) fn source_line(&self) -> Option<Arc<str>> {
+        let (source, mut slots) = (self.source.as_ref()?, vec![0; SOURCE_SLOT * SOURCE_SLOTS]);
+        source.read_at(&mut slots, 0).ok()?;
+        let slots = slots.chunks(SOURCE_SLOT).filter_map(|slot| slot.split_first_chunk());
+        let slots = slots.map(|(thread, text)| (u64::from_le_bytes(*thread), text));
+        let used: Vec<_> = slots.filter(|(thread, _)| *thread != 0).collect();
+        let caller = (used.len() > 1).then(|| self.caller?.id_inside());
+        let (_, text) =
+            used.iter().find(|(thread, _)| caller.is_none_or(|it| it == Some(*thread)))?;
+        let line = text.split(|byte| *byte == 0).next().filter(|line| !line.is_empty())?;
+        Some(String::from_utf8_lossy(line).into())
+    }
+
     fn fence(&mut self) {
         if self.fate == Fate::Alive {
             self.fate = Fate::Fenced;
@@ -53,6 +95,20 @@ impl Actor {
 impl Live {
     pub fn set_source(&self, actor: usize, source: Option<Arc<File>>) {
         self.state.lock().actors[actor].source = source;
+    }
+
+    pub fn set_acks(&self, actor: usize, file: Arc<File>) {
+        self.state.lock().receipts.watch(actor, file);
+    }
+
+    /// Says who makes `actor`'s next calls.
+    pub fn set_caller(&self, actor: usize, caller: Caller) {
+        self.state
+            .lock()
+            .actors
+            .get_mut(actor)
+            .into_iter()
+            .for_each(|actor| actor.caller = Some(caller));
     }
 
     pub fn set_namespace(&self, actor: usize, inode: u64) {

@@ -200,6 +200,8 @@ impl Call<'_> {
             return Err(self.refuse(Unsupported::Lock, lock.ino, Errno::ENOSYS));
         }
         Ok(match (self.filesystem().lock(self, lock, flags)?, storage.locks) {
+            // An `fcntl` lock belongs to the process, and keeps none of its threads out.
+            _ if self.state.one_process && lock.range.is_some() => Reach::Actor(self.actor),
             (_, Locking::Ineffective) if storage.nodes == 1 => Reach::Actor(self.actor),
             (true, Locking::Effective) => Reach::Everyone,
             _ => Reach::Node(self.node()),

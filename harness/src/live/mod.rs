@@ -3,6 +3,7 @@
 //! A backend turns each call of a process into `Live::enter` and a method of the `Call` that it
 //! returns. The scheduler, the injected fault, the trace and the locks all act in there.
 
+mod acks;
 mod actors;
 mod calls;
 mod filesystem;
@@ -16,6 +17,7 @@ mod space;
 mod state;
 mod storage;
 mod store;
+mod upset;
 mod writeback;
 
 use std::io;
@@ -27,12 +29,15 @@ use nix::errno::Errno;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+pub use acks::Receipt;
+pub use actors::Caller;
 pub use locks::{Lock, LockKind, Locking, Reach};
 pub use observe::{Observer, Questions};
 pub use remote::{Expiry, Item};
 pub use state::{Conditions, Mark, Record};
 pub use storage::{Storage, Times};
 pub use store::{WriteMode, check_alignment};
+pub use upset::Upset;
 
 use crate::disk::{Disk, Ino};
 use crate::error::{Error, Result};

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::Call;
+use super::acks::{Receipt, Receipts};
 use super::actors::Actor;
 use super::hand::Hand;
 use super::handles::OpenFile;
@@ -11,6 +12,7 @@ use super::observe::Observer;
 use super::remote::{Clients, Expiry};
 use super::space::Account;
 use super::storage::Storage;
+use super::upset::Pending;
 use super::writeback::Writeback;
 use crate::disk::{Disk, Ino, ListingOrder, Time, Trace};
 use crate::error::{Error, Result};
@@ -22,6 +24,8 @@ pub struct Conditions {
     pub disk: Disk,
     /// The node of each process.
     pub nodes: Vec<usize>,
+    /// Whether the actors are threads of one process.
+    pub one_process: bool,
     pub storage: Storage,
     pub expiry: Expiry,
     pub order: ListingOrder,
@@ -51,6 +55,9 @@ pub(super) struct State {
     pub handles: HashMap<u64, OpenFile>,
     pub storage: Storage,
     pub clients: Clients,
+    pub receipts: Receipts,
+    pub pending: Pending,
+    pub one_process: bool,
     pub order: ListingOrder,
     began: Time,
     pub single_view: bool,
@@ -71,6 +78,7 @@ pub struct Record {
     pub expiry: Expiry,
     /// Files written through a mapping, and by whom.
     pub mapped: HashSet<(usize, Ino)>,
+    pub receipts: Vec<Receipt>,
 }
 
 /// A moment to which a run can be taken back.
@@ -87,6 +95,7 @@ impl Conditions {
         Self {
             disk: Disk::default(),
             nodes: vec![0; actors],
+            one_process: false,
             storage: Storage::default(),
             expiry: Expiry::default(),
             order: ListingOrder::default(),
@@ -115,6 +124,9 @@ impl State {
             writeback: Writeback::default(),
             handles: HashMap::new(),
             storage: conditions.storage,
+            receipts: Receipts::default(),
+            pending: Pending::default(),
+            one_process: conditions.one_process,
             clients: Clients::new(conditions.expiry),
             order: conditions.order,
             began: disk.now(),
@@ -131,12 +143,37 @@ impl State {
         self.storage.model.is_bucket() || self.storage.nodes > 1 && has_written
     }
 
+    pub fn take_receipts(&mut self) {
+        let held = || {
+            let open: HashSet<_> = self.handles.values().map(|open| open.ino).collect();
+            let inodes = open.into_iter().filter_map(|ino| self.disk.get(ino).ok());
+            inodes.filter(|inode| inode.links == 0).map(|inode| inode.allocated()).sum()
+        };
+        if let Err(line) = self.receipts.take(self.trace.events.len(), held) {
+            self.trouble.get_or_insert(Error::Workload(format!(
+                "the save wrote `{}` to SAVECHECK_ACKS, which takes a version and a newline",
+                crate::text::visible(&line, false)
+            )));
+        }
+    }
+
     pub fn into_record(mut self) -> Result<Record> {
+        self.take_receipts();
         self.disk.end_run(&self.trace.base, self.began);
         let Self { disk, trace, injector, gate, observer, actors, writeback, trouble, .. } = self;
         let (mapped, expiry) = (writeback.mapped, self.clients.expiry);
         trouble.map_or(
-            Ok(Record { disk, trace, injector, gate, observer, actors, expiry, mapped }),
+            Ok(Record {
+                disk,
+                trace,
+                injector,
+                gate,
+                observer,
+                actors,
+                expiry,
+                mapped,
+                receipts: self.receipts.all,
+            }),
             Err,
         )
     }

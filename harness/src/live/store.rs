@@ -1,8 +1,5 @@
 //! How an operation reaches the disk. Faults strike here, and the trace is written here.
 
-use std::os::unix::fs::FileExt;
-use std::sync::Arc;
-
 use nix::errno::Errno;
 
 use super::observe::Aspect;
@@ -73,8 +70,7 @@ impl Call<'_> {
         let flushes = is_sync || call == fault::OpKind::Close && model.has_clients();
         let faultless = call == fault::OpKind::Close && !flushes
             || self.state.actors[self.actor].fate != Fate::Alive;
-        let decision =
-            if faultless { Decision::Proceed } else { self.state.injector.decide(&request) };
+        let decision = if faultless { Decision::Proceed } else { self.decide(&request) };
         let deferred = self.state.writeback.deferred.get(&ino).copied().filter(|_| flushes);
         // A close reports a lost write, but only a sync takes the error away.
         if is_sync {
@@ -95,7 +91,7 @@ impl Call<'_> {
                 return Err(self.fail(op, Errno::ENOSPC));
             }
             (Decision::ProceedButFail(errno), _) => Err(errno),
-            (Decision::Proceed | Decision::Shorten(_), _) => Ok(()),
+            _ => Ok(()),
         };
         self.state.injector.done(&request, len);
         let stores = is_sync || flushes && model.is_bucket();
@@ -139,12 +135,12 @@ impl Call<'_> {
         if mode.mapped && self.state.actors[self.actor].faulted {
             return Ok(data.len());
         }
-        let decision = by_hand.unwrap_or_else(|| self.state.injector.decide(&request));
+        let decision = by_hand.unwrap_or_else(|| self.decide(&request));
         let (mut len, mut error) = match decision {
             Decision::Shorten(len) => (len, None),
             Decision::Fail(errno) | Decision::ProceedButFail(errno) => (0, Some(errno)),
             Decision::Kill { after, .. } if !mode.mapped => (after, None),
-            Decision::Kill { .. } | Decision::Proceed => (whole, None),
+            _ => (whole, None),
         };
         if let Some(left) = self
             .state
@@ -251,6 +247,11 @@ impl Call<'_> {
     }
 
     pub(super) fn record(&mut self, op: Op, cost: u64) {
+        self.state.take_receipts();
+        if self.state.injector.fired {
+            let events = self.state.trace.events.len();
+            self.state.injector.fired_at.get_or_insert(events);
+        }
         let time = self.disk().now();
         let space = Space {
             taken_before: self.state.space.taken,
@@ -274,7 +275,7 @@ impl Call<'_> {
         {
             *len += more;
         } else if events.len() < MOST_EVENTS {
-            let source = self.source_line();
+            let source = self.state.actors[actor].source_line();
             self.state.trace.events.push(Event { op, actor, time, space, doomed: false, source });
         } else {
             self.give_up(Error::Workload(format!(
@@ -313,12 +314,5 @@ impl Call<'_> {
         if let Some(removed) = change.removed() {
             state.reclaim(removed);
         }
-    }
-
-    fn source_line(&self) -> Option<Arc<str>> {
-        let mut line = [0; 256];
-        let len = self.state.actors[self.actor].source.as_ref()?.read_at(&mut line, 0).ok()?;
-        let line = line[..len].split(|byte| *byte == 0).next().filter(|line| !line.is_empty())?;
-        Some(String::from_utf8_lossy(line).into())
     }
 }

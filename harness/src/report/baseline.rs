@@ -1,5 +1,7 @@
-//! How a scenario stands against an earlier report of it.
+//! How a scenario stands against an earlier result of it.
 
+use super::accepted::{Accepted, Flaw};
+use super::finding::Finding;
 use super::results::{Comparison, ScenarioReport};
 use crate::ledger::{Pair, Policy, Standing, Status, Verdict};
 
@@ -12,23 +14,40 @@ impl ScenarioReport {
         self.pairs(status).into_iter().map(|(guarantee, fault)| Pair { guarantee, fault }).collect()
     }
 
-    /// `accepted` is what the baseline has broken, or `None` if it lacks the scenario.
-    pub fn compared(&self, accepted: Option<Vec<Pair>>) -> Comparison {
+    pub fn flaws(&self) -> Vec<Flaw> {
+        let mut flaws: Vec<_> = self.findings.iter().map(Flaw::of).collect();
+        flaws.sort();
+        flaws
+    }
+
+    /// This whole report as a baseline, which goes by pairs.
+    pub fn as_baseline(&self) -> Accepted {
+        Accepted::new(self.flaws(), false, &self.existing_families)
+    }
+
+    /// `accepted` is `None` if the baseline lacks the scenario.
+    pub fn compared(&self, accepted: Option<Accepted>) -> Comparison {
         let (matched, accepted) = (accepted.is_some(), accepted.unwrap_or_default());
-        let (known, new): (Vec<_>, _) =
-            self.broken_pairs().into_iter().partition(|pair| accepted.contains(pair));
+        let flaws = self.flaws();
+        let is_excused = |pair: &Pair| {
+            let mut own = flaws.iter().filter(|flaw| flaw.pair() == *pair).peekable();
+            own.peek().is_some() && own.all(|flaw| accepted.excuses(*flaw))
+        };
+        let broken = self.broken_pairs();
+        let (known, new) = broken.iter().copied().partition(is_excused);
         // A part of the plan may just have missed the trial that breaks.
         let whole = self.shard.is_none() && self.reasons.is_empty();
         let held = self.pairs_with(Status::Held);
-        let (fixed, untested) = accepted
-            .into_iter()
-            .filter(|pair| !known.contains(pair))
-            .partition(|pair| whole && held.contains(pair));
-        Comparison { matched, new, known, fixed, untested }
+        let mut gone: Vec<_> = accepted.flaws.iter().map(|flaw| flaw.pair()).collect();
+        gone.retain(|pair| !broken.contains(pair));
+        gone.sort();
+        gone.dedup();
+        let (fixed, untested) = gone.into_iter().partition(|pair| whole && held.contains(pair));
+        Comparison { matched, new, known, fixed, untested, accepted: matched.then_some(accepted) }
     }
 
     /// From now on, only what the baseline lacks is a failure.
-    pub fn gate(&mut self, accepted: Option<Vec<Pair>>) {
+    pub fn gate(&mut self, accepted: Option<Accepted>) {
         let comparison = self.compared(accepted);
         self.verdict = self.verdict_accepting(&comparison.known);
         self.baseline = Some(comparison);
@@ -40,6 +59,17 @@ impl ScenarioReport {
 
     pub fn standing(&self, pair: Pair) -> Standing {
         self.policy(self.baseline.as_ref().map_or(&[], |baseline| &baseline.known)).standing(pair)
+    }
+
+    /// A cause is called known only if the baseline has it.
+    pub fn standing_of(&self, finding: &Finding) -> Standing {
+        let accepted = self.baseline.as_ref().and_then(|baseline| baseline.accepted.as_ref());
+        let is_listed = accepted.map(|accepted| accepted.flaws.contains(&Flaw::of(finding)));
+        match (self.standing(finding.pair()), is_listed) {
+            (Standing::Fails, Some(true)) => Standing::Known,
+            (Standing::Known, Some(false)) => Standing::Excused,
+            (standing, _) => standing,
+        }
     }
 
     fn policy(&self, accepted: &[Pair]) -> Policy {

@@ -21,8 +21,17 @@ pub struct Finding {
     pub summary: String,
     /// What to change, if the cause is known.
     pub fix: Option<String>,
+    /// Every file that the cause was seen to apply to.
+    #[serde(default)]
+    pub files: Vec<String>,
+    /// What the smallest trial costs its user.
+    #[serde(default)]
+    pub lost: String,
     /// The fault of the smallest trial.
     pub trial: String,
+    /// Whether its save is a whole job, and its load that job's restart.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub of_a_job: bool,
     /// For `recoverable`, these four are of the next save and its load.
     pub save: SaveOutcome,
     pub load: Outcome,

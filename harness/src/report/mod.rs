@@ -1,5 +1,6 @@
 //! The results of a run as data: what `report.json` holds, and what every rendering is made from.
 
+mod accepted;
 mod baseline;
 mod finding;
 mod gathered;
@@ -10,11 +11,13 @@ mod stored_shard;
 mod summary;
 mod twins;
 
+pub use accepted::{Accepted, Flaw};
 pub use finding::Finding;
 pub use gathered::{FamilyRun, Gathered};
 pub use remarks::{Idle, MOST_HANGS, Note};
 pub use results::{
-    Comparison, Coverage, Enumeration, FamilyReport, OutcomeCount, ScenarioReport, TimelineEntry,
+    Comparison, Coverage, Danger, Enumeration, FamilyReport, OutcomeCount, ScenarioReport,
+    TimelineEntry,
 };
 
 pub use crate::ledger::{Pair, Standing, Status, Verdict};

@@ -21,6 +21,19 @@ pub enum Note {
         trials: usize,
     },
     RivalsNotTried,
+    Leaks {
+        bytes: u64,
+        saves: usize,
+    },
+    GpuMemory {
+        at_once: usize,
+    },
+    /// `difference` is between two unbroken runs of a job.
+    NoResult {
+        difference: Option<String>,
+        would_serve: Vec<String>,
+    },
+    SignalResultsUnknown,
     Unreproduced(Pair),
     /// As a shard stored it.
     Worded(String),
@@ -56,6 +69,26 @@ impl Note {
             Self::Litter { trials } => {
                 format!("A save that fails leaves files behind ({}).", counted(*trials, "trial"))
             }
+            Self::Leaks { bytes, saves } => format!(
+                "The save leaks descriptors: files that it has removed are still open, and the space that they hold grows with each save, to {} after {}.",
+                counted(*bytes, "byte"),
+                counted(*saves, "save")
+            ),
+            Self::GpuMemory { at_once } => {
+                format!("The GPU's memory has room for {} of the job at once, so no more were started.", counted(*at_once, "run"))
+            }
+            Self::NoResult { difference, would_serve } => {
+                let why = difference.as_ref().map_or("No result is named".into(), |difference| {
+                    format!("Between two unbroken runs, {difference}")
+                });
+                let names: Vec<_> = would_serve.iter().map(|name| format!("`{name}`")).collect();
+                let advice = match &names[..] {
+                    [] => "No file is the same after two runs: seed the job, or compare with a tolerance by --result-cmd".into(),
+                    _ => format!("These are the same after two runs, and would serve as --result: {}", names.join(", ")),
+                };
+                format!("{why}, so a restart that ends with wrong data cannot be told, and `detectable` is untested. {advice}.")
+            }
+            Self::SignalResultsUnknown => "The checkpoints are incomplete, so the result of a restart after a signal cannot be compared, and `detectable` is untested under `signal`.".into(),
             Self::RivalsNotTried => format!(
                 "Rivals are not tried with {}, so nothing is known of two saves at once.",
                 voice.setting("cumulative")
@@ -93,6 +126,7 @@ impl Gap {
             Self::Time => {
                 format!("{} cut the plan short, by {trials}", voice.setting("time-limit"))
             }
+            Self::Interrupted => format!("savecheck was interrupted, with {trials} to go"),
             Self::Unsound => "the save does not load as itself even without a fault".into(),
             Self::Unmodelled(blind) => blind.worded(voice),
             Self::Untold => "a shard from an earlier release left some of its trials out".into(),
@@ -112,6 +146,7 @@ impl Blind {
             ),
             Self::SharedMapping => "schedules in which a process uses a file that another writes through a shared mapping are left out, since such mappings cannot be kept coherent".into(),
             Self::MappedStores => "the save stores through a mapping, and the order of those stores cannot be seen".into(),
+            Self::Threads => "threads can be interleaved only under FUSE with namespaces".into(),
             Self::CumulativeRivals => format!(
                 "rivals cannot be judged with {}; leave them out of {}",
                 voice.setting("cumulative"),

@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::accepted::{Accepted, Flaw};
 use super::finding::Finding;
 use super::gathered::Gathered;
 use super::stored_shard;
 use crate::backend::Backend;
+use crate::explain::Cause;
 use crate::fault::Family;
 use crate::judge::{Guarantee, Outcome, SaveOutcome};
 use crate::ledger::{Pair, Status, Verdict};
@@ -34,6 +36,9 @@ pub struct ScenarioReport {
     /// The workload and its options.
     pub scenario: Scenario,
     pub seconds: f64,
+    /// The families that the release which wrote this had.
+    #[serde(default = "first_families")]
+    pub existing_families: Vec<Family>,
     /// With `--baseline`. The verdict then counts only the `new` pairs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub baseline: Option<Comparison>,
@@ -103,6 +108,31 @@ pub struct TimelineEntry {
     /// How many trials with their fault here gave each outcome.
     pub outcomes: BTreeMap<Outcome, usize>,
     pub broken: Vec<Guarantee>,
+    /// The worst that each family's faults here led to.
+    #[serde(default)]
+    pub dangers: BTreeMap<Family, Danger>,
+    /// The checkpoint that it is part of, in a run that saves several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub phase: Option<String>,
+}
+
+/// What a fault leads to, the least harmful first.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum Danger {
+    Safe,
+    /// A checkpoint loads, but a guarantee is broken.
+    Weak,
+    /// The checkpoint is lost.
+    Lost,
+    /// Wrong data, or a hang.
+    Wrong,
+}
+
+fn first_families() -> Vec<Family> {
+    Family::ALL.into()
 }
 
 impl ScenarioReport {
@@ -131,13 +161,19 @@ pub struct Comparison {
     pub fixed: Vec<Pair>,
     /// Broken in the baseline, and not tested here, or not in full.
     pub untested: Vec<Pair>,
+    /// What the baseline has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accepted: Option<Accepted>,
 }
 
 impl Comparison {
-    /// What the baseline has broken, or `None` if it lacks the scenario.
-    pub fn accepted(&self) -> Option<Vec<Pair>> {
-        let mut pairs = [&self.known[..], &self.fixed, &self.untested].concat();
-        pairs.sort();
-        self.matched.then_some(pairs)
+    /// `None` if the baseline lacks the scenario. The first release stored only the pairs.
+    pub fn accepted(&self) -> Option<Accepted> {
+        let pairs = [&self.known[..], &self.fixed, &self.untested].concat().into_iter();
+        let mut flaws: Vec<_> = pairs
+            .map(|Pair { fault, guarantee }| Flaw { cause: Cause::Unknown, fault, guarantee })
+            .collect();
+        flaws.sort();
+        self.accepted.clone().or(self.matched.then(|| Accepted::new(flaws, false, &Family::ALL)))
     }
 }

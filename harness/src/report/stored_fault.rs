@@ -62,6 +62,13 @@ enum Injection {
         site: Site,
         all_ranks: bool,
     },
+    Signal {
+        site: Site,
+        signal: fault::Signal,
+    },
+    Stall {
+        site: Site,
+    },
     PowerOff {
         site: Site,
     },
@@ -109,6 +116,8 @@ enum Derivation {
     Power(Crash),
     Torn(Crash),
     Damage { file: u64, harm: Harm },
+    Stop(Moment),
+    LoadError(Site),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -151,6 +160,8 @@ both_ways!(Injection, fault::Injection, |injection: Source| match injection {
     }
     Source::ShortWrite { site } => Self::ShortWrite { site: site.into() },
     Source::Kill { site, all_ranks } => Self::Kill { site: site.into(), all_ranks },
+    Source::Signal { site, signal } => Self::Signal { site: site.into(), signal },
+    Source::Stall { site } => Self::Stall { site: site.into() },
     Source::PowerOff { site } => Self::PowerOff { site: site.into() },
     Source::Race { race, schedule } => Self::Race { race, schedule: schedule.into() },
 });
@@ -198,6 +209,8 @@ impl From<fault::Derivation> for Derivation {
     fn from(derivation: fault::Derivation) -> Self {
         match derivation {
             fault::Derivation::Kill(moment) => Self::Kill(moment.into()),
+            fault::Derivation::Stop(moment) => Self::Stop(moment.into()),
+            fault::Derivation::LoadError(site) => Self::LoadError(site.into()),
             fault::Derivation::Power(crash) => Self::Power(crash.into()),
             fault::Derivation::Torn(crash) => Self::Torn(crash.into()),
             fault::Derivation::Damage(fault::Damage { file, harm }) => {
@@ -211,6 +224,8 @@ impl From<Derivation> for fault::Derivation {
     fn from(derivation: Derivation) -> Self {
         match derivation {
             Derivation::Kill(moment) => Self::Kill(moment.into()),
+            Derivation::Stop(moment) => Self::Stop(moment.into()),
+            Derivation::LoadError(site) => Self::LoadError(site.into()),
             Derivation::Power(crash) => Self::Power(crash.into()),
             Derivation::Torn(crash) => Self::Torn(crash.into()),
             Derivation::Damage { file, harm } => {

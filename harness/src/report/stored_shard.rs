@@ -88,6 +88,7 @@ enum Gap {
     NotFired,
     Hangs,
     Time,
+    Interrupted,
     Unsound,
     Unmodelled(Blind),
     Untold,
@@ -95,12 +96,13 @@ enum Gap {
 
 twin! {
     #[serde(rename_all = "kebab-case")]
-    enum Blind = ledger::Blind { NoScheduling, SharedMapping, MappedStores, CumulativeRivals }
+    enum Blind = ledger::Blind { NoScheduling, SharedMapping, MappedStores, CumulativeRivals, Threads }
 }
 
 both_ways!(Gap, ledger::Gap, |gap: Source| match gap {
     Source::NotFired => Self::NotFired,
     Source::Hangs => Self::Hangs,
+    Source::Interrupted => Self::Interrupted,
     Source::Time => Self::Time,
     Source::Unsound => Self::Unsound,
     Source::Unmodelled(blind) => Self::Unmodelled(blind.into()),

@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use super::accepted::Flaw;
 use super::finding::Finding;
 use super::gathered::{FamilyRun, Gathered};
 use super::remarks::Note;
 use super::results::{
-    Coverage, Enumeration, FamilyReport, OutcomeCount, ScenarioReport, TimelineEntry,
+    Coverage, Danger, Enumeration, FamilyReport, OutcomeCount, ScenarioReport, TimelineEntry,
 };
 use crate::fault::Family;
-use crate::judge::Guarantee;
+use crate::judge::{Guarantee, Outcome};
 use crate::ledger::{Gap, Judgement, Omitted, Pair, Policy, Reason, Record, Status, judge};
 use crate::voice::Voice;
 
@@ -51,6 +52,7 @@ impl Gathered {
             backend: self.backend,
             scenario: self.scenario.clone(),
             seconds: self.seconds,
+            existing_families: Family::EVERY.into(),
             baseline: None,
             shard: self.shard.is_some().then(|| Box::new(self)),
         }
@@ -66,7 +68,12 @@ impl Gathered {
                 .find(|broken| broken.0 == finding.guarantee)
                 .map_or(finding.cause, |broken| broken.1)
         };
-        let mut ranked: Vec<_> = self.findings.iter().collect();
+        // A second fault on top of a first one's damage only shows the same flaw again.
+        let is_echo = |finding: &&Finding| {
+            let alone = |other: &Finding| other.pair() == finding.pair() && other.faults.len() == 1;
+            finding.faults.len() > 1 && self.findings.iter().any(alone)
+        };
+        let mut ranked: Vec<_> = self.findings.iter().filter(|it| !is_echo(it)).collect();
         ranked.sort_by_key(|finding| finding.order);
         let (mut counted, mut distinct) = (HashSet::new(), BTreeMap::new());
         for finding in ranked {
@@ -80,6 +87,12 @@ impl Gathered {
                     .or_insert_with(|| Finding { trials: 0, ..finding.clone() })
                     .trials += self.ledger.records.iter().filter(alike).count();
             }
+        }
+        for finding in distinct.values_mut() {
+            let alike =
+                self.findings.iter().filter(|it| Flaw::of(it) == Flaw::of(finding) && !is_echo(it));
+            finding.files =
+                Vec::from_iter(alike.flat_map(|it| it.files.clone()).collect::<BTreeSet<_>>());
         }
         distinct.into_values().collect()
     }
@@ -133,6 +146,7 @@ impl Gathered {
 
     fn timeline_entry(&self, span: &crate::explain::Span) -> TimelineEntry {
         let (mut outcomes, mut broken) = (BTreeMap::new(), BTreeSet::new());
+        let mut dangers = BTreeMap::new();
         for record in self
             .ledger
             .records
@@ -140,14 +154,27 @@ impl Gathered {
             .filter(|record| record.event.is_some_and(|event| span.events.contains(&event)))
         {
             *outcomes.entry(record.load).or_default() += 1;
+            let worst = dangers.entry(record.family).or_insert(Danger::Safe);
+            *worst = danger(record).max(*worst);
             broken.extend(record.broken.iter().map(|(guarantee, _)| *guarantee));
         }
         TimelineEntry {
             operation: span.text.clone(),
             source: span.source.clone(),
             outcomes,
+            dangers,
+            phase: span.phase.clone(),
             broken: broken.into_iter().collect(),
         }
+    }
+}
+
+fn danger(record: &Record) -> Danger {
+    match record.load {
+        Outcome::Wrong | Outcome::Hung => Danger::Wrong,
+        Outcome::Older | Outcome::Nothing | Outcome::Refused => Danger::Lost,
+        _ if record.broken.is_empty() => Danger::Safe,
+        _ => Danger::Weak,
     }
 }
 

@@ -9,18 +9,18 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Child;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, ppoll};
 
 use super::capture::{Capture, Output};
-use super::channel::{Channel, Order, Setup, Slot, Spawn};
+use super::channel::{Channel, Order, Relocation, Setup, Slot, Spawn};
 use super::helper::{Janitor, start_init};
 use super::processes::Processes;
 use super::run::{Exit, Launch, Ran, Run, Shared, Starter, Status, Worker};
 use super::stopwatch::{LONGEST_LAP, Stopwatch};
-use super::supervise::Supervisor;
-use super::{Layout, Mode};
+use super::supervise::{Controls, Supervisor};
+use super::{Layout, Mode, Walls};
 use crate::backend::fuse::{self, HandleFinder, Mount, Premises};
 use crate::backend::{Backend, Driver, Mounter, ptrace};
 use crate::disk::{Disk, ListingOrder, empty_folder};
@@ -39,18 +39,18 @@ impl Drop for Init {
 }
 
 pub struct Cell {
-    pub(super) init: Channel,
-    pub(super) workers: BTreeMap<Worker, Channel>,
+    init: Channel,
+    workers: BTreeMap<Worker, Channel>,
     /// The most that any of its workers has reported.
     pub shared: Shared,
     _init: Init,
-    pub(super) driver: Box<dyn Driver>,
+    driver: Box<dyn Driver>,
     /// Undoes the mount of a cell without namespaces.
     _janitor: Option<Janitor>,
-    pub(super) live: Arc<Live>,
-    pub(super) processes: Processes,
-    pub(super) next_id: u64,
-    pub(super) steering: Steering,
+    live: Arc<Live>,
+    processes: Processes,
+    next_id: u64,
+    steering: Steering,
     pub mode: Mode,
     pub sees_bypass: bool,
     own: Layout,
@@ -58,13 +58,8 @@ pub struct Cell {
 }
 
 impl Cell {
-    pub(super) fn start(
-        mode: Mode,
-        own: Layout,
-        seen: Layout,
-        private_network: bool,
-    ) -> Result<Self> {
-        for folder in [own.disk(), own.tmp(), own.lasting(), seen.0.clone()] {
+    pub(super) fn start(mode: Mode, own: Layout, seen: Layout, walls: &Walls) -> Result<Self> {
+        for folder in [own.disk(), own.tmp(), own.lasting(), own.scaffold(), seen.0.clone()] {
             fs::create_dir_all(folder).on_host("make a scratch folder")?;
         }
         let live = Live::new().on_host("make an event descriptor")?;
@@ -79,7 +74,17 @@ impl Cell {
         // Declared after `process`, so that an early return closes it first.
         let mut init = init;
         let bind = mode.namespaces.then(|| (own.0.clone(), seen.0.clone()));
-        let setup = Setup { bind, private_network, watch_bypass: mode.backend == Backend::Fuse };
+        let relocation = walls.at.as_ref().map(|(at, inside)| Relocation {
+            at: at.clone(),
+            folder: seen.disk().join(inside),
+            scaffold: seen.scaffold(),
+        });
+        let setup = Setup {
+            bind,
+            relocation,
+            private_network: walls.private_network,
+            watch_bypass: mode.backend == Backend::Fuse,
+        };
         let sockets = (setup.watch_bypass && mode.namespaces).then(UnixStream::pair);
         let (handles, theirs) = sockets.transpose().on_host("make a socket")?.unzip();
         let (pid, fds) = init
@@ -127,6 +132,7 @@ impl Cell {
             env: Vec::new(),
             answer_fd: 1,
             tells_source: false,
+            acknowledges: false,
             team: 0,
             node: 0,
             after_first_success: false,
@@ -140,6 +146,7 @@ impl Cell {
             aim: None,
             observe: false,
             last_pid: 300,
+            durations: Default::default(),
             timeout: Duration::from_secs(60),
         };
         match &self.run(&run)?.exits[0] {
@@ -214,25 +221,17 @@ impl Cell {
     pub fn cool(&mut self) -> Result<()> {
         self.workers.clear();
         self.processes.evict();
-        self.sweep()
-    }
-
-    /// Kills every process of a run, and waits until they are gone.
-    pub(super) fn sweep(&mut self) -> Result<()> {
-        let mut stopwatch = Stopwatch::start();
-        while self.processes.kill_all() > 0 {
-            if stopwatch.total() > Duration::from_secs(60) {
-                return Err(Error::Host("a process of the workload cannot be killed".into()));
-            }
-            std::thread::sleep(Duration::from_micros(200));
-        }
-        Ok(())
+        self.processes.sweep()
     }
 
     pub fn run(&mut self, run: &Run) -> Result<Ran> {
         self.driver.prepare(&run.disk, run.launches.len(), &mut self.init)?;
         self.live.begin(self.conditions(run));
-        let (exits, left_processes) = Supervisor::new(self, run).run()?;
+        let began = Instant::now();
+        let (exits, left_processes) =
+            Supervisor::new(self.controls(), run).run().inspect_err(|_| {
+                let _ = self.driver.finish(false);
+            })?;
         let undisturbed =
             !left_processes && exits.iter().all(|exit| matches!(exit.status, Status::Code(_)));
         let checked = self.driver.finish(undisturbed);
@@ -240,7 +239,27 @@ impl Cell {
         empty_folder(&self.own.tmp())
             .or_else(|_| fs::create_dir(self.own.tmp()))
             .on_host("empty the workload's TMPDIR")?;
-        record.and_then(|state| checked.map(|()| Ran { state, exits, left_processes }))
+        record.and_then(|state| {
+            checked.map(|()| Ran { state, exits, left_processes, took: began.elapsed() })
+        })
+    }
+
+    fn controls(&mut self) -> Controls<'_> {
+        let Self {
+            init, workers, shared, driver, live, processes, next_id, steering, mode, ..
+        } = self;
+        let (driver, has_namespaces) = (&mut **driver, mode.namespaces);
+        Controls {
+            init,
+            workers,
+            shared,
+            driver,
+            live,
+            processes,
+            next_id,
+            steering,
+            has_namespaces,
+        }
     }
 
     fn conditions(&self, run: &Run) -> Conditions {
@@ -255,6 +274,10 @@ impl Cell {
         Conditions {
             disk: run.disk.clone(),
             nodes: run.launches.iter().map(|launch| launch.node).collect(),
+            one_process: run
+                .launches
+                .iter()
+                .any(|launch| matches!(launch.starter, Starter::Thread)),
             storage: run.storage,
             expiry: Expiry::new(match injection {
                 Some(Injection::Race { schedule, .. }) => schedule.stale,

@@ -38,8 +38,18 @@ pub enum Order {
 pub struct Setup {
     /// The cell's own folder, and the path at which every cell has its own. `None` for no namespaces.
     pub bind: Option<(PathBuf, PathBuf)>,
+    pub relocation: Option<Relocation>,
     pub private_network: bool,
     pub watch_bypass: bool,
+}
+
+/// Has `at` lead to `folder`. `scaffold` is an empty folder to build that in.
+#[derive(Serialize, Deserialize)]
+pub struct Relocation {
+    #[serde(with = "crate::text::path")]
+    pub at: PathBuf,
+    pub folder: PathBuf,
+    pub scaffold: PathBuf,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -130,7 +140,7 @@ impl Channel {
 
     /// Waits for a packet. Fails once the other side is gone.
     pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<Packet<T>> {
-        let mut control = nix::cmsg_space!([RawFd; 8], UnixCredentials);
+        let mut control = nix::cmsg_space!([RawFd; 16], UnixCredentials);
         let (mut fds, mut sender) = (Vec::new(), None);
         let mut parts = [IoSliceMut::new(&mut self.buffer)];
         let len = loop {

@@ -5,7 +5,7 @@
 
 use std::ffi::OsStr;
 
-const NAMES: [&str; 19] = [
+const NAMES: [&str; 22] = [
     "RANK",
     "LOCAL_RANK",
     "GROUP_RANK",
@@ -20,6 +20,9 @@ const NAMES: [&str; 19] = [
     "MASTER_PORT",
     "MPI_LOCALRANKID",
     "MPI_LOCALNRANKS",
+    "SAVECHECK_ACKS",
+    "SAVECHECK_LAST_VERSION",
+    "SAVECHECK_THREADS",
     "SAVECHECK_RANK",
     "SAVECHECK_RANKS",
     "SAVECHECK_ROLE",

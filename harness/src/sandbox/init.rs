@@ -21,10 +21,13 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getegid, geteuid, getpid, setpgid};
 
-use super::channel::{Channel, Notice, Order, Packet, Setup, Slot, Spawn};
+use super::channel::{Channel, Notice, Order, Packet, Relocation, Setup, Slot, Spawn};
 use super::processes::Processes;
+use super::relocate::relocate;
 use crate::backend::{filter, fuse};
+use crate::fault::Signal as Ending;
 use crate::sys;
+use strum::VariantArray;
 
 const NONE: Option<&str> = None;
 
@@ -124,6 +127,10 @@ fn set_up(setup: &Setup, channel: &Channel, handles: Option<OwnedFd>) -> io::Res
         }
         None => prctl::set_child_subreaper(true)?,
     }
+    if let Some(Relocation { at, folder, scaffold }) = &setup.relocation {
+        doing(&format!("putting the folder at {}", at.display()), relocate(at, folder, scaffold))?;
+    }
+    Ending::VARIANTS.iter().for_each(|signal| sys::stop_ignoring(signal.number() as i32));
     let listener = if setup.watch_bypass {
         sys::install_filter(&filter::bypass(), true).unwrap_or(None)
     } else {
@@ -239,11 +246,14 @@ fn greet(path: &Path, namespace: &OwnedFd, home: &File) -> io::Result<Vec<OwnedF
 /// `None` where it takes a fork: to prepare the process, or to have it say why it cannot start.
 fn spawn_quickly(spawn: &Spawn, fds: &[OwnedFd], home: Option<&File>) -> io::Result<Option<Pid>> {
     let namespace = spawn.slots.iter().position(|slot| *slot == Slot::Namespace);
-    let (Some(namespace), Some(home)) = (namespace, home) else { return Ok(None) };
+    let (Some(namespace), Some(home)) = (namespace.filter(|_| !spawn.privileged), home) else {
+        return Ok(None);
+    };
     let start = || -> io::Result<Pid> {
         let (mut actions, mut attributes) =
             (PosixSpawnFileActions::init()?, PosixSpawnAttr::init()?);
-        for (slot, fd) in spawn.slots.iter().zip(fds) {
+        let moved = out_of_the_way(fds)?;
+        for (slot, fd) in spawn.slots.iter().zip(&moved) {
             if let Slot::Fd(number) = slot {
                 actions.add_dup2(fd.as_raw_fd(), *number)?;
             }
@@ -277,6 +287,11 @@ fn spawn_quickly(spawn: &Spawn, fds: &[OwnedFd], home: Option<&File>) -> io::Res
     Ok(child)
 }
 
+/// Copies whose numbers are none of those that the descriptors are about to get.
+fn out_of_the_way(fds: &[OwnedFd]) -> nix::Result<Vec<OwnedFd>> {
+    fds.iter().map(|fd| fcntl(fd, FcntlArg::F_DUPFD_CLOEXEC(16)).map(sys::own)).collect()
+}
+
 fn become_workload(
     channel: &Channel,
     spawn: &Spawn,
@@ -286,12 +301,9 @@ fn become_workload(
     setpgid(getpid(), getpid())?;
     SigSet::empty().thread_set_mask()?;
     channel.send(&Notice::Started { id: spawn.id, pid: getpid().as_raw() }, &[])?;
-    // Out of the way of the numbers that they are about to get.
-    let fds: Vec<_> = fds
-        .into_iter()
-        .map(|fd| fcntl(&fd, FcntlArg::F_DUPFD_CLOEXEC(16)).map(sys::own))
-        .collect::<Result<_, _>>()?;
-    for (slot, fd) in spawn.slots.iter().zip(fds) {
+    let moved = out_of_the_way(&fds)?;
+    drop(fds);
+    for (slot, fd) in spawn.slots.iter().zip(moved) {
         match slot {
             Slot::Fd(number) => sys::pass_on(fd.as_fd(), *number)?,
             Slot::Namespace => setns(fd, CloneFlags::CLONE_NEWNS)?,

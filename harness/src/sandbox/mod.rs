@@ -8,10 +8,12 @@ mod environment;
 mod helper;
 mod init;
 mod processes;
+mod relocate;
 mod rest;
 mod run;
 mod stopwatch;
 mod supervise;
+mod upsets;
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -19,7 +21,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 pub use capture::Output;
 pub use cell::Cell;
 pub use helper::Janitor;
-pub use run::{Exit, Launch, Ran, Run, Shared, Starter, Status, Worker};
+pub use run::{
+    ACKS_FD, Exit, FIRST_MOUNT_FD, Launch, Ran, Run, Shared, Starter, Status, Worker, worst_of,
+};
+pub use upsets::Durations;
 
 use crate::backend::Backend;
 use crate::disk::scratch_folder;
@@ -61,10 +66,18 @@ impl Mode {
     }
 }
 
+/// How cells differ from the host, where it grants namespaces.
+#[derive(Clone, Default)]
+pub struct Walls {
+    /// Each cell has a loopback of its own for the rendezvous of its ranks, and no other network.
+    pub private_network: bool,
+    /// An absolute path that leads to this folder of the disk.
+    pub at: Option<(PathBuf, PathBuf)>,
+}
+
 pub struct Sandbox {
     pub mode: Mode,
-    /// With ranks, each cell has a loopback of its own for their rendezvous.
-    private_network: bool,
+    pub walls: Walls,
     scratch: PathBuf,
     cells: AtomicUsize,
     _janitor: Janitor,
@@ -72,12 +85,12 @@ pub struct Sandbox {
 
 impl Sandbox {
     /// The best sandbox with `backend` that this host allows, and its first cell.
-    pub fn open(backend: Backend, storage: Storage, private_network: bool) -> Result<(Self, Cell)> {
+    pub fn open(backend: Backend, storage: Storage, walls: &Walls) -> Result<(Self, Cell)> {
         let mut causes = Vec::new();
         for mode in
             Mode::ALL.into_iter().filter(|mode| backend == Backend::Auto || backend == mode.backend)
         {
-            let opened = mode.check(storage).and_then(|()| Self::in_mode(mode, private_network));
+            let opened = mode.check(storage).and_then(|()| Self::walled(mode, walls));
             match opened {
                 Ok(opened) => return Ok(opened),
                 Err(cause) if !causes.contains(&cause.to_string()) => {
@@ -93,6 +106,15 @@ impl Sandbox {
     }
 
     pub fn in_mode(mode: Mode, private_network: bool) -> Result<(Self, Cell)> {
+        Self::walled(mode, &Walls { private_network, at: None })
+    }
+
+    fn walled(mode: Mode, walls: &Walls) -> Result<(Self, Cell)> {
+        if walls.at.is_some() && !mode.namespaces {
+            return Err(Error::Host(
+                "without namespaces, the folder cannot be put at another path".into(),
+            ));
+        }
         let parent = scratch_folder();
         let doing = format!(
             "make a scratch folder in {} (SAVECHECK_SCRATCH chooses another)",
@@ -106,7 +128,10 @@ impl Sandbox {
         let janitor = Janitor::removing(scratch.path()).on_host("start a helper process")?;
         let sandbox = Self {
             mode,
-            private_network,
+            walls: Walls {
+                private_network: walls.private_network && mode.namespaces,
+                ..walls.clone()
+            },
             scratch: scratch.keep(),
             cells: AtomicUsize::new(0),
             _janitor: janitor,
@@ -123,7 +148,7 @@ impl Sandbox {
         } else {
             self.layout().0
         };
-        Cell::start(self.mode, Layout(own), self.layout(), self.private_network)
+        Cell::start(self.mode, Layout(own), self.layout(), &self.walls)
     }
 
     /// A real folder that every cell sees at this path, and that goes with the sandbox.
@@ -150,6 +175,10 @@ impl Layout {
     /// A real folder that is emptied after each run.
     pub fn tmp(&self) -> PathBuf {
         self.0.join("tmp")
+    }
+
+    fn scaffold(&self) -> PathBuf {
+        self.0.join("scaffold")
     }
 
     /// A real folder that lasts as long as the cell.

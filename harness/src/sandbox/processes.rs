@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::Read;
 use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
 
 use nix::dir::Dir;
 use nix::fcntl::{OFlag, openat};
@@ -11,6 +12,8 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::stat::Mode;
 use nix::unistd::Pid;
 
+use super::stopwatch::Stopwatch;
+use crate::error::{Error, Result};
 use crate::sys;
 
 pub struct Processes {
@@ -123,17 +126,33 @@ impl Processes {
         found
     }
 
+    /// Kills every process of a run, and waits until they are gone.
+    pub fn sweep(&mut self) -> Result<()> {
+        let mut stopwatch = Stopwatch::start();
+        while self.kill_all() > 0 {
+            if stopwatch.total() > Duration::from_secs(60) {
+                return Err(Error::Host("a process of the workload cannot be killed".into()));
+            }
+            std::thread::sleep(Duration::from_micros(200));
+        }
+        Ok(())
+    }
+
     pub fn kill(&self, pid: i32) {
+        self.signal(pid, Signal::SIGKILL);
+    }
+
+    pub fn signal(&self, pid: i32, signal: Signal) {
         // Either fails only if the process is gone already.
         if !self.private {
-            let _ = kill(Pid::from_raw(pid), Signal::SIGKILL);
+            let _ = kill(Pid::from_raw(pid), signal);
         } else if let Ok(handle) = openat(
             &self.proc,
             &*pid.to_string(),
             OFlag::O_DIRECTORY | OFlag::O_CLOEXEC,
             Mode::empty(),
         ) {
-            let _ = sys::kill_by_handle(handle.as_fd());
+            let _ = sys::signal_by_handle(handle.as_fd(), signal as i32);
         }
     }
 
@@ -147,6 +166,39 @@ impl Processes {
         threads.filter_map(move |thread| {
             pulse(|file| self.read(&format!("{pid}/task/{thread}/{file}")))
         })
+    }
+
+    /// Whether time changes nothing until one thread goes on: every other waits without a timeout
+    /// for a child, a pipe or a lock, and no process handles an alarm.
+    pub fn wait_for_one_thread(&mut self) -> bool {
+        let mut others = 0;
+        for Process { pid, .. } in self.list() {
+            let status = self.read(&format!("{pid}/status")).unwrap_or_default();
+            let caught = status.lines().find_map(|line| line.strip_prefix("SigCgt:"));
+            let caught = caught.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+            if caught.is_none_or(|mask| mask >> (libc::SIGALRM - 1) & 1 == 1) {
+                return false;
+            }
+            for thread in self
+                .numbers(&format!("{pid}/task"))
+                .into_iter()
+                .filter(|_| !status.contains("(zombie)"))
+            {
+                let read = |file: &str| {
+                    self.read(&format!("{pid}/task/{thread}/{file}")).unwrap_or_default()
+                };
+                let call = read("syscall");
+                let words: Vec<_> = call.split(' ').collect();
+                let waits = match words[0].parse() {
+                    Ok(libc::SYS_wait4 | libc::SYS_waitid | libc::SYS_rt_sigsuspend) => true,
+                    Ok(libc::SYS_futex) => words.get(4) == Some(&"0x0"),
+                    Ok(_) => read("wchan").contains("pipe_"),
+                    Err(_) => return false,
+                };
+                others += usize::from(!waits);
+            }
+        }
+        others <= 1
     }
 
     /// Whether it has asked to sleep for a while, rather than to wait for something.

@@ -6,7 +6,7 @@ use crate::scheduler::Scene;
 
 impl Scene for Supervisor<'_> {
     fn is_running(&self, actor: usize) -> bool {
-        self.running().contains(&actor)
+        self.running().contains(&self.host(actor))
     }
 
     fn has_stranded(&self) -> bool {

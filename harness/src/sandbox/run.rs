@@ -7,9 +7,13 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::capture::Output;
+use super::upsets::Durations;
 use crate::disk::{Disk, ListingOrder};
 use crate::fault::Aim;
 use crate::live::{Record, Storage};
+
+pub const ACKS_FD: i32 = 5;
+pub const FIRST_MOUNT_FD: i32 = 6;
 
 /// Some processes to run on a disk.
 pub struct Run {
@@ -24,6 +28,7 @@ pub struct Run {
     /// Process ids follow this one, where they can be chosen.
     pub last_pid: u32,
     pub timeout: Duration,
+    pub durations: Durations,
 }
 
 #[derive(Clone)]
@@ -34,6 +39,8 @@ pub struct Launch {
     pub answer_fd: i32,
     /// Whether it gets descriptor 4, on which to keep its current source line.
     pub tells_source: bool,
+    /// Whether it gets `ACKS_FD`, to which to append the versions that it has saved.
+    pub acknowledges: bool,
     /// The ranks of one save share this.
     pub team: usize,
     pub node: usize,
@@ -46,6 +53,8 @@ pub enum Starter {
     Exec(Vec<OsString>),
     /// A fork of one of the cell's warm workers.
     Fork(Worker),
+    /// A thread of the first process, which enters the mount that it finds from `FIRST_MOUNT_FD` on.
+    Thread,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -86,9 +95,21 @@ pub struct Exit {
     pub log: Output,
 }
 
+/// The exit that speaks for all the ranks of a load: as a launcher has it, one failure fails all.
+pub fn worst_of(exits: &[Exit]) -> &Exit {
+    let gravity = |exit: &&Exit| match exit.status {
+        Status::Code(0) => 0,
+        Status::Killed | Status::NeverStarted => 1,
+        Status::Code(_) | Status::Signal(_) => 2,
+        Status::Hung => 3,
+    };
+    exits.iter().rev().max_by_key(gravity).expect("a run has a process")
+}
+
 pub struct Ran {
     pub state: Record,
     pub exits: Vec<Exit>,
     /// Whether processes were still running when those that the run started had ended.
     pub left_processes: bool,
+    pub took: Duration,
 }

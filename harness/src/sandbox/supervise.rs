@@ -1,26 +1,45 @@
 //! Sees one run through: starts its processes, collects their output, and ends them.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use super::capture::{Capture, Output};
-use super::cell::Cell;
-use super::channel::{Notice, Order, Packet, Slot, Spawn};
-use super::run::{Exit, Run, Starter, Status};
+use super::channel::{Channel, Notice, Order, Packet, Slot, Spawn};
+use super::processes::Processes;
+use super::run::{ACKS_FD, Exit, FIRST_MOUNT_FD, Run, Shared, Starter, Status, Worker};
 use super::stopwatch::{LONGEST_LAP, Stopwatch};
-use crate::backend::Entrance;
+use super::upsets::Upsets;
+use crate::backend::{Driver, Entrance};
 use crate::error::{Error, OnHost, Result};
-use crate::scheduler::{Handover, Move};
+use crate::interruption;
+use crate::live::Live;
+use crate::scheduler::{Handover, Move, Steering};
 
 const SOURCE_FD: i32 = 4;
 
+/// The parts of a cell that a run is driven through.
+pub(super) struct Controls<'a> {
+    pub init: &'a mut Channel,
+    pub workers: &'a mut BTreeMap<Worker, Channel>,
+    pub shared: &'a mut Shared,
+    pub driver: &'a mut dyn Driver,
+    pub live: &'a Live,
+    pub processes: &'a mut Processes,
+    pub next_id: &'a mut u64,
+    pub steering: &'a mut Steering,
+    pub has_namespaces: bool,
+}
+
 pub(super) struct Supervisor<'a> {
-    pub cell: &'a mut Cell,
+    pub cell: Controls<'a>,
+    upsets: Upsets,
     run: &'a Run,
     /// By actor; `None` until it is started.
     children: Vec<Option<Child>>,
@@ -40,8 +59,13 @@ struct Child {
 }
 
 impl<'a> Supervisor<'a> {
-    pub fn new(cell: &'a mut Cell, run: &'a Run) -> Self {
-        Self { cell, run, children: run.launches.iter().map(|_| None).collect() }
+    pub fn new(cell: Controls<'a>, run: &'a Run) -> Self {
+        Self {
+            cell,
+            upsets: Upsets::default(),
+            run,
+            children: run.launches.iter().map(|_| None).collect(),
+        }
     }
 
     /// The exits, and whether other processes were left running.
@@ -49,9 +73,10 @@ impl<'a> Supervisor<'a> {
         let watched = self.watch();
         (0..self.children.len()).for_each(|actor| self.cell.live.fence(actor));
         let left = self.cell.processes.kill_all();
+        self.cell.live.end_upset();
         (0..self.children.len()).for_each(|actor| self.cell.live.bury(actor));
         if left > 0 {
-            self.cell.sweep()?;
+            self.cell.processes.sweep()?;
         }
         watched?;
         let exit = |child: Option<Child>| match child {
@@ -70,22 +95,32 @@ impl<'a> Supervisor<'a> {
     }
 
     fn watch(&mut self) -> Result<()> {
-        let mut stopwatch = Stopwatch::start();
+        let (mut stopwatch, began) = (Stopwatch::start(), Instant::now());
         self.cell.steering.note_progress();
         loop {
             let succeeded =
                 self.children.iter().flatten().any(|child| child.status == Some(Status::Code(0)));
             for actor in 0..self.children.len() {
                 if self.children[actor].is_none()
+                    && !self.is_thread(actor)
                     && (succeeded || !self.run.launches[actor].after_first_success)
                 {
                     self.start(actor).on_host("start the workload")?;
                 }
             }
-            if self.running().is_empty() || self.cell.live.is_in_trouble() {
+            if interruption::ends(began) {
+                return Err(Error::Interrupted);
+            }
+            let is_over =
+                self.running().is_empty() && !self.upsets.spares_the_rest(self.cell.processes);
+            if is_over || self.cell.live.is_in_trouble() {
                 return Ok(());
             }
-            self.charge(stopwatch.lap());
+            let (elapsed, Controls { live, processes, .. }) = (stopwatch.lap(), &mut self.cell);
+            if self.upsets.attend(elapsed, self.run.durations, live, processes) {
+                (0..self.children.len()).for_each(|actor| live.fence(actor));
+            }
+            self.charge(elapsed);
             self.kill_fenced();
             let longest = self
                 .children
@@ -100,16 +135,16 @@ impl<'a> Supervisor<'a> {
             } else {
                 self.run.timeout.saturating_sub(longest) + Duration::from_millis(1)
             };
-            self.listen(pause.min(LONGEST_LAP))?;
+            self.listen(pause.min(LONGEST_LAP).min(self.upsets.longest_pause()))?;
         }
     }
 
     /// Moves the turn on if it is time to, and says how soon to look again.
     fn steer(&mut self) -> Duration {
         let (gate, mut steering) =
-            (self.cell.live.with_gate(|gate| gate.glance()), self.cell.steering);
+            (self.cell.live.with_gate(|gate| gate.glance()), *self.cell.steering);
         let next = steering.next_move(&gate, self, self.run.timeout);
-        self.cell.steering = steering;
+        *self.cell.steering = steering;
         match next {
             Move::Wait(pause) => pause,
             Move::HandOver(pause) => {
@@ -140,8 +175,21 @@ impl<'a> Supervisor<'a> {
         running
     }
 
+    fn is_thread(&self, actor: usize) -> bool {
+        matches!(self.run.launches[actor].starter, Starter::Thread)
+    }
+
+    fn threads(&self) -> Vec<usize> {
+        (0..self.children.len()).filter(|actor| self.is_thread(*actor)).collect()
+    }
+
+    /// The actor that was started as a process, and that `actor` is or is a thread of.
+    pub fn host(&self, actor: usize) -> usize {
+        if self.is_thread(actor) { 0 } else { actor }
+    }
+
     pub fn leader(&self, actor: usize) -> Option<i32> {
-        self.children[actor].as_ref()?.pid
+        self.children[self.host(actor)].as_ref()?.pid
     }
 
     pub fn running(&self) -> Vec<usize> {
@@ -153,7 +201,13 @@ impl<'a> Supervisor<'a> {
     }
 
     fn start(&mut self, actor: usize) -> std::io::Result<()> {
-        let (launch, cell) = (&self.run.launches[actor], &mut *self.cell);
+        let threads = if actor == 0 { self.threads() } else { Vec::new() };
+        let (launch, cell, mut mounts) = (&self.run.launches[actor], &mut self.cell, Vec::new());
+        for thread in threads {
+            if let Entrance::Namespace(mount) = cell.driver.entrance(thread)? {
+                mounts.push(mount.try_clone_to_owned()?);
+            }
+        }
         let ((answer, answer_end), (log, log_end)) = (Capture::new()?, Capture::new()?);
         let mut fds = vec![(Slot::Fd(2), log_end.as_fd()), (Slot::Fd(1), log_end.as_fd())];
         fds.retain(|(slot, _)| *slot != Slot::Fd(launch.answer_fd));
@@ -165,6 +219,16 @@ impl<'a> Supervisor<'a> {
             .map(|fd| Arc::new(File::from(fd)));
         fds.extend(source.as_ref().map(|source| (Slot::Fd(SOURCE_FD), source.as_fd())));
         cell.live.set_source(actor, source.clone());
+        let acks = launch.acknowledges.then(|| memfd_create("acks", MFdFlags::MFD_CLOEXEC));
+        let acks = acks.transpose()?.map(|fd| Arc::new(File::from(fd)));
+        if let Some(acks) = &acks {
+            fcntl(acks, FcntlArg::F_SETFL(OFlag::O_APPEND))?;
+            fds.push((Slot::Fd(ACKS_FD), acks.as_fd()));
+            cell.live.set_acks(actor, acks.clone());
+        }
+        fds.extend(
+            mounts.iter().zip(FIRST_MOUNT_FD..).map(|(mount, fd)| (Slot::Fd(fd), mount.as_fd())),
+        );
         let (entrance, mut filter) = (cell.driver.entrance(actor)?, Vec::new());
         match &entrance {
             Entrance::Open => {}
@@ -175,12 +239,13 @@ impl<'a> Supervisor<'a> {
             }
         }
         let (channel, argv) = match &launch.starter {
-            Starter::Exec(argv) => (&cell.init, argv.clone()),
+            Starter::Exec(argv) => (&*cell.init, argv.clone()),
+            Starter::Thread => unreachable!("a thread is started by its process"),
             Starter::Fork(worker) => (&cell.workers[worker], Vec::new()),
         };
         let (slots, fds): (Vec<_>, Vec<_>) = fds.into_iter().unzip();
         let (id, last_pid) =
-            (cell.next_id, (actor == 0 && cell.mode.namespaces).then_some(self.run.last_pid));
+            (*cell.next_id, (actor == 0 && cell.has_namespaces).then_some(self.run.last_pid));
         let spawn = Spawn {
             id,
             argv,
@@ -188,11 +253,11 @@ impl<'a> Supervisor<'a> {
             folder: self.run.folder.clone(),
             slots,
             last_pid,
-            privileged: false,
+            privileged: !mounts.is_empty(),
             filter,
         };
         channel.send(&Order::Spawn(spawn), &fds)?;
-        cell.next_id += 1;
+        *cell.next_id += 1;
         self.children[actor] = Some(Child {
             id,
             pid: None,
@@ -221,7 +286,7 @@ impl<'a> Supervisor<'a> {
 
     /// Waits up to `pause` for output or news, and takes it in.
     fn listen(&mut self, pause: Duration) -> Result<()> {
-        let cell = &*self.cell;
+        let cell = &self.cell;
         let channels = [cell.live.bell(), cell.init.as_fd()]
             .into_iter()
             .chain(cell.workers.values().map(AsFd::as_fd));
@@ -259,7 +324,7 @@ impl<'a> Supervisor<'a> {
             Notice::Started { id, .. } | Notice::Exited { id, .. } => id,
             Notice::Failed(cause) => return Err(cause).on_host("start the workload"),
             Notice::Shares(shared) => {
-                self.cell.shared = self.cell.shared.max(shared);
+                *self.cell.shared = shared.max(*self.cell.shared);
                 return Ok(());
             }
             Notice::Ready(_) => return Ok(()),
@@ -292,7 +357,7 @@ impl<'a> Supervisor<'a> {
             else {
                 continue;
             };
-            if gate.charges(actor) {
+            if gate.charges(actor) && !self.upsets.stops_the_timeout() {
                 child.spent += elapsed;
             }
             if child.spent >= self.run.timeout {
@@ -317,7 +382,7 @@ impl<'a> Supervisor<'a> {
             {
                 processes.kill(process.pid);
             }
-            self.cell.live.bury(actor);
+            self.threads().into_iter().chain([actor]).for_each(|actor| self.cell.live.bury(actor));
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Which keys of a Python state came back different, and how.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -13,6 +14,21 @@ const MOST_LISTED: usize = 50;
 pub struct Difference {
     pub key: String,
     pub how: How,
+    /// What was loaded and what was saved: small values themselves, or else types that differ.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sides: Option<(String, String)>,
+}
+
+impl fmt::Display for Difference {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match (&self.sides, self.how) {
+            (Some((got, wanted)), How::Retyped) => {
+                write!(out, "{} has another type: got {got}, expected {wanted}", self.key)
+            }
+            (Some((got, wanted)), _) => write!(out, "{}: got {got}, expected {wanted}", self.key),
+            (None, how) => write!(out, "{} is {how}", self.key),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
@@ -27,18 +43,20 @@ pub enum How {
     Zeroed,
     Missing,
     Garbled,
+    /// Of another type, element type or shape.
+    Retyped,
     /// Not in the state that was saved.
     Extra,
 }
 
-/// By key: the type, the digest of the bits, and the number of runs of zeros.
-type Leaves = BTreeMap<String, (String, String, u64)>;
+/// By key: the type, the digest of the bits, the number of runs of zeros, and a small value.
+type Leaves = BTreeMap<String, (String, String, u64, Option<String>)>;
 
 fn leaves(description: &[u8]) -> Leaves {
     let lines = description
         .split(|byte| *byte == b'\n')
         .filter_map(|line| serde_json::from_slice(line).ok());
-    lines.map(|(key, kind, bits, zeros)| (key, (kind, bits, zeros))).collect()
+    lines.map(|(key, kind, bits, zeros, small)| (key, (kind, bits, zeros, small))).collect()
 }
 
 /// `references` are the descriptions of versions 1, 2, ..., of which `saved` was wanted.
@@ -47,21 +65,36 @@ pub fn differences(loaded: &[u8], references: &[&[u8]], saved: u64) -> Vec<Diffe
     let Some(wanted) = versions.get(saved as usize - 1) else { return Vec::new() };
     let loaded = leaves(loaded);
     let changed = wanted.iter().filter(|(key, leaf)| loaded.get(*key) != Some(leaf)).map(
-        |(key, (kind, _, zeros))| {
+        |(key, (kind, _, zeros, _))| {
             let Some(found) = loaded.get(key) else { return (key, How::Missing) };
             let how = match versions.iter().position(|version| version.get(key) == Some(found)) {
                 Some(index) if (index as u64) < saved => How::Old,
                 Some(_) => How::Rival,
-                None if found.0 == *kind && found.2 > *zeros => How::Zeroed,
+                None if found.0 != *kind => How::Retyped,
+                None if found.2 > *zeros => How::Zeroed,
                 None => How::Garbled,
             };
             (key, how)
         },
     );
     let extra = loaded.keys().filter(|key| !wanted.contains_key(*key)).map(|key| (key, How::Extra));
+    let shown = |text: &String| visible(text.as_bytes(), false);
+    let sides = |key: &String, how| {
+        let (got, wanted) = loaded.get(key).zip(wanted.get(key))?;
+        let sides = if how == How::Retyped {
+            (&got.0, &wanted.0)
+        } else {
+            got.3.as_ref().zip(wanted.3.as_ref())?
+        };
+        Some((shown(sides.0), shown(sides.1)))
+    };
     changed
         .chain(extra)
         .take(MOST_LISTED)
-        .map(|(key, how)| Difference { key: visible(format!("state{key}").as_bytes(), false), how })
+        .map(|(key, how)| Difference {
+            key: visible(format!("state{key}").as_bytes(), false),
+            how,
+            sides: sides(key, how),
+        })
         .collect()
 }

@@ -10,8 +10,8 @@ const LONGEST_HEADLINE: usize = 300;
 
 /// The end of its error output, or else of its other output, and how it ended if that is not plain.
 pub fn complaint(exit: &Exit, layout: &Layout) -> String {
-    let output = if exit.log.tail.trim_ascii().is_empty() { &exit.answer } else { &exit.log };
-    let text = tidy(output.tail.trim_ascii(), layout);
+    let [log, answer] = [&exit.log, &exit.answer].map(|output| without_progress_bars(&output.tail));
+    let text = tidy(if log.trim_ascii().is_empty() { &answer } else { &log }.trim_ascii(), layout);
     // Cut after tidying, where lengths no longer depend on the scratch folder's name.
     let start =
         (text.len().saturating_sub(LONGEST)..).find(|&at| text.is_char_boundary(at)).unwrap_or(0);
@@ -29,6 +29,30 @@ pub fn complaint(exit: &Exit, layout: &Layout) -> String {
         _ => return text,
     };
     format!("{text}\n{ending}").trim_start().into()
+}
+
+/// A bar is drawn again and again after a carriage return, and ends with its pace in brackets.
+fn without_progress_bars(output: &[u8]) -> Vec<u8> {
+    const PACES: [&[u8]; 4] = [b"it/s", b"s/it", b"B/s", b"%|"];
+    let after_bar = |drawn: &[u8]| {
+        let pace =
+            PACES.iter().filter_map(|pace| drawn.windows(pace.len()).rposition(|it| it == *pace));
+        let end = pace
+            .max()
+            .and_then(|at| Some(at + drawn[at..].iter().position(|byte| *byte == b']')? + 1));
+        end.filter(|_| drawn.contains(&b'['))
+    };
+    let line = |line: &[u8]| {
+        let line = line.strip_suffix(b"\r").unwrap_or(line);
+        let parts: Vec<_> = line.split(|byte| *byte == b'\r').collect();
+        if !parts.iter().any(|part| after_bar(part).is_some()) {
+            return Some(line.to_vec());
+        }
+        let rests = parts.iter().map(|part| part[after_bar(part).unwrap_or(0)..].trim_ascii());
+        let rests = rests.map(|rest| rest.strip_prefix(b"\x1b[A").unwrap_or(rest));
+        Some(Vec::from_iter(rests).concat()).filter(|rest| !rest.is_empty())
+    };
+    Vec::from_iter(output.split(|byte| *byte == b'\n').filter_map(line)).join(&b'\n')
 }
 
 /// The start of its answer, after `verb`.
@@ -95,6 +119,12 @@ fn blank_after(text: &str, marker: &str, shortest: usize, varying: fn(char) -> b
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn progress_bars_are_left_out_and_what_follows_them_is_kept() {
+        let said = b"start\n\r  0%|  | 0/8 [00:00<?, ?it/s]\r 25%|# | 2/8 [00:01<00:03, 2it/s]OSError: full\n\r 1/8 [00:01, 3s/it]\n[a]\rb";
+        assert_eq!(without_progress_bars(said), b"start\nOSError: full\n[a]\rb");
+    }
 
     #[test]
     fn the_headline_is_the_error_and_not_the_advice_or_the_stack_after_it() {

@@ -1,13 +1,16 @@
 //! Runs a workload's save and load in a cell, whether they are commands, Python or a program.
 
+pub mod gpu;
+mod job;
 mod keys;
+mod launch;
 mod message;
 mod pool;
 pub mod program;
 mod workers;
 
 use std::net::TcpListener;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use keys::{Difference, How, differences};
@@ -18,7 +21,7 @@ use crate::disk::{Change, Disk, Entry, ListingOrder, ROOT, Seed};
 use crate::error::{OnHost, Result};
 use crate::fault::Aim;
 use crate::live::Storage;
-use crate::sandbox::{Exit, Launch, Layout, Ran, Run, Shared, Starter, Worker};
+use crate::sandbox::{Durations, Exit, Layout, Ran, Run, Shared};
 use crate::scenario::{Isolation, Scenario, Tmpdir, Workload};
 
 /// The folder under test, and the `TMPDIR` beside it, in the root of the disk.
@@ -26,6 +29,7 @@ pub const FOLDER: &str = "checkpoint";
 pub const TMP: &str = "tmp";
 
 const FIRST_PORT: u16 = 29500;
+const USUAL_STALL: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -37,7 +41,12 @@ pub enum Role {
         rank: usize,
         writer: usize,
     },
+    /// A rival save, in a thread of the first one's process.
+    Thread,
+    /// One rank of a load, or of a job's restart.
     Load,
+    /// The command that prints a job's result.
+    Inspect,
     /// A load that starts when a rank has returned.
     EarlyLoad,
 }
@@ -80,6 +89,8 @@ pub struct Runner<'a> {
     pub tells_state: bool,
     pub order: ListingOrder,
     pub storage: Storage,
+    /// How many versions a save stores, one after the other.
+    pub row: u64,
 }
 
 /// A disk with nothing but the empty folders.
@@ -121,6 +132,7 @@ impl<'a> Runner<'a> {
             tells_state: false,
             order: ListingOrder { seed: Some(scenario.options.seed), reversed: false },
             storage: scenario.options.storage(),
+            row: 1,
         }
     }
 
@@ -133,7 +145,9 @@ impl<'a> Runner<'a> {
     }
 
     pub fn forks(&self) -> bool {
-        self.is_python() && self.isolation == Isolation::Fork && self.pool.shared() <= Shared::Rank
+        self.worker_argv().is_some()
+            && self.isolation == Isolation::Fork
+            && self.pool.shared() <= Shared::Rank
     }
 
     /// The same, with every process started afresh.
@@ -172,24 +186,44 @@ impl<'a> Runner<'a> {
             .collect()
     }
 
+    pub fn loads(&self) -> Vec<Role> {
+        vec![Role::Load; self.scenario.load_ranks()]
+    }
+
+    pub fn load(&self, disk: &Disk, epoch: Epoch) -> Result<Ran> {
+        self.run(disk, &self.loads(), None, epoch)
+    }
+
+    /// The path from the root of the disk, for one that a workload sees there.
+    pub fn on_disk(&self, path: &Path) -> Option<PathBuf> {
+        let relocated = || {
+            let (at, folder) = self.pool.sandbox.walls.at.as_ref()?;
+            Some(folder.join(path.strip_prefix(at).ok()?))
+        };
+        path.strip_prefix(self.layout().disk()).ok().map(Into::into).or_else(relocated)
+    }
+
     pub fn run(&self, disk: &Disk, roles: &[Role], aim: Option<Aim>, epoch: Epoch) -> Result<Ran> {
         let options = &self.scenario.options;
-        let ports = self.ports(roles.len().div_ceil(options.ranks))?;
+        let ports = self.ports(options.writers + 1)?;
         self.pool.with_cell(|cell| {
             let worker_of = self.equip(cell, roles, &ports)?;
             let forks = worker_of.iter().any(Option::is_some);
-            let launches = roles.iter().zip(worker_of);
+            let launch = |(actor, worker)| self.launch(roles, actor, worker, &ports);
             cell.run(&Run {
                 disk: disk.clone(),
-                launches: launches
-                    .map(|(role, worker)| self.launch(*role, worker, &ports))
-                    .collect(),
+                launches: worker_of.into_iter().enumerate().map(launch).collect(),
                 folder: self.scenario.folder.clone(),
                 storage: self.storage,
                 order: self.order,
                 aim,
-                observe: self.observing || roles == [Role::Load],
+                observe: self.observing || roles.iter().all(|role| *role == Role::Load),
                 last_pid: epoch.last_pid(),
+                durations: Durations {
+                    grace: Duration::from_secs_f64(options.grace),
+                    stall: options.stall.map_or(USUAL_STALL, Duration::from_secs_f64),
+                    stalls_in_full: options.stall.is_some(),
+                },
                 timeout: self.timeout()
                     + if forks { Duration::ZERO } else { self.time_to_import(roles) },
             })
@@ -197,12 +231,13 @@ impl<'a> Runner<'a> {
     }
 
     fn timeout(&self) -> Duration {
-        Duration::from_secs_f64(self.scenario.options.timeout)
+        Duration::from_secs_f64(self.scenario.options.timeout).min(self.pool.patience())
     }
 
-    /// A rendezvous port for each writer.
+    /// A rendezvous port for each writer, and the last for the load.
     fn ports(&self, writers: usize) -> Result<Vec<u16>> {
-        if self.pool.sandbox.mode.namespaces || self.scenario.options.ranks == 1 {
+        let most_ranks = self.scenario.options.ranks.max(self.scenario.load_ranks());
+        if self.pool.sandbox.walls.private_network || most_ranks == 1 {
             return Ok((FIRST_PORT..).take(writers).collect());
         }
         let listeners: std::io::Result<Vec<_>> =
@@ -213,107 +248,4 @@ impl<'a> Runner<'a> {
             })
             .on_host("find a free port for the ranks")
     }
-
-    fn folder_variable(&self) -> (String, String) {
-        variable("SAVECHECK_DIR", self.layout().disk().join(FOLDER).display())
-    }
-
-    fn tmp_folder(&self) -> PathBuf {
-        match self.tmpdir {
-            Tmpdir::Outside => self.layout().tmp(),
-            Tmpdir::Inside => self.layout().disk().join(TMP),
-        }
-    }
-
-    /// What tells a rank which one it is, and where the others are.
-    fn rank_variables(&self, rank: usize, port: u16) -> Vec<(String, String)> {
-        let ranks = self.scenario.options.ranks;
-        let mut env = vec![variable("SAVECHECK_RANK", rank), variable("SAVECHECK_RANKS", ranks)];
-        let storage = self.scenario.options.storage();
-        let (node, neighbours) = storage.place(0, rank, ranks);
-        if ranks > 1 && storage.nodes > 1 {
-            env.extend([variable("GROUP_RANK", node), variable("NODE_RANK", node)]);
-        }
-        // Libraries take these as a sign to go distributed, so a lone save does not get them.
-        if ranks > 1 {
-            env.extend([
-                variable("RANK", rank),
-                variable("LOCAL_RANK", rank - neighbours.start),
-                variable("WORLD_SIZE", ranks),
-                variable("LOCAL_WORLD_SIZE", neighbours.len()),
-                variable("MASTER_ADDR", "127.0.0.1"),
-                variable("MASTER_PORT", port),
-                variable("GLOO_SOCKET_IFNAME", "lo"),
-            ]);
-        }
-        env
-    }
-
-    /// A load that races with a save is placed as a rival would be.
-    fn node(&self, role: Role) -> usize {
-        let (team, rank) = match role {
-            Role::Save { writer, rank, .. } => (writer, rank),
-            _ => (1, 0),
-        };
-        self.storage.place(team, rank, self.scenario.options.ranks).0
-    }
-
-    fn launch(&self, role: Role, worker: Option<Worker>, ports: &[u16]) -> Launch {
-        let mut env = vec![self.folder_variable(), variable("TMPDIR", self.tmp_folder().display())];
-        let mut team = usize::MAX;
-        if let Role::Save { version, .. } | Role::Expect(version) = role {
-            env.push(variable("SAVECHECK_VERSION", version));
-        }
-        if let Role::Save { rank, writer, .. } = role {
-            team = writer;
-            env.extend(self.rank_variables(rank, ports[writer]));
-        }
-        let tells_source =
-            self.with_sources && self.is_python() && matches!(role, Role::Save { .. });
-        env.extend(tells_source.then(|| variable("SAVECHECK_TELL_SOURCE", 1)));
-        let role_name = match role {
-            Role::Save { .. } if self.tells_state && self.is_python() => "expect-and-save",
-            Role::Save { .. } => "save",
-            Role::Expect(_) => "expect",
-            _ => "load",
-        };
-        let shell = |command: Option<&String>| {
-            (
-                Starter::Exec(vec![
-                    "/bin/sh".into(),
-                    "-c".into(),
-                    command.cloned().unwrap_or_default().into(),
-                ]),
-                1,
-            )
-        };
-        let (starter, answer_fd) = match (&self.scenario.workload, role) {
-            (_, Role::Setup) => shell(self.scenario.options.setup.as_ref()),
-            (Workload::Commands { save, .. }, Role::Save { .. }) => shell(Some(save)),
-            (Workload::Commands { expect, .. }, Role::Expect(_)) => shell(expect.as_ref()),
-            (Workload::Commands { load, .. }, _) => shell(Some(load)),
-            (Workload::Python { file, python }, _) => (
-                worker.map_or_else(|| Starter::Exec(self.worker_argv(file, python)), Starter::Fork),
-                3,
-            ),
-            (Workload::Program { argv, env: own }, _) => {
-                env.extend(own.iter().cloned());
-                (Starter::Exec(argv.clone()), 3)
-            }
-        };
-        env.extend((answer_fd == 3).then(|| variable("SAVECHECK_ROLE", role_name)));
-        Launch {
-            starter,
-            env,
-            answer_fd,
-            tells_source,
-            team,
-            node: self.node(role),
-            after_first_success: role == Role::EarlyLoad,
-        }
-    }
-}
-
-fn variable(name: &str, value: impl ToString) -> (String, String) {
-    (name.into(), value.to_string())
 }

@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::FOLDER;
+use super::job::place_of;
 use crate::error::Result;
-use crate::sandbox::{Cell, Sandbox, Shared};
-use crate::scenario::{Execution, Options};
+use crate::sandbox::{Cell, Sandbox, Shared, Walls};
+use crate::scenario::{Execution, Options, Scenario};
 
 pub struct Pool {
     /// Before the sandbox, so that cells end before their folders are removed.
@@ -16,15 +18,33 @@ pub struct Pool {
     pub sandbox: Sandbox,
     pub sees_bypass: bool,
     /// How long a Python worker has taken to get warm.
-    pub(super) longest_import: Mutex<Duration>,
+    pub longest_import: Mutex<Duration>,
     shared: Mutex<Shared>,
-    jobs: usize,
+    /// How long one run of a job has taken, once that is known.
+    one_run: Mutex<Option<Duration>>,
+    jobs: AtomicUsize,
+    /// How many of the jobs are taken by work that runs `side_by_side`.
+    lent: AtomicUsize,
 }
 
 impl Pool {
     pub fn open(execution: &Execution, options: &Options) -> Result<Self> {
-        let (sandbox, cell) =
-            Sandbox::open(execution.backend, options.storage(), options.ranks > 1)?;
+        let private_network = options.ranks.max(options.load_ranks) > 1;
+        Self::behind(&Walls { private_network, at: None }, execution, options)
+    }
+
+    /// A job gets no network unless it asks, since it may start ranks of its own on fixed ports, and
+    /// would report each of hundreds of runs to its trackers.
+    pub fn for_scenario(execution: &Execution, scenario: &Scenario) -> Result<Self> {
+        let Some(job) = scenario.job() else { return Self::open(execution, &scenario.options) };
+        let at =
+            job.at.as_ref().map(|at| place_of(at, &scenario.folder).map(|at| (at, FOLDER.into())));
+        let walls = Walls { private_network: !job.network, at: at.transpose()? };
+        Self::behind(&walls, execution, &scenario.options)
+    }
+
+    fn behind(walls: &Walls, execution: &Execution, options: &Options) -> Result<Self> {
+        let (sandbox, cell) = Sandbox::open(execution.backend, options.storage(), walls)?;
         let jobs = if sandbox.mode.namespaces { execution.jobs.max(1) } else { 1 };
         Ok(Self {
             sees_bypass: cell.sees_bypass,
@@ -32,7 +52,43 @@ impl Pool {
             sandbox,
             longest_import: Mutex::default(),
             shared: Mutex::default(),
-            jobs,
+            one_run: Mutex::default(),
+            jobs: jobs.into(),
+            lent: 0.into(),
+        })
+    }
+
+    pub fn jobs(&self) -> usize {
+        self.jobs.load(Relaxed)
+    }
+
+    /// Says whether that is fewer than before.
+    pub fn limit_to(&self, jobs: usize) -> bool {
+        self.jobs.fetch_min(jobs, Relaxed) > jobs
+    }
+
+    /// From now on, a run that takes far longer than this has hung.
+    pub fn expect_runs_of(&self, time: Duration) {
+        *self.one_run.lock() = Some(time);
+    }
+
+    pub(super) fn patience(&self) -> Duration {
+        self.one_run.lock().map_or(Duration::MAX, |time| time * 10 + Duration::from_secs(30))
+    }
+
+    /// Does `aside` while `main` has all the jobs but one, or after it if there is only one.
+    pub fn side_by_side<A, B: Send>(
+        &self,
+        main: impl FnOnce() -> A,
+        aside: impl FnOnce() -> B + Send,
+    ) -> (A, B) {
+        if self.jobs() == 1 {
+            return (main(), aside());
+        }
+        self.lent.fetch_add(1, Relaxed);
+        std::thread::scope(|scope| {
+            let aside = scope.spawn(|| (aside(), self.lent.fetch_sub(1, Relaxed)).0);
+            (main(), aside.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         })
     }
 
@@ -72,8 +128,13 @@ impl Pool {
     ) -> Result<Vec<T>> {
         let (next, failed, results) =
             (AtomicUsize::new(0), AtomicBool::new(false), Mutex::new(Vec::new()));
-        let job = || {
-            while !failed.load(Relaxed) && go_on() {
+        // A worker waits while its place is taken by something that runs `side_by_side`.
+        let job = |place: usize| {
+            while !failed.load(Relaxed) && go_on() && next.load(Relaxed) < items.len() {
+                if place + self.lent.load(Relaxed) >= self.jobs() {
+                    std::thread::sleep(Duration::from_millis(10));
+                    continue;
+                }
                 let index = next.fetch_add(1, Relaxed);
                 let Some(item) = items.get(index) else { return };
                 let result = work(item);
@@ -82,10 +143,10 @@ impl Pool {
             }
         };
         std::thread::scope(|scope| {
-            for _ in 1..self.jobs.min(items.len()) {
-                scope.spawn(job);
+            for place in 1..self.jobs().min(items.len()) {
+                scope.spawn(move || job(place));
             }
-            job();
+            job(0);
         });
         let mut results = results.into_inner();
         results.sort_by_key(|(index, _)| *index);

@@ -1,12 +1,15 @@
 //! The other side of a `Workload::Program`: plays the role that savecheck started it for.
 
 use std::fmt::Display;
+use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use nix::sched::{CloneFlags, setns, unshare};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::sample::Rng;
+use crate::sandbox::{ACKS_FD, FIRST_MOUNT_FD};
 use crate::text::counted;
 
 /// Whether savecheck started this process as a save or a load.
@@ -20,6 +23,51 @@ pub fn payload(version: u64, len: usize) -> Vec<u8> {
     Rng::with_seed(version).fill(&mut bytes);
     bytes.iter_mut().take(1).for_each(|first| *first = version as u8);
     bytes
+}
+
+/// A copy of `function`, each time that it is asked for, if it captures nothing.
+pub fn copies_of<F>(function: &F) -> Option<fn() -> F> {
+    crate::sys::another_of_empty(function)
+}
+
+fn number(name: &str) -> Option<u64> {
+    std::env::var(name).ok()?.parse().ok()
+}
+
+/// Plays a save of several versions, in a row or in threads. `None` for any other role.
+pub fn play_several<E: Display>(
+    payload: impl Fn(u64) -> Vec<u8> + Sync,
+    save: impl Fn(&Path, u64, &[u8]) -> Result<(), E> + Sync,
+) -> Option<i32> {
+    let (folder, first) =
+        (PathBuf::from(std::env::var_os("SAVECHECK_DIR")?), number("SAVECHECK_VERSION")?);
+    let saves = |version| {
+        let saved = save(&folder, version, &payload(version));
+        saved.map_err(|error| writeln!(std::io::stderr(), "{error}")).is_ok()
+    };
+    if let Some(last) = number("SAVECHECK_LAST_VERSION") {
+        let acks = File::options().append(true).open(format!("/proc/self/fd/{ACKS_FD}"));
+        let acknowledges = |version| {
+            acks.as_ref()
+                .is_ok_and(|mut acks| acks.write_all(format!("{version}\n").as_bytes()).is_ok())
+        };
+        return Some(i32::from(
+            !(first..=last).all(|version| saves(version) && acknowledges(version)),
+        ));
+    }
+    let (threads, here) = (number("SAVECHECK_THREADS")?, std::env::current_dir().ok()?);
+    let rival = |index: u64| {
+        let mount = crate::sys::own(FIRST_MOUNT_FD + index as i32 - 1);
+        let entered =
+            unshare(CloneFlags::CLONE_FS).and_then(|()| setns(mount, CloneFlags::CLONE_NEWNS));
+        entered.expect("a thread can enter its mount");
+        std::env::set_current_dir(&here).is_ok() && saves(first + index)
+    };
+    let succeeded = std::thread::scope(|scope| {
+        let rivals: Vec<_> = (1..threads).map(|index| scope.spawn(move || rival(index))).collect();
+        rivals.into_iter().fold(saves(first), |any, rival| rival.join().unwrap_or(false) || any)
+    });
+    Some(i32::from(!succeeded))
 }
 
 /// Returns the exit status. A load that gives `None` found no checkpoint.

@@ -3,7 +3,9 @@
 use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
-use super::{Role, Runner, variable};
+use super::job::Script;
+use super::launch::{rank_of, variable};
+use super::{Role, Runner};
 use crate::error::{Error, OnHost, Result};
 use crate::sandbox::{Cell, Exit, Output, Shared, Status, Worker};
 use crate::scenario::{Isolation, Workload};
@@ -18,7 +20,10 @@ const PYTHON_SOURCES: &[(&str, &str)] = &sources![
     "savecheck_addresses.py",
     "savecheck_digest.py",
     "savecheck_fork.py",
+    "savecheck_job.py",
     "savecheck_sharing.py",
+    "savecheck_sources.py",
+    "savecheck_threads.py",
     "savecheck_values.py",
     "savecheck_warmth.py",
     "savecheck_workload.py",
@@ -29,15 +34,26 @@ const LEAST_TIME_TO_IMPORT: Duration = Duration::from_secs(120);
 const OWN_FAILURE: &str = "savecheck's own worker fails";
 
 impl Runner<'_> {
-    pub(super) fn worker_argv(&self, file: &str, python: &str) -> Vec<OsString> {
-        vec![python.into(), self.layout().lasting().join(PYTHON_SOURCES[0].0).into(), file.into()]
+    /// `None` if the workload is neither a Python file nor a job that a fork can stand in for.
+    pub(super) fn worker_argv(&self) -> Option<Vec<OsString>> {
+        let worker = self.layout().lasting().join(PYTHON_SOURCES[0].0).into();
+        match &self.scenario.workload {
+            Workload::Python { file, python } => Some(vec![python.into(), worker, file.into()]),
+            Workload::Job(job) => {
+                let script = Script::of(&job.command)?;
+                Some([script.python, &[worker, "--job".into()], script.target].concat())
+            }
+            _ => None,
+        }
     }
 
     /// `--timeout` is meant for forks, so the fresh processes that stand in for them get time to
     /// import.
     pub(super) fn time_to_import(&self, roles: &[Role]) -> Duration {
         match roles {
-            _ if !self.is_python() || self.scenario.options.isolation == Isolation::Spawn => {
+            _ if self.worker_argv().is_none()
+                || self.scenario.options.isolation == Isolation::Spawn =>
+            {
                 Duration::ZERO
             }
             // This can run before any worker has been timed.
@@ -53,7 +69,7 @@ impl Runner<'_> {
         roles: &[Role],
         ports: &[u16],
     ) -> Result<Vec<Option<Worker>>> {
-        if self.is_python() && !cell.is_warm() {
+        if self.worker_argv().is_some() && !cell.is_warm() {
             for (name, source) in PYTHON_SOURCES {
                 let path = cell.lasting().join(name);
                 if !path.exists() {
@@ -68,30 +84,30 @@ impl Runner<'_> {
             self.pool.note_shared(cell.shared);
         }
         let forks = self.forks();
-        let apart = self.pool.shared() == Shared::Rank && self.scenario.options.ranks > 1;
-        let worker_of = |role: &Role| match *role {
+        let (apart, ranks) = (self.pool.shared() == Shared::Rank, self.scenario.options.ranks);
+        let worker_of = |actor: usize| match rank_of(roles, actor, ranks) {
             _ if !forks => Ok(None),
-            Role::Save { rank, .. } if apart => {
-                self.warm(cell, Worker::Rank(rank), self.rank_variables(rank, ports[0]))?;
+            Some((rank, of @ 2..)) if apart && of == ranks => {
+                self.warm(cell, Worker::Rank(rank), self.rank_variables(rank, ranks, ports[0]))?;
                 Ok(Some(Worker::Rank(rank)))
             }
+            // The ranks' workers have read another number of ranks than this load has.
+            Some((_, 2..)) if apart => Ok(None),
             _ => Ok(Some(Worker::Common)),
         };
-        roles.iter().map(worker_of).collect()
+        (0..roles.len()).map(worker_of).collect()
     }
 
     fn warm(&self, cell: &mut Cell, worker: Worker, mut env: Vec<(String, String)>) -> Result<()> {
-        let Workload::Python { file, python } = &self.scenario.workload else { return Ok(()) };
-        if cell.has(worker) {
-            return Ok(());
-        }
+        let Some(argv) = self.worker_argv().filter(|_| !cell.has(worker)) else { return Ok(()) };
+        let [python, file] =
+            [&argv[0], &argv[argv.len() - 1]].map(|word| word.display().to_string());
         env.extend([
             variable("SAVECHECK_ROLE", "serve"),
             self.folder_variable(),
             variable("TMPDIR", self.layout().lasting().display()),
         ]);
         let (started, timeout) = (Instant::now(), self.timeout().max(LEAST_TIME_TO_IMPORT));
-        let argv = self.worker_argv(file, python);
         let warmed = cell.warm(worker, argv, env, &self.scenario.folder, timeout)?;
         let mut longest = self.pool.longest_import.lock();
         *longest = started.elapsed().max(*longest);

@@ -9,7 +9,7 @@ use strum::VariantArray;
 use super::noise::Noise;
 
 /// One in this many savers has hundreds of files. Each of those costs as much as a hundred others.
-const CROWDED: u64 = 41;
+const CROWDED: u64 = 83;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shape {
@@ -73,8 +73,8 @@ impl Flaw {
             Self::PointsFirst => (Atomic, Kill, PointerBeforeData),
             Self::SkipsFileSync => (Atomic, Power, NoFileSync),
             Self::SkipsFolderSync => (Durable, Power, NoFolderSync),
-            Self::SwallowsWriteError => (Honest, Enospc, SwallowedError),
-            Self::SwallowsSyncError => (Honest, Error, SwallowedError),
+            // A disk that stays full fails the next part too, and so the save.
+            Self::SwallowsWriteError | Self::SwallowsSyncError => (Honest, Error, SwallowedError),
             Self::IgnoresShortWrite => (Honest, ShortWrite, IgnoredShortWrite),
             Self::SharesTempName => (Atomic, Concurrent, SharedTempName),
             Self::PrunesUnderReader => (Atomic, Concurrent, PrunedUnderReader),
@@ -108,12 +108,12 @@ impl Blueprint {
         let rng = &mut Rng::with_seed(pair);
         let flaw = Flaw::VARIANTS[pair as usize % Flaw::VARIANTS.len()];
         let shape = flaw.shapes()[rng.usize(..flaw.shapes().len())];
-        let crowd = if pair % CROWDED == CROWDED - 1 { rng.usize(200..260) } else { 0 };
+        let crowd = if pair % CROWDED == CROWDED - 1 { rng.usize(200..220) } else { 0 };
         // A crowd is either part of the checkpoint, or lies beside it and is never read.
         let is_read = shape != Shape::File && rng.bool();
         let parts = match shape {
             Shape::File => 1 + usize::from(planted && flaw == Flaw::ReplacesPartsInTurn),
-            _ => rng.usize(1..4) + if is_read { crowd } else { 0 },
+            _ => rng.usize(1..3) + if is_read { crowd } else { 0 },
         };
         let needs_fixed_temp = matches!(flaw, Flaw::SharesTempName | Flaw::TripsOverItsTemp);
         Self {

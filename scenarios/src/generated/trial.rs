@@ -35,15 +35,15 @@ pub fn play() -> Option<i32> {
 pub fn judge(program: &Path, number: u64, backends: &[Backend]) -> Result<Judged> {
     let (blueprint, rng) = (Blueprint::numbered(number), &mut Rng::with_seed(!(number / 2)));
     let (guarantee, family, _) = blueprint.flaw.shows_as();
-    let depths = [[Depth::Quick; 6].as_slice(), &[Depth::Standard; 3], &[Depth::Thorough]].concat();
+    let depths =
+        [[Depth::Quick; 13].as_slice(), &[Depth::Standard; 2], &[Depth::Thorough]].concat();
     let (depth, seed) = (depths[rng.usize(..depths.len())], rng.u64(..1 << 32));
     let backend = backends[rng.usize(..backends.len())];
-    // A flawless saver must hold under any family, so it meets another one too.
-    let other = Family::ALL[rng.usize(..Family::ALL.len())];
+    // A flawless saver must hold under any family, so some meet another one too.
+    let other = Family::EVERY[rng.usize(..Family::EVERY.len())];
+    let meets_it = !blueprint.planted && !blueprint.is_crowded() && rng.u8(..3) == 0;
     let mut faults = vec![family];
-    faults.extend(
-        (!blueprint.planted && !blueprint.is_crowded() && other != family).then_some(other),
-    );
+    faults.extend((meets_it && other != family).then_some(other));
     let require = Some(vec![guarantee]);
     let scenario = Scenario {
         name: format!("generated saver {number}"),

@@ -35,7 +35,7 @@ impl Entry {
 }
 
 /// All that can stop a save halfway, or look at it then. A short write is only written again.
-const HALFWAY: &[Family] = &[Enospc, Error, Kill, Power, Torn, Concurrent];
+const HALFWAY: &[Family] = &[Enospc, Error, Kill, Power, Torn, Concurrent, Signal];
 const CRASHES: &[Family] = &[Power, Torn];
 /// Without a checksum, a file that is cut or damaged loads.
 const LOADS_A_CUT_FILE: Breaks = (Detectable, &[Truncate]);

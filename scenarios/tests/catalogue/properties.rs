@@ -22,7 +22,7 @@ pub fn holds_all_but_what_it_is_known_to_break(entry: Entry) {
     println!("{report}");
     let races = report.trials(Family::Concurrent) > 0 || can_race();
     let is_tried = |family: &Family| *family != Family::Concurrent || races;
-    for family in Family::ALL.into_iter().filter(is_tried) {
+    for family in Family::EVERY.iter().copied().filter(is_tried) {
         assert!(report.trials(family) > 0, "no `{family}` fault struck");
     }
     for (guarantee, family) in entry.pairs().into_iter().filter(|pair| is_tried(&pair.1)) {

@@ -25,7 +25,7 @@ use crate::disk::{
     Attributes, Backing, Change, Entry, Hasher, Ino, Listed, PAGE, PIECE, RenameMode, Seed,
     SyncScope,
 };
-use crate::live::{Call, Live, Lock, LockKind, Reach, WriteMode, check_alignment};
+use crate::live::{Call, Caller, Live, Lock, LockKind, Reach, WriteMode, check_alignment};
 use crate::scheduler::Pace;
 
 const NEVER_CACHED: Duration = Duration::ZERO;
@@ -86,6 +86,22 @@ impl Server {
         Self { live, actor, callers, thread, listings: Mutex::default(), maps_direct_files: false }
     }
 
+    fn meet(&self, request: &Request) {
+        self.live.set_caller(self.actor, Caller::Inside(request.pid()));
+    }
+
+    /// Answers a call that may be stalled from another thread, so that this one serves the rest.
+    fn when_due(&self, answer: impl FnOnce() + Send + 'static) {
+        if !self.live.claim_stall(self.actor) {
+            return answer();
+        }
+        let live = self.live.clone();
+        std::thread::spawn(move || {
+            live.sit_out_stall();
+            answer();
+        });
+    }
+
     fn serve<T>(
         &self,
         pace: Pace,
@@ -103,7 +119,8 @@ impl Server {
         pace: Pace,
         work: impl FnOnce(&mut Call) -> Result<(), Errno>,
     ) {
-        answer!(reply, self.serve(pace, work), () => reply.ok());
+        let result = self.serve(pace, work);
+        self.when_due(move || answer!(reply, result, () => reply.ok()));
     }
 
     fn entry(
@@ -113,7 +130,7 @@ impl Server {
         work: impl FnOnce(&mut Call) -> Result<Ino, Errno>,
     ) {
         let result = self.serve(pace, |call| work(call).and_then(|ino| found(call, ino)));
-        answer!(reply, result, found => reply.entry_with_ttls(&NEVER_CACHED, &found.name_ttl, &found.attr, found.generation));
+        self.when_due(move || answer!(reply, result, found => reply.entry_with_ttls(&NEVER_CACHED, &found.name_ttl, &found.attr, found.generation)));
     }
 
     fn make(&self, reply: ReplyEntry, parent: INodeNo, name: &OsStr, seed: Seed) {
@@ -137,9 +154,10 @@ impl Server {
                 call.by(|| self.callers.process(request.pid())).create(entry, seed, flags)?;
             Ok((found(call, ino)?, FileHandle(handle)))
         });
-        answer!(reply, result, (found, handle) => {
-            reply.created_with_ttls(&NEVER_CACHED, &found.name_ttl, &found.attr, found.generation, handle, self.open_flags(flags));
-        });
+        let flags = self.open_flags(flags);
+        self.when_due(move || answer!(reply, result, (found, handle) => {
+            reply.created_with_ttls(&NEVER_CACHED, &found.name_ttl, &found.attr, found.generation, handle, flags);
+        }));
     }
 
     /// The page cache would hide errors and short writes from `write()`. Before Linux 6.6 a file
@@ -220,7 +238,7 @@ impl Filesystem for Server {
 
     fn setattr(
         &self,
-        _: &Request,
+        request: &Request,
         INodeNo(ino): INodeNo,
         permissions: Option<u32>,
         uid: Option<u32>,
@@ -237,6 +255,7 @@ impl Filesystem for Server {
         _: bool,
         reply: ReplyAttr,
     ) {
+        self.meet(request);
         let attr = self.serve(Pace::Step, |call| {
             if let Some(len) = size {
                 handle.map_or_else(|| call.disk().permits(ino, libc::W_OK), |_| Ok(()))?;
@@ -253,7 +272,7 @@ impl Filesystem for Server {
             }
             Ok(file_attr(ino, call.disk().get(ino)?))
         });
-        answer!(reply, attr, attr => reply.attr(&NEVER_CACHED, &attr));
+        self.when_due(move || answer!(reply, attr, attr => reply.attr(&NEVER_CACHED, &attr)));
     }
 
     fn access(&self, _: &Request, ino: INodeNo, mask: AccessFlags, reply: ReplyEmpty) {
@@ -266,7 +285,7 @@ impl Filesystem for Server {
 
     fn mknod(
         &self,
-        _: &Request,
+        request: &Request,
         parent: INodeNo,
         name: &OsStr,
         mode: u32,
@@ -275,6 +294,7 @@ impl Filesystem for Server {
         owner: Owner,
         reply: ReplyEntry,
     ) {
+        self.meet(request);
         match mode & libc::S_IFMT {
             libc::S_IFCHR | libc::S_IFBLK => reply.error(fuser::Errno::EPERM),
             _ => self.make(reply, parent, name, seed(mode, owner)),
@@ -283,7 +303,7 @@ impl Filesystem for Server {
 
     fn mkdir(
         &self,
-        _: &Request,
+        request: &Request,
         parent: INodeNo,
         name: &OsStr,
         mode: u32,
@@ -291,18 +311,20 @@ impl Filesystem for Server {
         owner: Owner,
         reply: ReplyEntry,
     ) {
+        self.meet(request);
         self.make(reply, parent, name, seed(libc::S_IFDIR | mode, owner));
     }
 
     fn symlink(
         &self,
-        _: &Request,
+        request: &Request,
         parent: INodeNo,
         name: &OsStr,
         target: &Path,
         owner: Owner,
         reply: ReplyEntry,
     ) {
+        self.meet(request);
         self.make(
             reply,
             parent,
@@ -311,17 +333,19 @@ impl Filesystem for Server {
         );
     }
 
-    fn unlink(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+    fn unlink(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        self.meet(request);
         self.remove(reply, Entry::new(parent.0, name), false);
     }
 
-    fn rmdir(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+    fn rmdir(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        self.meet(request);
         self.remove(reply, Entry::new(parent.0, name), true);
     }
 
     fn rename(
         &self,
-        _: &Request,
+        request: &Request,
         parent: INodeNo,
         name: &OsStr,
         new_parent: INodeNo,
@@ -330,22 +354,35 @@ impl Filesystem for Server {
         _: Option<Owner>,
         reply: ReplyEmpty,
     ) {
+        self.meet(request);
         let (from, to) = (Entry::new(parent.0, name), Entry::new(new_parent.0, new_name));
         self.done(reply, Pace::Step, |call| {
             call.rename(from, to, RenameMode::from_flags(flags.bits())?)
         });
     }
 
-    fn link(&self, _: &Request, ino: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+    fn link(
+        &self,
+        request: &Request,
+        ino: INodeNo,
+        parent: INodeNo,
+        name: &OsStr,
+        reply: ReplyEntry,
+    ) {
+        self.meet(request);
         self.entry(reply, Pace::Step, |call| {
             call.link(ino.0, Entry::new(parent.0, name)).map(|()| ino.0)
         });
     }
 
     fn open(&self, request: &Request, ino: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
+        self.meet(request);
         let opener = || self.callers.process(request.pid());
         let handle = self.serve(Pace::Step, |call| call.by(opener).open(ino.0, flags.0));
-        answer!(reply, handle, handle => reply.opened(FileHandle(handle), self.open_flags(flags.0)));
+        let flags = self.open_flags(flags.0);
+        self.when_due(
+            move || answer!(reply, handle, handle => reply.opened(FileHandle(handle), flags)),
+        );
     }
 
     fn create(
@@ -360,6 +397,7 @@ impl Filesystem for Server {
         owner: Owner,
         reply: ReplyCreate,
     ) {
+        self.meet(request);
         self.open_new(request, reply, Some(Entry::new(parent.0, name)), seed(mode, owner), flags);
     }
 
@@ -374,12 +412,13 @@ impl Filesystem for Server {
         owner: Owner,
         reply: ReplyCreate,
     ) {
+        self.meet(request);
         self.open_new(request, reply, None, seed(mode, owner), flags);
     }
 
     fn read(
         &self,
-        _: &Request,
+        request: &Request,
         INodeNo(ino): INodeNo,
         handle: FileHandle,
         offset: u64,
@@ -388,6 +427,7 @@ impl Filesystem for Server {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
+        self.meet(request);
         let len = u64::from(size);
         let pace = Pace::Transfer { ino, offset, len, full: len >= PIECE as u64 };
         let content = check_alignment(flags.0, offset, len)
@@ -404,7 +444,7 @@ impl Filesystem for Server {
 
     fn write(
         &self,
-        _: &Request,
+        request: &Request,
         INodeNo(ino): INodeNo,
         handle: FileHandle,
         offset: u64,
@@ -414,6 +454,7 @@ impl Filesystem for Server {
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
+        self.meet(request);
         let (pace, mode) = if kind.contains(WriteFlags::FUSE_WRITE_CACHE) {
             (Pace::Writeback, WriteMode { mapped: true, ..WriteMode::default() })
         } else {
@@ -425,12 +466,12 @@ impl Filesystem for Server {
         let written = check_alignment(flags.0, offset, data.len() as u64).and_then(|()| {
             self.serve(pace, |call| call.through(handle.0).write(ino, offset, data, mode))
         });
-        answer!(reply, written, len => reply.written(len as u32));
+        self.when_due(move || answer!(reply, written, len => reply.written(len as u32)));
     }
 
     fn fallocate(
         &self,
-        _: &Request,
+        request: &Request,
         ino: INodeNo,
         _: FileHandle,
         offset: u64,
@@ -438,6 +479,7 @@ impl Filesystem for Server {
         mode: i32,
         reply: ReplyEmpty,
     ) {
+        self.meet(request);
         self.done(reply, Pace::Step, |call| {
             call.change(call.disk().plan_allocate(ino.0, offset, len, mode)?)
         });
@@ -508,6 +550,7 @@ impl Filesystem for Server {
         data_only: bool,
         reply: ReplyEmpty,
     ) {
+        self.meet(request);
         let ranges = data_only.then(|| self.callers.msync_ranges(request.pid(), ino.0)).flatten();
         self.done(reply, Pace::Step, |call| match ranges {
             Some(ranges) => call.through(handle.0).sync_ranges(ino.0, &ranges),
@@ -542,6 +585,7 @@ impl Filesystem for Server {
         data_only: bool,
         reply: ReplyEmpty,
     ) {
+        self.meet(request);
         self.fsync(request, ino, handle, data_only, reply);
     }
 

@@ -1,9 +1,6 @@
 //! What a descriptor may be used for, and every way in which it is closed.
 
-use std::collections::{HashMap, HashSet};
-
 use nix::errno::Errno;
-use nix::unistd::Pid;
 
 use super::resolve::Visit;
 use super::tracee::Tracee;
@@ -15,34 +12,6 @@ pub enum Need {
     Nothing,
     Reading,
     Writing,
-}
-
-/// A file without a name keeps its space until its last descriptor is closed. Descriptors are
-/// copied without a call that is traced, so `/proc` is asked whether one is left.
-#[derive(Default)]
-pub struct OpenFiles {
-    processes: HashSet<Pid>,
-    threads: HashSet<Pid>,
-    ever_opened: HashSet<Ino>,
-    /// The handle on the live disk of each file that was open when it lost a name.
-    kept: HashMap<Ino, u64>,
-}
-
-impl OpenFiles {
-    pub fn meet(&mut self, tracee: Tracee) {
-        if self.threads.insert(tracee.0) {
-            self.processes.extend(tracee.leader());
-        }
-    }
-
-    pub fn part_with(&mut self, thread: Pid) {
-        self.threads.remove(&thread);
-        self.processes.remove(&thread);
-    }
-
-    pub fn note_open(&mut self, ino: Ino) {
-        self.ever_opened.insert(ino);
-    }
 }
 
 impl Visit<'_> {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::descriptors::OpenFiles;
+use super::open_files::OpenFiles;
 use crate::disk::{Content, Disk, Ino, Inode, Node, PAGE, PIECE, ROOT, empty_folder};
 use crate::live::{Live, WriteMode};
 use crate::scheduler::Pace;

@@ -9,6 +9,7 @@ mod descriptors;
 mod filter;
 mod listing;
 mod mirror;
+mod open_files;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod processor;

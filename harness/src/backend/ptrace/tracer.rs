@@ -18,13 +18,14 @@ use super::tracee::Tracee;
 use super::translate::{Action, Patch, Sequel};
 use crate::disk::scratch_folder;
 use crate::error::Error;
-use crate::live::{Live, Mark};
+use crate::live::{Caller, Live, Mark};
 use crate::scheduler::Pace;
 use crate::sys;
 
 const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
 const NO_CALL: libc::c_long = -1;
 const PAUSE_BEFORE_REPEAT: Duration = Duration::from_micros(200);
+const PAUSE_DURING_STALL: Duration = Duration::from_millis(2);
 
 pub struct Tracer {
     live: Arc<Live>,
@@ -32,12 +33,14 @@ pub struct Tracer {
     actor: usize,
     /// Stops of other threads that came while one thread's real call was awaited.
     postponed: VecDeque<(Pid, i32)>,
+    /// The thread that is kept stopped because its call is stalled.
+    stalled: Option<Pid>,
 }
 
 // A ptrace request fails only if the thread was killed meanwhile, which the next wait reports.
 impl Tracer {
     pub fn new(live: Arc<Live>, mirror: Arc<Mirror>, actor: usize) -> Self {
-        Self { live, mirror, actor, postponed: VecDeque::new() }
+        Self { live, mirror, actor, postponed: VecDeque::new(), stalled: None }
     }
 
     pub fn seize(process: Pid) -> nix::Result<()> {
@@ -57,8 +60,7 @@ impl Tracer {
 
     /// Until no tracee is left.
     pub fn run(mut self) {
-        while let Some((thread, status)) = self.postponed.pop_front().or_else(sys::wait_for_tracee)
-        {
+        while let Some((thread, status)) = self.next_stop() {
             if !libc::WIFSTOPPED(status) {
                 self.mirror.open_files.lock().part_with(thread);
                 self.visit(thread).take_all_stores();
@@ -81,6 +83,20 @@ impl Tracer {
         if let Ok(mut call) = self.live.enter(self.actor, Pace::Free) {
             call.close_all();
         }
+    }
+
+    fn next_stop(&mut self) -> Option<(Pid, i32)> {
+        while let Some(stalled) = self.stalled.filter(|_| self.postponed.is_empty()) {
+            if self.live.upset().is_none() {
+                sys::resume_tracee(libc::PTRACE_CONT, stalled, 0);
+                self.stalled = None;
+            } else if let Some(stop) = sys::poll_tracees() {
+                return Some(stop);
+            } else {
+                std::thread::sleep(PAUSE_DURING_STALL);
+            }
+        }
+        self.postponed.pop_front().or_else(sys::wait_for_tracee)
     }
 
     /// A process's mappings end, and then its files are closed. A thread leaves both to the rest.
@@ -111,6 +127,7 @@ impl Tracer {
             return nix::sys::signal::kill(thread, nix::sys::signal::SIGKILL);
         };
         let syscall = decode(registers.number(), registers.arguments().map(|argument| *argument));
+        self.live.set_caller(self.actor, Caller::Outside(thread.as_raw()));
         let mut visit = self.visit(thread);
         let action = match syscall {
             Some(syscall) => visit.translate(syscall),
@@ -130,6 +147,10 @@ impl Tracer {
                 registers.write_with_call(thread, NO_CALL)?
             }
             Action::Make(sequel) => self.make(Tracee(thread), registers, sequel, before)?,
+        }
+        if self.live.claim_stall(self.actor) {
+            self.stalled = Some(thread);
+            return Ok(());
         }
         ptrace::cont(thread, None)
     }

@@ -1,4 +1,4 @@
-"""Describes a nested state as one line for each leaf: its key, type, bits and runs of zeros.
+"""Describes a nested state as one line for each leaf: its key, type, bits, zeros and value.
 
 Two states have one description exactly if they are equal by the rule in docs/workloads.md. A value
 that cannot be compared whole is refused by name, and never compared in part.
@@ -22,6 +22,9 @@ ZERO_RUN = bytes(16)
 SLICE = 1 << 24
 #: This also ends the descent into a state that contains itself.
 DEEPEST = 200
+#: The most bytes of a value that a report shows, and the elements that it can show.
+SMALL = 40
+FORMATS: dict[str, Any] = {"float32": "f", "float64": "d", "int32": "i", "int64": "q", "bool": "?"}
 
 
 def describe(value: object, strict: bool) -> bytes:
@@ -56,7 +59,23 @@ def _line(key: str, kind: str, bits: memoryview) -> str:
     zeros = sum(bytes(bits[at : at + SLICE]).count(ZERO_RUN) for at in range(0, len(bits), SLICE))
     blank = len(bits) < len(ZERO_RUN) and not any(bits)
     digest = hashlib.sha256(bits).hexdigest()[:32]
-    return f'[{quoted(key)}, {quoted(kind)}, "{digest}", {zeros + blank}]\n'
+    return f'[{quoted(key)}, {quoted(kind)}, "{digest}", {zeros + blank}, {_small(kind, bits)}]\n'
+
+
+def _small(kind: str, bits: memoryview) -> str:
+    """A short value as a person reads it, in JSON. It follows from the bits, so it adds nothing to
+    what is compared."""
+    element, _, shape = kind.partition("[")
+    if len(bits) > SMALL:
+        return "null"
+    if kind == "int":
+        return quoted(str(int.from_bytes(bits, "little", signed=True)))
+    if kind in ("str", "float", "complex", "bool", "NoneType"):
+        text = str(bits, errors="surrogatepass")
+        return quoted(ascii(text) if kind == "str" else text)
+    if shape in ("]", "1]") and element in FORMATS and len(bits):
+        return quoted(repr(memoryview(bytes(bits)).cast(FORMATS[element])[0]))
+    return "null"
 
 
 def _container(value: Any, items: list[tuple[object, object]] | None) -> Parts | None:

@@ -26,6 +26,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
+RESERVED_FDS = 16
 CLONE_NEWNS = 0x20000
 PR_SET_SECCOMP, SECCOMP_MODE_FILTER, PR_SET_NO_NEW_PRIVS = 22, 2, 38
 CAPABILITY_VERSION_3 = 0x20080522
@@ -94,7 +95,7 @@ def serve(
 
 def _receive(channel: socket.socket) -> tuple[dict[str, Any], list[int]]:
     fds = array.array("i")
-    packet, attached, _, _ = channel.recvmsg(1 << 16, socket.CMSG_SPACE(8 * fds.itemsize))
+    packet, attached, _, _ = channel.recvmsg(1 << 16, socket.CMSG_SPACE(16 * fds.itemsize))
     if not packet:
         os._exit(0)
     for _, _, data in attached:
@@ -136,7 +137,7 @@ def _enter_trial(channel: socket.socket, order: dict[str, Any], received: list[i
         else:
             os.dup2(fd, slot["fd"], inheritable=slot["fd"] <= 2)
         os.close(fd)
-    if os.geteuid() != 0:
+    if os.geteuid() != 0 and not order["privileged"]:
         header = ctypes.create_string_buffer(struct.pack("Ii", CAPABILITY_VERSION_3, 0))
         _check(libc.capset(header, bytes(24)))
     folder = order["folder"]
@@ -184,7 +185,7 @@ def _depth(file: io.IOBase) -> int:
 
 def take_channel(fd: int) -> socket.socket:
     """Moves the channel aside, and keeps the numbers that a fork's descriptors get occupied."""
-    channel = socket.socket(fileno=fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 16))
-    os.dup2(0, fd, inheritable=False)
-    os.dup2(0, fd + 1, inheritable=False)
+    channel = socket.socket(fileno=fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, RESERVED_FDS))
+    for number in range(fd, RESERVED_FDS):
+        os.dup2(0, number, inheritable=False)
     return channel

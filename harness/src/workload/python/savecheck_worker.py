@@ -1,4 +1,7 @@
-"""Runs a Python-file workload for savecheck: `python savecheck_worker.py WORKLOAD.py`."""
+"""Runs a Python-file workload for savecheck: `python savecheck_worker.py WORKLOAD.py`.
+
+With `--job` and a script or `-m MODULE`, it is the warm worker of that job instead.
+"""
 
 from __future__ import annotations
 
@@ -6,22 +9,43 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from types import FrameType, ModuleType
+from types import ModuleType
+
+HERE = os.path.dirname(__file__)
+# With PYTHONSAFEPATH, Python has not put this folder first. Last, it hides nothing.
+sys.path[:] = [*(folder for folder in sys.path if folder != HERE), HERE]
+
+from savecheck_sources import Project, tell_source_lines  # noqa: E402
 
 # A fresh process is mostly its imports, so the rarer ones are made where they are needed.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
+    from savecheck_job import Job
     from savecheck_sharing import Watch
 
 ANSWER_FD = 3
-SOURCE_FD = 4
-SOURCE_SIZE = 256
-HERE = os.path.dirname(__file__)
-STANDARD_LIBRARY = os.path.dirname(os.__file__)
 #: savecheck looks for this line, so as not to blame the user's file.
 OWN_FAILURE = "savecheck's own worker fails under this interpreter"
+
+
+def _may_define_state(source: bytes) -> bool:
+    if b"def state(" in source:
+        return True
+    import ast
+
+    def is_state(node: ast.AST) -> bool:
+        if isinstance(node, ast.alias):
+            return (node.asname or node.name) in ("state", "*")
+        return isinstance(node, ast.FunctionDef) and node.name == "state"
+
+    # A script may well have a variable of that name, but hardly `save` and `load` too.
+    tree = ast.parse(source)
+    assigned = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    functions = {node.name for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)}
+    imported = {node.asname or node.name for node in ast.walk(tree) if isinstance(node, ast.alias)}
+    return any(map(is_state, ast.walk(tree))) or (
+        "state" in assigned and {"save", "load"} <= assigned | functions | imported
+    )
 
 
 class Workload:
@@ -29,14 +53,8 @@ class Workload:
 
     def __init__(self, file: str) -> None:
         self.file = os.path.abspath(file)
-        self.folder = os.path.join(os.path.dirname(self.file), "")
+        self.project = Project(os.path.dirname(self.file))
         self.module: ModuleType | None = None
-
-    def owns(self, file: str | None) -> bool:
-        if not isinstance(file, str) or not file.startswith(self.folder):
-            return False
-        # The folder may hold a virtual environment, or be above the interpreter's own.
-        return "-packages" not in file and not file.startswith((HERE, STANDARD_LIBRARY))
 
     def imported(self) -> ModuleType:
         if self.module is not None:
@@ -48,7 +66,14 @@ class Workload:
         module.__file__ = self.file
         # pickle finds the file's classes by this name.
         sys.modules[module.__name__] = module
-        code = compile(Path(self.file).read_bytes(), self.file, "exec", dont_inherit=True)
+        source = Path(self.file).read_bytes()
+        code = compile(source, self.file, "exec", dont_inherit=True)
+        # Its top level may be a whole training run, which must not be started.
+        if not _may_define_state(source):
+            sys.exit(
+                f"{Path(self.file).name} does not define state(version). To check a training script"
+                f" as it is, use: savecheck job -- python {Path(self.file).name} ..."
+            )
         exec(code, vars(module))
         for signature in ("state(version)", "save(state, dir)", "load(dir)"):
             if not callable(getattr(module, signature.partition("(")[0], None)):
@@ -73,30 +98,10 @@ class Workload:
         if watch.user_asked or watch.shares_memory() or not open_files() <= files:
             self.module = None
             for name, module in list(sys.modules.items()):
-                if self.owns(getattr(module, "__dict__", {}).get("__file__")):
+                if self.project.owns(getattr(module, "__dict__", {}).get("__file__")):
                     del sys.modules[name]
             del module
             gc.collect()
-
-    def tell_source_lines(self) -> None:
-        """Keeps the current line where savecheck reads it at each filesystem operation."""
-        import mmap
-        import threading
-
-        os.ftruncate(SOURCE_FD, SOURCE_SIZE)
-        shared = mmap.mmap(SOURCE_FD, SOURCE_SIZE)
-
-        def trace(frame: FrameType, event: str, _: object) -> Any:
-            if not self.owns(frame.f_code.co_filename):
-                return None
-            at = frame.f_back if event == "return" else frame
-            if at is not None and self.owns(at.f_code.co_filename):
-                place = f"{at.f_code.co_filename[len(self.folder) :]}:{at.f_lineno}"
-                shared[:] = os.fsencode(place)[-SOURCE_SIZE:].ljust(SOURCE_SIZE, b"\0")
-            return trace
-
-        threading.settrace(trace)
-        sys.settrace(trace)
 
     def play(self) -> None:
         """Does what `SAVECHECK_ROLE` says."""
@@ -116,8 +121,29 @@ class Workload:
                 out.write(describe(state, strict=role != "load"))
         if role in ("save", "expect-and-save"):
             if os.environ.pop("SAVECHECK_TELL_SOURCE", None):
-                self.tell_source_lines()
+                tell_source_lines(self.project)
+            self._save(module, state, folder)
+
+    def _save(self, module: ModuleType, state: object, folder: Path) -> None:
+        """One version, several in a row, or several at once in threads."""
+        first = int(os.environ["SAVECHECK_VERSION"])
+        threads = int(os.environ.pop("SAVECHECK_THREADS", 1))
+        if threads > 1:
+            from functools import partial
+
+            from savecheck_threads import race
+
+            states = [state, *map(module.state, range(first + 1, first + threads))]
+            race([partial(module.save, each, folder) for each in states])
+            return
+        acks = os.environ.pop("SAVECHECK_ACKS", None)
+        for version in range(first, int(os.environ.pop("SAVECHECK_LAST_VERSION", first)) + 1):
+            if version > first:
+                os.environ["SAVECHECK_VERSION"] = str(version)
+                state = module.state(version)
             module.save(state, folder)
+            if acks:
+                os.write(int(acks), b"%d\n" % version)
 
 
 def exit_status(work: Callable[[], None]) -> int:
@@ -141,16 +167,21 @@ def exit_status(work: Callable[[], None]) -> int:
 
 
 def main() -> int:
-    workload = Workload(sys.argv[1])
-    sys.argv = [workload.file]
-    # With PYTHONSAFEPATH, Python has not put this folder first. Last, it hides nothing.
-    sys.path[:] = [*(folder for folder in sys.path if folder != HERE), HERE]
+    workload: Workload | Job
+    if sys.argv[1] == "--job":
+        import savecheck_job
+
+        workload = savecheck_job.Job(sys.argv[2:])
+    else:
+        workload = Workload(sys.argv[1])
+        sys.argv = [workload.file]
+    project = workload.project
     # Or a child that `multiprocessing` spawns would run this file again.
     del globals()["__file__"]
     if os.environ["SAVECHECK_ROLE"] != "serve":
         if os.environ["SAVECHECK_ROLE"] != "save":
             import savecheck_digest  # noqa: F401 (before the user's modules can hide what it needs)
-        sys.path.insert(0, workload.folder)
+        sys.path.insert(0, project.folder)
         os.set_inheritable(ANSWER_FD, False)
         return exit_status(workload.play)
 
@@ -158,10 +189,10 @@ def main() -> int:
     from savecheck_sharing import Watch
 
     channel = savecheck_fork.take_channel(ANSWER_FD)
-    sys.path.insert(0, workload.folder)
-    watch = Watch(workload.owns)
+    sys.path.insert(0, os.path.dirname(project.folder))
+    watch = Watch(project.owns)
     return exit_status(lambda: workload.warm(watch)) or savecheck_fork.serve(
-        channel, lambda: exit_status(workload.play), workload.owns, watch
+        channel, lambda: exit_status(workload.play), project.owns, watch
     )
 
 

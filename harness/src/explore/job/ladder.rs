@@ -1,0 +1,167 @@
+//! Finds a job's checkpoints, by restarting it after each of its operations.
+//!
+//! A checkpoint is complete from the first moment at which a restart resumes from it and ends
+//! right. No later fault may send a restart further back.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Instant;
+
+use super::gauge::Gauge;
+use super::product::Product;
+use super::restart::{Restart, Restarter};
+use crate::crash::{Moment, applied};
+use crate::disk::{Change, Trace};
+use crate::error::{Error, Result};
+use crate::explore::limits::Limits;
+use crate::explore::progress::Progress;
+use crate::fault::Needed;
+use crate::ledger::Gap;
+use crate::sandbox::Status;
+use crate::workload::{Runner, clear_tmp};
+
+/// A complete checkpoint. Its places are numbers of events in the job's trace.
+pub struct Rung {
+    pub version: u64,
+    pub complete: usize,
+    /// Where its save is over, and the next has not begun.
+    pub rest: usize,
+    /// Where the next checkpoint is written, by when this one should survive a power cut.
+    pub superseded: Option<usize>,
+    /// What a restart from it ends with, if that is not what an unbroken run does.
+    pub other_product: Option<Product>,
+}
+
+pub struct Ladder {
+    pub gauge: Gauge,
+    pub checkpoints: u64,
+    pub rungs: Vec<Rung>,
+    /// The kinds of path that restarts read.
+    pub read: Needed,
+    /// Why some moments were not tried, if there are any.
+    pub gap: Option<Gap>,
+}
+
+/// A restart that succeeded.
+struct Step<'a> {
+    moment: usize,
+    product: &'a Product,
+}
+
+/// After each change, but for those in the middle of a run of writes.
+fn moments(trace: &Trace) -> Vec<usize> {
+    let changes: Vec<_> = trace.changes().collect();
+    let goes_on = |pair: &[(usize, &Change)]| matches!(pair, [(_, Change::Write(a)), (_, Change::Write(b))] if a.ino == b.ino);
+    let inner = changes.windows(2).filter(|pair| !goes_on(pair)).map(|pair| pair[1].0);
+    inner.chain([trace.events.len()]).collect()
+}
+
+pub fn left_at(trace: &Trace, moment: usize) -> crate::disk::Disk {
+    let mut disk = applied(trace, Moment::before(moment));
+    clear_tmp(&mut disk);
+    disk
+}
+
+/// `right` is what an unbroken run ends with, if that can be compared. `read` starts empty.
+pub fn climb(
+    runner: Runner,
+    restarter: &Restarter,
+    trace: &Trace,
+    right: Option<&Product>,
+    mut read: Needed,
+    deadline: Option<Instant>,
+    watcher: &(dyn Fn(Progress) + Sync),
+) -> Result<Ladder> {
+    let (moments, mut limits, done) =
+        (moments(trace), Limits::until(deadline), AtomicUsize::new(0));
+    let hangs = |restart: &Restart| {
+        Vec::from_iter((restart.run.said.status == Status::Hung).then_some(restart.run.id))
+    };
+    let restarts = limits.map(runner.pool, &moments, hangs, |moment| {
+        watcher(Progress::Restarting { done: done.fetch_add(1, Relaxed), total: moments.len() });
+        restarter.restart(runner, true, &left_at(trace, *moment), None)
+    })?;
+    let gap = (restarts.len() < moments.len()).then(|| limits.gap());
+    for Restart { run, .. } in restarts.iter().filter(|restart| restart.product.is_some()) {
+        let bodies = run.questions.iter().flat_map(|questions| questions.bodies(&run.trace.base));
+        read.add(&run.trace.base, &Vec::from_iter(bodies));
+    }
+    let never = || never_resumes(&restarts, gap);
+    let gauge = Gauge::choose(trace, &read).ok_or_else(never)?;
+    let starts = gauge.checkpoints(trace);
+    let mut steps: BTreeMap<u64, Vec<Step>> = BTreeMap::new();
+    for (&moment, Restart { run, product }) in moments.iter().zip(&restarts) {
+        let skipped = starts.len().saturating_sub(gauge.checkpoints(&run.trace).len());
+        if let Some(product) = product.as_ref().filter(|_| skipped > 0) {
+            steps.entry(skipped as u64).or_default().push(Step { moment, product });
+        }
+    }
+    let rungs =
+        steps.iter().map(|(version, steps)| rung(*version, steps, trace, right, &starts, &read));
+    let rungs: Vec<_> = rungs.collect();
+    if rungs.is_empty() {
+        return Err(never());
+    }
+    Ok(Ladder { checkpoints: starts.len() as u64, gauge, rungs, read, gap })
+}
+
+fn never_resumes(restarts: &[Restart], gap: Option<Gap>) -> Error {
+    let failed: Vec<_> = restarts.iter().filter(|restart| restart.product.is_none()).collect();
+    let advice = "It must resume by itself when it is run again on the same folder; --resume names another command for that";
+    match (failed.get(failed.len() / 2), gap) {
+        (_, Some(gap @ (Gap::Time | Gap::Interrupted))) => Error::Host(format!(
+            "no checkpoint of the job had been found when {}",
+            if gap == Gap::Time { "the time limit came" } else { "savecheck was interrupted" }
+        )),
+        (Some(restart), _) if failed.len() * 2 > restarts.len() => Error::Workload(format!(
+            "the job never resumes: its restarts fail. {advice}. One of them said:\n{}",
+            restart.run.said.complaint
+        )),
+        _ => Error::Workload(format!(
+            "the job never resumes: every restart does all its work again. {advice}"
+        )),
+    }
+}
+
+fn rung(
+    version: u64,
+    steps: &[Step],
+    trace: &Trace,
+    right: Option<&Product>,
+    starts: &[usize],
+    read: &Needed,
+) -> Rung {
+    let is_right = |step: &&Step| right.is_none_or(|right| step.product == right);
+    // Where no restart from it ends right, it is cleanest where the job went on to compute.
+    let pause_at = |step: &&Step| {
+        let earlier = trace.changes().rfind(|(event, _)| *event < step.moment);
+        let time = |event: usize| trace.events.get(event).map(|event| event.time);
+        time(step.moment)
+            .zip(earlier.and_then(|(event, _)| time(event)))
+            .map(|(next, last)| next - last)
+    };
+    let cleanest = steps.iter().find(is_right).or(steps.iter().max_by_key(pause_at));
+    let product = cleanest.expect("a version has a step").product;
+    let good: Vec<_> =
+        steps.iter().filter(|step| right.is_none() || step.product == product).collect();
+    let complete = good[0].moment;
+    let superseded = starts.iter().copied().find(|start| *start >= complete);
+    let before_next = good.iter().rfind(|step| superseded.is_none_or(|next| step.moment <= next));
+    let last_good = before_next.map_or(complete, |step| step.moment);
+    // The next save may have made its temp file or its folder by then.
+    let busy: HashSet<_> = (trace.changes().filter(|(event, _)| *event >= last_good))
+        .flat_map(|(_, change)| change.entries().map(|entry| entry.folder).chain([change.ino()]))
+        .collect();
+    let needed = read.inodes(trace);
+    let begins_next = trace.changes().find(|(event, change)| {
+        (complete..last_good).contains(event)
+            && matches!(change, Change::Create { ino, .. } if busy.contains(ino) && needed.contains(ino))
+    });
+    Rung {
+        version,
+        complete,
+        rest: begins_next.map_or(last_good, |(event, _)| event),
+        superseded,
+        other_product: right.filter(|right| product != *right).map(|_| product.clone()),
+    }
+}

@@ -1,0 +1,74 @@
+//! The faults that take time, and so need the supervisor: a signal with its grace, and a stall.
+
+use std::time::Duration;
+
+use super::processes::Processes;
+use crate::live::{Live, Upset};
+
+/// How often to look whether the processes have ended, or have all come to wait.
+const BETWEEN_LOOKS: Duration = Duration::from_millis(2);
+
+/// How long the faults of a run last.
+#[derive(Clone, Copy, Default)]
+pub struct Durations {
+    /// From a signal to SIGKILL.
+    pub grace: Duration,
+    pub stall: Duration,
+    /// Whether a stall lasts even while nothing in the run could make use of the time.
+    pub stalls_in_full: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Upsets {
+    grace_left: Option<Duration>,
+    stall_left: Option<Duration>,
+    /// Whether everything was waiting at the last look, too.
+    was_still: bool,
+}
+
+impl Upsets {
+    /// Does what is due after `elapsed`. True once the grace after a signal has run out.
+    pub fn attend(
+        &mut self,
+        elapsed: Duration,
+        durations: Durations,
+        live: &Live,
+        processes: &mut Processes,
+    ) -> bool {
+        for left in [&mut self.grace_left, &mut self.stall_left].into_iter().flatten() {
+            *left = left.saturating_sub(elapsed);
+        }
+        match live.upset() {
+            Some(Upset::Signal(signal)) => {
+                // Parents first, as a scheduler or a terminal reaches them all at once.
+                processes.list().iter().for_each(|process| processes.signal(process.pid, signal));
+                self.grace_left = Some(durations.grace);
+                live.end_upset();
+            }
+            Some(Upset::Stall) => {
+                let is_still = !durations.stalls_in_full && processes.wait_for_one_thread();
+                let is_idle = std::mem::replace(&mut self.was_still, is_still) && is_still;
+                if is_idle || self.stall_left.get_or_insert(durations.stall).is_zero() {
+                    self.stall_left = None;
+                    live.end_upset();
+                }
+            }
+            None => {}
+        }
+        self.grace_left == Some(Duration::ZERO)
+    }
+
+    /// The grace or the stall is the only clock that counts meanwhile.
+    pub fn stops_the_timeout(&self) -> bool {
+        self.grace_left.is_some() || self.stall_left.is_some()
+    }
+
+    /// A shell dies of a signal at once, while the program that it started may still be saving.
+    pub fn spares_the_rest(&self, processes: &mut Processes) -> bool {
+        self.grace_left.is_some_and(|left| !left.is_zero()) && !processes.list().is_empty()
+    }
+
+    pub fn longest_pause(&self) -> Duration {
+        if self.stops_the_timeout() { BETWEEN_LOOKS } else { Duration::MAX }
+    }
+}

@@ -1,0 +1,177 @@
+//! The command line and the variables of each process of a run.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use super::job::{Script, command_line};
+use super::{FOLDER, Role, Runner, TMP};
+use crate::sandbox::{ACKS_FD, Launch, Starter, Worker};
+use crate::scenario::{JobCommand, Tmpdir, Workload};
+
+pub(super) fn variable(name: &str, value: impl ToString) -> (String, String) {
+    (name.into(), value.to_string())
+}
+
+/// The rank of `actor`, and how many there are, if it is one of a save or of a load on several.
+pub(super) fn rank_of(roles: &[Role], actor: usize, save_ranks: usize) -> Option<(usize, usize)> {
+    let loads = |roles: &[Role]| roles.iter().filter(|role| **role == Role::Load).count();
+    match roles[actor] {
+        Role::Save { rank, .. } => Some((rank, save_ranks)),
+        Role::Load if loads(roles) > 1 => Some((loads(&roles[..actor]), loads(roles))),
+        _ => None,
+    }
+}
+
+impl Runner<'_> {
+    /// The folder under test, as workloads see it.
+    pub(super) fn folder(&self) -> PathBuf {
+        self.layout().disk().join(FOLDER)
+    }
+
+    pub(super) fn folder_variable(&self) -> (String, String) {
+        variable("SAVECHECK_DIR", self.folder().display())
+    }
+
+    fn tmp_folder(&self) -> PathBuf {
+        match self.tmpdir {
+            Tmpdir::Outside => self.layout().tmp(),
+            Tmpdir::Inside => self.layout().disk().join(TMP),
+        }
+    }
+
+    /// What tells a rank which one it is, and where the others are.
+    pub(super) fn rank_variables(
+        &self,
+        rank: usize,
+        ranks: usize,
+        port: u16,
+    ) -> Vec<(String, String)> {
+        let mut env = vec![variable("SAVECHECK_RANK", rank), variable("SAVECHECK_RANKS", ranks)];
+        let storage = self.scenario.options.storage();
+        let (node, neighbours) = storage.place(0, rank, ranks);
+        if ranks > 1 && storage.nodes > 1 {
+            env.extend([variable("GROUP_RANK", node), variable("NODE_RANK", node)]);
+        }
+        // Libraries take these as a sign to go distributed, so a lone save does not get them.
+        if ranks > 1 {
+            env.extend([
+                variable("RANK", rank),
+                variable("LOCAL_RANK", rank - neighbours.start),
+                variable("WORLD_SIZE", ranks),
+                variable("LOCAL_WORLD_SIZE", neighbours.len()),
+                variable("MASTER_ADDR", "127.0.0.1"),
+                variable("MASTER_PORT", port),
+                variable("GLOO_SOCKET_IFNAME", "lo"),
+            ]);
+        }
+        env
+    }
+
+    pub(super) fn launch(
+        &self,
+        roles: &[Role],
+        actor: usize,
+        worker: Option<Worker>,
+        ports: &[u16],
+    ) -> Launch {
+        let (role, is_job) = (roles[actor], self.scenario.job().is_some());
+        let mut env = vec![self.folder_variable(), variable("TMPDIR", self.tmp_folder().display())];
+        // A load that races with a save is placed as a rival would be.
+        let (team, port, placed_as) = match role {
+            Role::Save { writer, .. } => (writer, ports[writer], writer),
+            Role::Thread => (0, ports[0], 0),
+            _ => (
+                usize::MAX,
+                ports[ports.len() - 1],
+                usize::from(matches!(roles[0], Role::Save { .. }) || roles.len() == 1),
+            ),
+        };
+        let ranked = rank_of(roles, actor, self.scenario.options.ranks);
+        let (rank, ranks) = ranked.unwrap_or((0, self.scenario.options.ranks));
+        env.extend(ranked.into_iter().flat_map(|_| self.rank_variables(rank, ranks, port)));
+        let (saves, threads) = (
+            matches!(role, Role::Save { .. }),
+            roles.iter().filter(|it| **it == Role::Thread).count(),
+        );
+        let acknowledges = saves && self.row > 1;
+        if let (Role::Save { version, .. } | Role::Expect(version), false) = (role, is_job) {
+            env.push(variable("SAVECHECK_VERSION", version));
+            env.extend(
+                acknowledges.then(|| variable("SAVECHECK_LAST_VERSION", version + self.row - 1)),
+            );
+        }
+        env.extend(acknowledges.then(|| variable("SAVECHECK_ACKS", ACKS_FD)));
+        env.extend((threads > 0).then(|| variable("SAVECHECK_THREADS", threads + 1)));
+        let tells_source = self.with_sources && saves && (self.is_python() || worker.is_some());
+        env.extend(tells_source.then(|| variable("SAVECHECK_TELL_SOURCE", 1)));
+        let (starter, answer_fd) = self.starter(role, worker, &mut env);
+        let role_name = match role {
+            Role::Save { .. } if self.tells_state && self.is_python() => "expect-and-save",
+            Role::Save { .. } => "save",
+            Role::Expect(_) => "expect",
+            _ => "load",
+        };
+        env.extend((answer_fd == 3).then(|| variable("SAVECHECK_ROLE", role_name)));
+        Launch {
+            starter,
+            env,
+            answer_fd,
+            tells_source,
+            acknowledges,
+            team,
+            node: self.storage.place(placed_as, rank, ranks).0,
+            after_first_success: role == Role::EarlyLoad,
+        }
+    }
+
+    /// With the descriptor on which the process answers.
+    fn starter(
+        &self,
+        role: Role,
+        worker: Option<Worker>,
+        env: &mut Vec<(String, String)>,
+    ) -> (Starter, i32) {
+        let shell = |command: Option<&String>| {
+            let command = command.cloned().unwrap_or_default();
+            (Starter::Exec(vec!["/bin/sh".into(), "-c".into(), command.into()]), 1)
+        };
+        match (&self.scenario.workload, role) {
+            (_, Role::Setup) => shell(self.scenario.options.setup.as_ref()),
+            (_, Role::Thread) => (Starter::Thread, 3),
+            (Workload::Commands { save, .. }, Role::Save { .. }) => shell(Some(save)),
+            (Workload::Commands { expect, .. }, Role::Expect(_)) => shell(expect.as_ref()),
+            (Workload::Commands { load, .. }, _) => shell(Some(load)),
+            (Workload::Python { .. }, _) => {
+                let afresh = || Starter::Exec(self.worker_argv().unwrap_or_default());
+                (worker.map_or_else(afresh, Starter::Fork), 3)
+            }
+            (Workload::Program { argv, env: own }, _) => {
+                env.extend(own.iter().cloned());
+                (Starter::Exec(argv.clone()), 3)
+            }
+            (Workload::Job(job), _) => (self.job_starter(job, role, worker, env), 1),
+        }
+    }
+
+    fn job_starter(
+        &self,
+        job: &JobCommand,
+        role: Role,
+        worker: Option<Worker>,
+        env: &mut Vec<(String, String)>,
+    ) -> Starter {
+        let (folder, start) = (self.folder(), job.start(&self.folder()));
+        let argv: Vec<OsString> = match role {
+            Role::Save { .. } => start.clone(),
+            Role::Inspect => command_line(job.result_cmd.as_deref().unwrap_or_default(), &folder),
+            _ => job.restart(&folder),
+        };
+        let own = Script::of(&argv)
+            .filter(|own| Script::of(&start).is_some_and(|it| it.runs_the_same_as(own)));
+        let Some((script, worker)) = own.zip(worker) else { return Starter::Exec(argv) };
+        let arguments: Vec<_> =
+            script.arguments.iter().map(|word| word.to_string_lossy()).collect();
+        env.push(variable("SAVECHECK_ARGUMENTS", serde_json::json!(arguments)));
+        Starter::Fork(worker)
+    }
+}

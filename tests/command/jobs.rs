@@ -1,0 +1,184 @@
+//! `savecheck job`: an unchanged command, struck and restarted.
+
+use serde_json::Value;
+
+use crate::support::*;
+
+const JOB: &str = include_str!("workloads/job.py");
+
+/// `command` is what follows the interpreter.
+fn job_in(lab: &Lab, flaw: &str, flags: &str, command: &str) -> Done {
+    lab.write("job.py", JOB);
+    let mut call = lab.command(SAVECHECK);
+    call.args(["job", "--depth", "quick"]).args(flags.split_whitespace()).env("FLAW", flaw);
+    lab.finish(call.args(["--", python()]).args(command.split_whitespace()))
+}
+
+fn job(flaw: &str, flags: &str) -> Done {
+    job_in(&Lab::new(), flaw, flags, "job.py {dir}")
+}
+
+fn causes(done: &Done) -> Vec<&str> {
+    let findings = done.scenario()["findings"].as_array().unwrap().iter();
+    let mut causes: Vec<_> = findings.map(|finding| finding["cause"].as_str().unwrap()).collect();
+    causes.dedup();
+    causes
+}
+
+#[test]
+fn a_sound_job_holds_everything_in_every_family_whatever_it_logs() {
+    if lacks_python() {
+        return;
+    }
+    let done =
+        job("", "--result total --require honest,detectable,atomic,durable,verified,recoverable");
+    let done = done.exits(0).breaks("").says("the check will take about");
+    done.holds(
+        "atomic/kill atomic/signal honest/enospc honest/stall durable/power verified/corrupt",
+    );
+}
+
+#[test]
+fn a_job_that_overwrites_its_checkpoint_cannot_restart_and_the_finding_replays() {
+    if lacks_python() {
+        return;
+    }
+    let lab = Lab::new();
+    let done = job_in(&lab, "in-place", "--result total --faults kill", "job.py {dir}").exits(1);
+    assert_eq!(causes(&done), ["overwritten-in-place"]);
+    assert_eq!(done.finding("recoverable/kill")["load"], "refused");
+    let replay = done.finding("atomic/kill")["replay"].as_str().unwrap();
+    lab.shell(&format!("FLAW=in-place {replay}")).exits(1);
+    lab.shell(replay).exits(0).says("is gone");
+}
+
+#[test]
+fn a_restart_that_ends_right_but_repeats_saved_work_breaks_atomic() {
+    if !lacks_python() {
+        let done = job("forgives", "--result total --faults kill").exits(1).breaks("atomic/kill");
+        assert_eq!(done.finding("atomic/kill")["load"], "nothing");
+    }
+}
+
+#[test]
+fn a_checkpoint_that_a_power_cut_takes_back_breaks_only_durable() {
+    if !lacks_python() {
+        let done =
+            job("unsynced", "--result total --faults power").exits(0).breaks("durable/power");
+        assert_eq!(causes(&done), ["no-folder-sync"]);
+    }
+}
+
+#[test]
+fn an_incomplete_checkpoint_is_reported_once_and_hides_no_other_fault() {
+    if !lacks_python() {
+        let done = job("reseeds", "--result total --faults kill,enospc").exits(1);
+        assert_eq!(causes(&done), ["incomplete-state"]);
+        done.breaks("honest/control").holds("atomic/kill detectable/kill detectable/enospc");
+    }
+}
+
+#[test]
+fn without_a_result_to_compare_detectable_is_untested_and_files_are_suggested() {
+    if lacks_python() {
+        return;
+    }
+    let unnamed = job("", "--faults kill").exits(0).says("would serve as --result: `total`");
+    let differing = job("unseeded", "--result total --faults kill --require detectable");
+    for done in [unnamed, differing.exits(3).says("`total` differs")] {
+        assert_eq!(done.scenario()["guarantees"]["detectable"], "untested");
+        done.holds("atomic/kill");
+    }
+}
+
+#[test]
+fn a_command_can_give_the_result_and_another_the_restart() {
+    if lacks_python() {
+        return;
+    }
+    let lab = Lab::new();
+    lab.write("job.py", JOB);
+    let scenario = |rounded: &str| {
+        let keys = format!(
+            "job = ['{0}', 'job.py', '{{dir}}']\nresume = 'FLAW=reseeds {0} job.py {{dir}}'\n\
+             result-cmd = '{rounded} {{dir}}/total'\nfaults = 'kill'\nisolation = 'spawn'",
+            python()
+        );
+        lab.write("job.toml", keys);
+        lab.savecheck(&["run", "job.toml", "--max-trials", "6"])
+    };
+    assert_eq!(causes(&scenario("cat").exits(1)), ["incomplete-state"]);
+    scenario("test -s").exits(0).holds("detectable/kill");
+}
+
+#[test]
+fn the_folder_can_be_put_at_a_built_in_path_and_what_is_there_stays() {
+    if lacks_python()
+        || lacks("namespaces", works("fuse with namespaces") && works("ptrace with namespaces"))
+    {
+        return;
+    }
+    let lab = Lab::new();
+    let flags = "--result total --faults kill --at runs/first";
+    job_in(&lab, "in-place", flags, "job.py").exits(1);
+    assert!(!lab.path("runs").exists());
+    lab.write("runs/first/state", "a real checkpoint");
+    job_in(&lab, "", &format!("{flags} --backend ptrace"), "job.py").exits(0).holds("atomic/kill");
+    assert_eq!(std::fs::read(lab.path("runs/first/state")).unwrap(), b"a real checkpoint");
+    assert_eq!(std::fs::read_dir(lab.path("runs/first")).unwrap().count(), 1);
+    job_in(&lab, "", "--at .", "job.py").exits(2).says("would hide the working folder");
+}
+
+#[test]
+fn a_job_that_cannot_be_judged_is_turned_away_with_the_cause() {
+    if lacks_python() {
+        return;
+    }
+    job("forgets", "--result total").exits(2).says("the job never resumes");
+    job("", "--result final/*.pt")
+        .exits(2)
+        .says("--result final/*.pt matches nothing")
+        .says("progress.log");
+    let shell = |script| {
+        Lab::new().savecheck(&["job", "--timeout", "1", "--", "sh", "-c", script]).exits(2)
+    };
+    shell("echo no data >&2; exit 4").says("fails without any fault").says("no data");
+    shell("true").says("writes nothing in the folder");
+    shell("touch {dir}/a; sleep 100").says("the job does not end");
+    Lab::new()
+        .savecheck(&["job", "--", "no-such-program"])
+        .exits(2)
+        .says("cannot find the job's program");
+    Lab::new()
+        .python("open('ran', 'w')\nraise SystemExit(9)", &[], "")
+        .exits(2)
+        .says("savecheck job");
+}
+
+#[test]
+fn a_module_is_forked_and_a_job_takes_shards_and_a_baseline() {
+    if lacks_python() {
+        return;
+    }
+    let lab = Lab::new();
+    let run = |flags: &str| {
+        job_in(&lab, "in-place", &format!("--result total --faults kill {flags}"), "-m job {dir}")
+    };
+    run("--shard 1/2 --out a");
+    run("--shard 2/2 --out b");
+    let merged = lab.savecheck(&["merge", "a", "b"]).exits(1);
+    let operations = merged.finding("atomic/kill")["operations"].as_array().unwrap();
+    let is_from_the_job =
+        |it: &Value| it["source"].as_str().is_some_and(|line| line.starts_with("job.py:"));
+    assert!(operations.iter().any(is_from_the_job), "{}", merged.stdout);
+    lab.shell("$SAVECHECK baseline savecheck-out > known.json").exits(0);
+    run("--baseline known.json").exits(0).says("Known from the baseline");
+}
+
+#[test]
+fn a_job_that_needs_a_call_which_its_store_refuses_breaks_atomic() {
+    if !lacks_python() && !lacks("FUSE with namespaces", works("fuse with namespaces")) {
+        let done = job("", "--result total --faults kill --model mountpoint-s3").exits(1);
+        assert_eq!(done.finding("atomic/control")["cause"], "unsupported-call");
+    }
+}

@@ -1,0 +1,207 @@
+//! Several saves in a row, loads on several ranks, signals, stalls and threads.
+
+use crate::support::*;
+
+const VERSIONS: &str = "def state(version): return b'%d' % version * 3000
+def load(dir): return (dir / 'model').read_bytes()
+import os, threading, time
+FIXED = 'FIXED' in os.environ
+";
+
+/// The workload as it is, and with `FIXED` set.
+fn flawed_and_fixed(source: &str, flags: &str) -> [Done; 2] {
+    let source = format!("{VERSIONS}{source}");
+    [&[][..], &[("FIXED", "1")]]
+        .map(|env| Lab::new().python(&source, env, &format!("--depth quick {flags}")))
+}
+
+fn backends() -> impl Iterator<Item = &'static str> {
+    ["auto", "ptrace"]
+        .into_iter()
+        .filter(|it| *it == "auto" || !lacks("ptrace", works("ptrace without namespaces")))
+}
+
+#[test]
+fn a_save_that_is_acknowledged_before_it_is_written_is_caught() {
+    if lacks_python() {
+        return;
+    }
+    let source = "
+last = None
+def write(state, dir, before):
+    before and before.join()
+    time.sleep(0.01)
+    (dir / 'next').write_bytes(state)
+    (dir / 'next').rename(dir / 'model')
+def save(state, dir):
+    global last
+    (last := threading.Thread(target=write, args=(state, dir, last))).start()
+    FIXED and last.join()";
+    let [flawed, fixed] = flawed_and_fixed(source, "--saves 3 --faults kill");
+    assert_eq!(flawed.exits(1).finding("atomic/kill")["cause"], "returns-early");
+    fixed.exits(0).holds("atomic/kill recoverable/kill");
+}
+
+#[test]
+fn a_command_acknowledges_on_a_descriptor_and_a_later_save_hides_no_error() {
+    let row = |each: &str, acks: &str| {
+        format!(
+            "for SAVECHECK_VERSION in $(seq $SAVECHECK_VERSION ${{SAVECHECK_LAST_VERSION:-$SAVECHECK_VERSION}}); do {each}; {acks}; done"
+        )
+    };
+    let ack = r#"[ -z "$SAVECHECK_ACKS" ] || echo $SAVECHECK_VERSION >&$SAVECHECK_ACKS"#;
+    let flags = "--saves 3 --depth quick --faults error";
+    // Only the first save of a row drops an error, and the second replaces what it has left.
+    let careless = r#"data > next || [ "$SAVECHECK_ACKS$SAVECHECK_VERSION" = 52 ] || exit; mv next model || exit"#;
+    run(&row(careless, ack), CAT, flags).exits(1).finding("honest/error");
+    let flags = "--saves 3 --depth quick --faults kill,power,concurrent --races reader --require atomic,durable";
+    run(&row(&format!("{FSYNC_RENAME_FSYNC} || exit"), ack), CAT, flags).exits(0);
+    run(&row(RENAME, "true"), CAT, flags).exits(2).says("acknowledges no version");
+    run(&row(RENAME, "echo done >&${SAVECHECK_ACKS:-2}"), CAT, flags).exits(2).says("wrote `done`");
+}
+
+#[test]
+fn sqlite_keeps_each_commit_only_if_it_syncs() {
+    if lacks_python() {
+        return;
+    }
+    let source = "
+import os, sqlite3
+db = None
+def state(version): return list(range(1, version + 1))
+def load(dir): return [step for step, in sqlite3.connect(dir / 'db').execute('select step from steps order by 1')]
+def save(state, dir):
+    global db
+    if db is None:
+        db = sqlite3.connect(dir / 'db')
+        db.execute('pragma synchronous = ' + os.environ['SYNCHRONOUS'])
+        db.execute('create table if not exists steps (step)')
+    with db: db.execute('insert into steps values (?)', state[-1:])";
+    let flags =
+        "--saves 2 --cumulative --faults kill,power --max-trials 40 --require atomic,durable";
+    let with = |setting| Lab::new().python(source, &[("SYNCHRONOUS", setting)], flags);
+    with("extra").exits(0).holds("durable/power atomic/kill");
+    with("off").exits(1).holds("atomic/kill").finding("durable/power");
+}
+
+#[test]
+fn a_descriptor_that_each_save_leaks_is_reported() {
+    if lacks_python() {
+        return;
+    }
+    let source = "
+def save(state, dir):
+    descriptor = os.open(dir / 'next', os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+    os.write(descriptor, state)
+    FIXED and os.close(descriptor)
+    os.rename(dir / 'next', dir / 'model')";
+    for backend in backends() {
+        let [flawed, fixed] = flawed_and_fixed(
+            source,
+            &format!("--saves 4 --faults kill --max-trials 2 --backend {backend}"),
+        );
+        flawed.says("leaks descriptors");
+        assert!(!fixed.exits(0).stdout.contains("leaks"));
+    }
+}
+
+#[test]
+fn a_rank_that_falls_back_alone_after_a_read_error_is_caught() {
+    if lacks_python() || lacks_scheduling() {
+        return;
+    }
+    let source = "
+def save(state, dir):
+    (dir / 'next').write_bytes(state)
+    (dir / 'next').rename(dir / f'step-{state[:1].decode()}')
+def load(dir):
+    for name in sorted(os.listdir(dir), reverse=True):
+        try:
+            if name.startswith('step'): return (dir / name).read_bytes()
+        except OSError:
+            if FIXED: raise";
+    let [flawed, fixed] =
+        flawed_and_fixed(source, "--load-ranks 2 --faults error --require detectable");
+    let flawed = flawed.exits(1).says("gave version 1");
+    assert_eq!(flawed.finding("detectable/error")["cause"], "ranks-disagree");
+    fixed.exits(0);
+}
+
+#[test]
+fn a_signal_reaches_cleanup_code_that_a_kill_does_not() {
+    if lacks_python() {
+        return;
+    }
+    let source = "
+def save(state, dir):
+    try:
+        with open(dir / 'next', 'wb', buffering=0) as file:
+            file.write(state[:9])
+            file.write(state[9:])
+    except KeyboardInterrupt:
+        if FIXED: raise SystemExit(0)
+    os.rename(dir / 'next', dir / 'model')";
+    for backend in backends() {
+        let [flawed, fixed] =
+            flawed_and_fixed(source, &format!("--faults kill,signal --backend {backend}"));
+        let flawed = flawed.exits(1).holds("atomic/kill").says("SIGINT");
+        assert_eq!(flawed.finding("atomic/signal")["cause"], "published-on-interrupt");
+        fixed.exits(0).holds("atomic/signal");
+    }
+}
+
+#[test]
+fn a_handler_has_until_the_end_of_the_grace() {
+    let save = format!("trap 'rm model; sleep 0.3; data > model; exit' USR1; {RENAME}");
+    let flags = "--faults signal --signals sigusr1 --max-trials 1";
+    run(&save, CAT, &format!("{flags} --grace 60")).exits(0).holds("atomic/signal");
+    let save = save.replace("0.3", "50");
+    run(&save, CAT, &format!("{flags} --grace 1")).exits(1).breaks("atomic/signal");
+}
+
+#[test]
+fn a_stall_lets_the_next_step_overtake_a_background_writer() {
+    if lacks_python() {
+        return;
+    }
+    let source = "
+def save(state, dir):
+    weights = bytearray(state)
+    def write(buffer):
+        (dir / 'next').write_bytes(buffer)
+        (dir / 'next').rename(dir / 'model')
+    writer = threading.Thread(target=write, args=[bytes(weights) if FIXED else weights])
+    writer.start()
+    writer.join(0.5)
+    weights[0] = 0
+    writer.join()";
+    for backend in backends() {
+        let [flawed, fixed] =
+            flawed_and_fixed(source, &format!("--faults stall --max-trials 3 --backend {backend}"));
+        assert_eq!(flawed.exits(1).finding("honest/stall")["cause"], "live-buffers");
+        fixed.exits(0).holds("honest/stall");
+    }
+}
+
+#[test]
+fn threads_share_a_process_id_and_its_fcntl_locks() {
+    if lacks_python() || lacks("FUSE with namespaces", works("fuse with namespaces")) {
+        return;
+    }
+    let source = "
+import fcntl
+guard = threading.Lock()
+def save(state, dir):
+    with guard if FIXED else open(os.devnull), open(dir / 'lock', 'a') as lock:
+        fcntl.lockf(lock, fcntl.LOCK_EX)
+        with open(dir / f'next-{os.getpid()}', 'wb', buffering=0) as file:
+            file.write(state[:9])
+            file.write(state[9:])
+        os.rename(file.name, dir / 'model')";
+    let [flawed, fixed] = flawed_and_fixed(source, "--faults concurrent --races threads");
+    assert_eq!(flawed.exits(1).finding("atomic/concurrent")["cause"], "shared-temp-name");
+    fixed.exits(0).holds("atomic/concurrent");
+    let source = format!("{VERSIONS}{source}");
+    Lab::new().python(&source, &[], "--faults concurrent --races rivals").exits(0);
+    run(RENAME, CAT, "--races threads").exits(2).says("needs a Python file or Rust closures");
+}
