@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail};
 
 use super::disk;
 use super::memory::Rise;
-use super::shell::{Commands, Shell};
+use super::shell::{Commands, Saved, Shell};
 use super::workers::{Action, Workers};
 use crate::strategies::Strategy;
 
@@ -47,13 +47,6 @@ pub struct Sample {
     pub copy_to_host: Option<f64>,
     pub peak_memory: Option<u64>,
     pub bytes_on_disk: u64,
-}
-
-/// What a save took until it reported success.
-pub struct Saved {
-    pub stall: f64,
-    pub seconds: f64,
-    pub peak_memory: Option<u64>,
 }
 
 /// A load gave something else than was saved.

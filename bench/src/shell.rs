@@ -10,7 +10,6 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 
 use super::process::{Deadline, POLL, Process};
-use super::runner::Saved;
 use super::{Setting, memory};
 
 #[derive(Clone)]
@@ -27,6 +26,13 @@ pub struct Commands {
     pub expect: Option<String>,
     /// What `expect` printed, or else the warm-up's load.
     pub reference: OnceCell<Vec<u8>>,
+}
+
+/// What a save took until it reported success.
+pub struct Saved {
+    pub stall: f64,
+    pub seconds: f64,
+    pub peak_memory: Option<u64>,
 }
 
 impl Shell {
