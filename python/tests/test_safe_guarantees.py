@@ -38,6 +38,12 @@ def verdicts(workload: Path, flags: str, out: Path, status: int = 0) -> dict[str
             marks=pytest.mark.slow,
         ),
         pytest.param("safe_safetensors.py", "--history 3", marks=pytest.mark.slow),
+        *(
+            pytest.param(
+                "safe_shards.py", f"--model {model} --nodes 2 --history 2", marks=pytest.mark.slow
+            )
+            for model in ("mountpoint-s3", "gcsfuse")
+        ),
         pytest.param("safe_marker.py", "--history 2", marks=pytest.mark.slow),
         pytest.param("safe_dcp.py", "", marks=pytest.mark.slow),
         pytest.param("safe_lightning.py", "", marks=pytest.mark.slow),
@@ -49,16 +55,9 @@ def test_all_six_guarantees_hold(tmp_path: Path, workload: str, flags: str) -> N
     assert list(verdicts(WORKLOADS / workload, flags, tmp_path).values()) == ["held"] * 6
 
 
-def test_on_nfs_a_writer_that_ignores_close_needs_a_scratch_folder(
-    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
-) -> None:
-    workload, flags = (
-        WORKLOADS / "safe_safetensors.py",
-        "--model nfs --faults error --depth standard",
-    )
-    assert verdicts(workload, flags, tmp_path, status=1)["honest"] == "broken"
-    monkeypatch.setenv("SAFE_SCRATCH", "1")
-    assert verdicts(workload, flags, tmp_path)["honest"] == "held"
+def test_on_nfs_the_stores_fsync_hears_what_a_writers_close_ignored(tmp_path: Path) -> None:
+    flags = "--model nfs --faults error --depth standard"
+    assert verdicts(WORKLOADS / "safe_safetensors.py", flags, tmp_path)["honest"] == "held"
 
 
 def test_a_full_disk_is_reported_as_one_whatever_the_writer_said(tmp_path: Path) -> None:

@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 
 from savecheck import safe
+from savecheck.safe import _seal
+from savecheck.safe._team import Team
 
 Writer = Callable[[int, Path], object]
 
@@ -83,3 +85,22 @@ def test_a_rank_that_never_comes_is_named(tmp_path: Path, rank: int) -> None:
     absent = pytest.raises(safe.CheckpointError, match=f"rank {1 - rank} did not start")
     with absent, store.save(1):
         pytest.fail("nothing may be written before the ranks have met")
+
+
+@pytest.mark.parametrize(("local_rank", "synced"), [("0", ["large", "small"]), ("1", ["small"])])
+def test_one_rank_of_each_node_syncs_every_file_of_a_shared_folder(
+    tmp_path, monkeypatch, local_rank, synced
+):
+    class SecondOfTwo(Team):
+        rank, count = 1, 2
+
+        def agree(self, work, decide):
+            return decide([work()])
+
+    (tmp_path / "large").write_text("by rank 0")
+    (tmp_path / "small").write_text("1")
+    seen = []
+    monkeypatch.setenv("LOCAL_RANK", local_rank)
+    monkeypatch.setattr(_seal, "sync", lambda path: seen.append(path.name))
+    assert [entry.name for entry in _seal.seal_together(SecondOfTwo(), tmp_path)] == ["small"]
+    assert sorted(seen) == synced

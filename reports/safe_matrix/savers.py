@@ -45,11 +45,11 @@ def rust_saver(name: str, program: Path, keep: int, save: str = "{}", load: str 
     return Saver(name, [*commands, "--load", load.format(f"{quoted} load")])
 
 
-def check(saver: Saver, flags: str, depth: str, **variables: str) -> dict[str, Any]:
+def check(saver: Saver, flags: str, depth: str) -> dict[str, Any]:
     """The scenario's part of `report.json`."""
     print(f"{saver.name} {flags}", file=sys.stderr)
     # A removal can leave a file's size and time as they were, and so its bytecode stale.
-    variables["PYTHONDONTWRITEBYTECODE"] = "1"
+    variables = {"PYTHONDONTWRITEBYTECODE": "1"}
     with tempfile.TemporaryDirectory() as out:
         command = [str(SAVECHECK), "run", *saver.flags, *flags.split(), "--out", out]
         ended = subprocess.run(

@@ -31,7 +31,7 @@ def cell(saver: Saver, column: str, history: int) -> str:
     required = ",".join(name for name in GUARANTEES.split(",") if name != untested)
     # One job, since each imports the libraries anew. Cells run side by side instead.
     flags = f"{COLUMNS[column]} --history {history} --require {required} --jobs 1 --timeout 300"
-    scenario = check(saver, flags, "thorough", SAFE_SCRATCH="1" if column == "nfs" else "")
+    scenario = check(saver, flags, "thorough")
     if broken := with_verdict(scenario, "broken"):
         return f"**breaks {', '.join(broken)}**"
     return str(scenario["coverage"]["trials"]) if scenario["verdict"] == "pass" else "no verdict"

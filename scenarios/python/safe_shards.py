@@ -1,7 +1,7 @@
 """The safe saver at its most exposed, with no package needed.
 
 It keeps one checkpoint, makes its own folders, and loads whichever shards it finds. With
-`--ranks`, each rank saves some of the shards.
+`--ranks`, each rank saves some of the shards, and with `--load-ranks` the ranks load together.
 """
 
 import os
@@ -18,15 +18,18 @@ def state(version: int) -> Shards:
     return {"step": b"%d" % version, "weights": random.Random(version).randbytes(6000)}
 
 
+def ranks() -> safe.Ranks:
+    rank, count = os.environ.get("SAVECHECK_RANK", "0"), os.environ.get("SAVECHECK_RANKS", "1")
+    return safe.Ranks(int(rank), int(count), job="job")
+
+
 def store_in(dir: Path) -> safe.Store:
-    rank, count = int(os.environ["SAVECHECK_RANK"]), int(os.environ["SAVECHECK_RANKS"])
-    return safe.Store(dir / ROOT, keep=1, ranks=safe.Ranks(rank, count, job="job"))
+    return safe.Store(dir / ROOT, keep=1, ranks=ranks())
 
 
 def write(state: Shards, folder: Path) -> None:
-    rank, count = int(os.environ["SAVECHECK_RANK"]), int(os.environ["SAVECHECK_RANKS"])
     (folder / "shards").mkdir()
-    for name in sorted(state)[rank::count]:
+    for name in sorted(state)[ranks().rank :: ranks().count]:
         (folder / "shards" / name).write_bytes(state[name])
 
 
@@ -40,4 +43,4 @@ def read(folder: Path) -> Shards:
 
 
 def load(dir: Path) -> Shards:
-    return safe.Store(dir / ROOT).load(read)
+    return store_in(dir).load(read)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from functools import partial
 from pathlib import Path
 
@@ -47,7 +48,12 @@ def seal_together(team: Team, folder: Path) -> list[Entry]:
 
     def seal_share() -> list[Entry]:
         names_in(folder)  # An NFS client then knows of the other ranks' files.
-        return entries_of(folder, {name: sizes[name] for name in team.share(sizes)}, synced=True)
+        share = {name: sizes[name] for name in team.share(sizes)}
+        # Only the node that wrote a file can flush it, or hear that a write was lost.
+        if team.rank == 0 or os.environ.get("LOCAL_RANK", "0") == "0":
+            for name in sorted(sizes.keys() - share.keys()):
+                sync(folder / name)
+        return entries_of(folder, share, synced=True)
 
     sizes = team.lead(lambda: sizes_in(folder))
     return sorted(Entry(*entry) for share in team.each(seal_share) for entry in share)
