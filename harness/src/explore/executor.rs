@@ -22,7 +22,7 @@ use crate::history::Answer;
 use crate::judge::{Guarantee, SaveOutcome};
 use crate::ledger::{Blind, Gap};
 use crate::sample::Effort;
-use crate::sandbox::{Exit, Status, worst_of};
+use crate::sandbox::{Exit, Termination, worst_of};
 use crate::scenario::Options;
 use crate::workload::{Epoch, Runner, clear_tmp};
 
@@ -242,7 +242,7 @@ impl<'a> Executor<'a> {
             match reader.retries {
                 true => loaded.said.clone(),
                 false if self.subject.job.is_some() => match worst_of(&reader.exits) {
-                    Exit { status: Status::Code(0), .. } => loaded.said.clone(),
+                    Exit { status: Termination::Code(0), .. } => loaded.said.clone(),
                     exit => Reading {
                         message: self.runner.complaint(exit),
                         ..Reading::plain(Answer::Refusal { as_when_empty: false })

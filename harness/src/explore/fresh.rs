@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::disk::{Digest, Disk, Trace};
 use crate::error::Result;
 use crate::fault::{FileId, Masking, OpKind, StableWords, sites};
-use crate::sandbox::{Ran, Status};
+use crate::sandbox::{Ran, Termination};
 use crate::workload::{Epoch, Runner, clear_tmp};
 
 pub struct Fresh(Ran);
@@ -46,7 +46,7 @@ impl Fresh {
     pub fn differs_from(&self, forks: [&Trace; 2], words: &Arc<StableWords>) -> bool {
         let [first, second] = forks.map(|trace| deeds(trace, words));
         let own = deeds(&self.0.state.trace, words);
-        self.0.exits.iter().any(|exit| exit.status != Status::Code(0))
+        self.0.exits.iter().any(|exit| exit.status != Termination::Code(0))
             || !(&first & &second).is_subset(&own)
             || first == second && own != first
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::memo::{Observed, unique_id};
 use crate::disk::Hasher;
 use crate::history::Answer;
-use crate::sandbox::{Exit, Output, Ran, Status, worst_of};
+use crate::sandbox::{Exit, Output, Ran, Termination, worst_of};
 use crate::workload::{Difference, Runner, clear_tmp, differences};
 
 /// What a load gave, and what it said.
@@ -28,7 +28,7 @@ impl Reading {
 pub fn together(exits: &[Exit]) -> Exit {
     let mut exit = worst_of(exits).clone();
     let digests: Vec<_> = exits.iter().map(|exit| exit.answer.digest).collect();
-    if exit.status == Status::Code(0) && digests.iter().any(|digest| *digest != digests[0]) {
+    if exit.status == Termination::Code(0) && digests.iter().any(|digest| *digest != digests[0]) {
         exit.answer.digest = Hasher::of(digests);
     }
     exit
@@ -48,8 +48,8 @@ impl References {
     fn answer(&self, exit: &Exit) -> Answer {
         let same = |reference: &Output| reference.digest == exit.answer.digest;
         match exit.status {
-            Status::Hung => Answer::Hung,
-            Status::Code(0) => match self.versions.iter().position(same) {
+            Termination::Hung => Answer::Hung,
+            Termination::Code(0) => match self.versions.iter().position(same) {
                 Some(index) => Answer::Version(index as u64 + 1),
                 None if self.nothing.as_ref().is_some_and(same) => Answer::Nothing,
                 None => Answer::Other,

@@ -15,7 +15,7 @@ use crate::explain::TempNames;
 use crate::fault::StableWords;
 use crate::history::Answer;
 use crate::judge::SaveOutcome;
-use crate::sandbox::{Exit, Output, Status};
+use crate::sandbox::{Exit, Output, Termination};
 use crate::workload::{Epoch, FOLDER, Role, Runner, clear_tmp, empty_disk};
 
 fn refuse<T>(complaint: String) -> Result<T> {
@@ -99,20 +99,20 @@ pub fn prepare(runner: Runner) -> Result<Subject> {
     let (again, unsaved) = (loads.remove(loads.len() - 1), loads.remove(0));
     let first = &loads[loads.len() - 1];
     if first.status != again.status
-        || first.status == Status::Code(0) && first.answer.digest != again.answer.digest
+        || first.status == Termination::Code(0) && first.answer.digest != again.answer.digest
     {
         let [first, again] = [first, &again].map(|exit| said(runner, exit));
         return refuse(format!(
             "the load differs between two runs on the same folder, so its output cannot show what was loaded. Print only the loaded content, or a digest of it.\n  first it {first}\n  then it {again}"
         ));
     }
-    if unsaved.status == Status::Hung {
+    if unsaved.status == Termination::Hung {
         return refuse(format!(
             "the load hangs on a folder without any save: it passed the timeout of {} s",
             options.timeout
         ));
     }
-    let nothing = (unsaved.status == Status::Code(0)).then_some(unsaved.answer);
+    let nothing = (unsaved.status == Termination::Code(0)).then_some(unsaved.answer);
     let versions = match expected {
         Some(expected) => {
             check_history(runner, &loads, &expected)?;
@@ -145,16 +145,16 @@ fn differs(what: &str) -> String {
 
 fn said(runner: Runner, exit: &Exit) -> String {
     match exit.status {
-        Status::Code(0) if runner.is_python() => "returned a value".into(),
-        Status::Code(0) => runner.answered(exit),
+        Termination::Code(0) if runner.is_python() => "returned a value".into(),
+        Termination::Code(0) => runner.answered(exit),
         _ => format!("failed: {}", runner.complaint(exit)),
     }
 }
 
 fn succeeded(runner: Runner, exit: Exit, what: &str) -> Result<Output> {
     match exit.status {
-        Status::Code(0) => Ok(exit.answer),
-        Status::Hung => Err(hangs(runner, what.into(), runner.complaint(&exit))),
+        Termination::Code(0) => Ok(exit.answer),
+        Termination::Hung => Err(hangs(runner, what.into(), runner.complaint(&exit))),
         _ => refuse(format!("{what} fails without any fault:\n{}", runner.complaint(&exit))),
     }
 }
@@ -223,11 +223,14 @@ fn expectations(runner: Runner, checked: u64, last: u64) -> Result<Vec<Output>> 
 /// leaves nothing to call `old`.
 fn check_history(runner: Runner, loads: &[Exit], expected: &[Output]) -> Result<()> {
     let is_right = |index: usize| {
-        loads[index].status == Status::Code(0)
+        loads[index].status == Termination::Code(0)
             && loads[index].answer.digest == expected[index].digest
     };
     // Whatever is wrong then is no matter of faults: most often it is a typo.
-    if loads.iter().all(|load| matches!(load.status, Status::Code(1..) | Status::Signal(_))) {
+    if loads
+        .iter()
+        .all(|load| matches!(load.status, Termination::Code(1..) | Termination::Signal(_)))
+    {
         let said = runner.complaint(&loads[0]);
         return refuse(format!("the load fails without any fault, after each save:\n{said}"));
     }
@@ -269,7 +272,8 @@ fn observed(runner: Runner, disks: &[Disk], loads: Vec<Exit>, last: u64) -> Resu
             _ => Error::Workload(format!("in a fresh folder, {error}\n{advice}")),
         })?;
     let fresh = alone.remove(0);
-    if fresh.status != Status::Code(0) || fresh.answer.digest != versions[versions.len() - 1].digest
+    if fresh.status != Termination::Code(0)
+        || fresh.answer.digest != versions[versions.len() - 1].digest
     {
         return refuse(format!(
             "version {control} loads differently when it is saved again, into a fresh folder. {advice}.\n  first the load {in_sequence}\n  then it {}",

@@ -16,7 +16,7 @@ use crate::fault::{Aim, Injection, Race};
 use crate::history::{AFTER_EXIT, Ack, Acknowledged};
 use crate::judge::SaveOutcome;
 use crate::live::{Item, Receipt};
-use crate::sandbox::{Exit, Ran, Status, worst_of};
+use crate::sandbox::{Exit, Ran, Termination, worst_of};
 use crate::scheduler::Step;
 use crate::workload::{Epoch, Role, Runner, clear_tmp};
 
@@ -107,7 +107,7 @@ impl Saved {
     pub fn hangs(&self) -> bool {
         let reader = self.conduct.reader.as_ref();
         self.conduct.outcome == SaveOutcome::Hung
-            || reader.is_some_and(|reader| worst_of(&reader.exits).status == Status::Hung)
+            || reader.is_some_and(|reader| worst_of(&reader.exits).status == Termination::Hung)
     }
 }
 
@@ -138,9 +138,9 @@ pub fn save(
     });
     let Ran { state, mut exits, left_processes, took } = runner.run(disk, &roles, aim, epoch)?;
     let readers = Some(exits.split_off(savers))
-        .filter(|exits| exits.iter().any(|it| it.status != Status::NeverStarted));
+        .filter(|exits| exits.iter().any(|it| it.status != Termination::NeverStarted));
     let reader = readers.map(|exits| Reader {
-        retries: !matches!(worst_of(&exits).status, Status::Code(0) | Status::Hung)
+        retries: !matches!(worst_of(&exits).status, Termination::Code(0) | Termination::Hung)
             && state.actors[savers..].iter().any(|actor| actor.denied_a_lock),
         began: state
             .gate
@@ -160,7 +160,7 @@ pub fn save(
         }
         outcome => outcome,
     };
-    let spoke = |exit: &Exit| !matches!(exit.status, Status::Code(0) | Status::Killed);
+    let spoke = |exit: &Exit| !matches!(exit.status, Termination::Code(0) | Termination::Killed);
     let message = match exits.iter().position(spoke) {
         Some(actor) if savers > 1 => format!(
             "{}\n(from {})",
@@ -258,10 +258,10 @@ fn shares_a_mapping(trace: &Trace, mapped: &HashSet<(usize, Ino)>) -> bool {
 /// A save of several ranks is `ok` only if every rank is.
 fn team_outcome(ranks: &[Exit]) -> SaveOutcome {
     let outcomes = ranks.iter().map(|exit| match exit.status {
-        Status::Code(0) => SaveOutcome::Ok,
-        Status::Code(_) | Status::Signal(_) => SaveOutcome::Failed,
-        Status::Killed | Status::NeverStarted => SaveOutcome::Killed,
-        Status::Hung => SaveOutcome::Hung,
+        Termination::Code(0) => SaveOutcome::Ok,
+        Termination::Code(_) | Termination::Signal(_) => SaveOutcome::Failed,
+        Termination::Killed | Termination::NeverStarted => SaveOutcome::Killed,
+        Termination::Hung => SaveOutcome::Hung,
     });
     // Ranks are killed because another failed, so the failure is the news.
     let order = [SaveOutcome::Ok, SaveOutcome::Killed, SaveOutcome::Failed, SaveOutcome::Hung];

@@ -17,7 +17,7 @@ use super::capture::{Capture, Output};
 use super::channel::{Channel, Order, Relocation, Setup, Slot, Spawn};
 use super::helper::{Janitor, start_init};
 use super::processes::Processes;
-use super::run::{Exit, Launch, Ran, Run, Shared, Starter, Status, Worker};
+use super::run::{Exit, Launch, Ran, Run, Shared, Starter, Termination, Worker};
 use super::stopwatch::{LONGEST_LAP, Stopwatch};
 use super::supervise::{Controls, Supervisor};
 use super::{Layout, Mode, Walls};
@@ -150,7 +150,7 @@ impl Cell {
             timeout: Duration::from_secs(60),
         };
         match &self.run(&run)?.exits[0] {
-            Exit { status: Status::Code(0), .. } => Ok(()),
+            Exit { status: Termination::Code(0), .. } => Ok(()),
             exit => Err(Error::Host(format!(
                 "cannot run a program in the sandbox: {}",
                 String::from_utf8_lossy(&exit.log.tail).trim()
@@ -233,7 +233,7 @@ impl Cell {
                 let _ = self.driver.finish(false);
             })?;
         let undisturbed =
-            !left_processes && exits.iter().all(|exit| matches!(exit.status, Status::Code(_)));
+            !left_processes && exits.iter().all(|exit| matches!(exit.status, Termination::Code(_)));
         let checked = self.driver.finish(undisturbed);
         let record = self.live.end();
         empty_folder(&self.own.tmp())

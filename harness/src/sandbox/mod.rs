@@ -22,7 +22,7 @@ pub use capture::Output;
 pub use cell::Cell;
 pub use helper::Janitor;
 pub use run::{
-    ACKS_FD, Exit, FIRST_MOUNT_FD, Launch, Ran, Run, Shared, Starter, Status, Worker, worst_of,
+    ACKS_FD, Exit, FIRST_MOUNT_FD, Launch, Ran, Run, Shared, Starter, Termination, Worker, worst_of,
 };
 pub use upsets::Durations;
 

@@ -79,7 +79,7 @@ pub enum Shared {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Status {
+pub enum Termination {
     Code(i32),
     Signal(i32),
     /// By a fault, or because another rank had failed.
@@ -90,7 +90,7 @@ pub enum Status {
 
 #[derive(Clone, Debug)]
 pub struct Exit {
-    pub status: Status,
+    pub status: Termination,
     pub answer: Output,
     pub log: Output,
 }
@@ -98,10 +98,10 @@ pub struct Exit {
 /// The exit that speaks for all the ranks of a load: as a launcher has it, one failure fails all.
 pub fn worst_of(exits: &[Exit]) -> &Exit {
     let gravity = |exit: &&Exit| match exit.status {
-        Status::Code(0) => 0,
-        Status::Killed | Status::NeverStarted => 1,
-        Status::Code(_) | Status::Signal(_) => 2,
-        Status::Hung => 3,
+        Termination::Code(0) => 0,
+        Termination::Killed | Termination::NeverStarted => 1,
+        Termination::Code(_) | Termination::Signal(_) => 2,
+        Termination::Hung => 3,
     };
     exits.iter().rev().max_by_key(gravity).expect("a run has a process")
 }

@@ -13,7 +13,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use super::capture::{Capture, Output};
 use super::channel::{Channel, Notice, Order, Packet, Slot, Spawn};
 use super::processes::Processes;
-use super::run::{ACKS_FD, Exit, FIRST_MOUNT_FD, Run, Shared, Starter, Status, Worker};
+use super::run::{ACKS_FD, Exit, FIRST_MOUNT_FD, Run, Shared, Starter, Termination, Worker};
 use super::stopwatch::{LONGEST_LAP, Stopwatch};
 use super::upsets::Upsets;
 use crate::backend::{Driver, Entrance};
@@ -49,9 +49,9 @@ struct Child {
     id: u64,
     /// Its id in the cell, which is also its process group's.
     pid: Option<i32>,
-    status: Option<Status>,
+    status: Option<Termination>,
     /// What its status will be, because savecheck has killed it.
-    sentence: Option<Status>,
+    sentence: Option<Termination>,
     /// Time that counts toward its timeout.
     spent: Duration,
     answer: Capture,
@@ -81,12 +81,12 @@ impl<'a> Supervisor<'a> {
         watched?;
         let exit = |child: Option<Child>| match child {
             Some(child) => Exit {
-                status: child.status.unwrap_or(Status::Killed),
+                status: child.status.unwrap_or(Termination::Killed),
                 answer: child.answer.finish(),
                 log: child.log.finish(),
             },
             None => Exit {
-                status: Status::NeverStarted,
+                status: Termination::NeverStarted,
                 answer: Output::default(),
                 log: Output::default(),
             },
@@ -98,8 +98,11 @@ impl<'a> Supervisor<'a> {
         let (mut stopwatch, began) = (Stopwatch::start(), Instant::now());
         self.cell.steering.note_progress();
         loop {
-            let succeeded =
-                self.children.iter().flatten().any(|child| child.status == Some(Status::Code(0)));
+            let succeeded = self
+                .children
+                .iter()
+                .flatten()
+                .any(|child| child.status == Some(Termination::Code(0)));
             for actor in 0..self.children.len() {
                 if self.children[actor].is_none()
                     && !self.is_thread(actor)
@@ -160,9 +163,9 @@ impl<'a> Supervisor<'a> {
     pub fn stranded(&self) -> Vec<usize> {
         let team = |actor: usize| self.run.launches[actor].team;
         let failed = |actor: usize| {
-            self.children[actor]
-                .as_ref()
-                .is_some_and(|child| child.status.is_some_and(|status| status != Status::Code(0)))
+            self.children[actor].as_ref().is_some_and(|child| {
+                child.status.is_some_and(|status| status != Termination::Code(0))
+            })
         };
         let unsentenced = |actor: usize| {
             self.children[actor].as_ref().is_some_and(|child| child.sentence.is_none())
@@ -336,9 +339,9 @@ impl<'a> Supervisor<'a> {
         self.cell.steering.note_progress();
         if let Notice::Exited { status, .. } = packet.message {
             let own = if libc::WIFEXITED(status) {
-                Status::Code(libc::WEXITSTATUS(status))
+                Termination::Code(libc::WEXITSTATUS(status))
             } else {
-                Status::Signal(libc::WTERMSIG(status))
+                Termination::Signal(libc::WTERMSIG(status))
             };
             child.status = Some(child.sentence.unwrap_or(own));
         } else if let Notice::Started { pid, .. } = packet.message {
@@ -361,7 +364,7 @@ impl<'a> Supervisor<'a> {
                 child.spent += elapsed;
             }
             if child.spent >= self.run.timeout {
-                child.sentence = Some(Status::Hung);
+                child.sentence = Some(Termination::Hung);
                 self.cell.live.fence(actor);
             }
         }
@@ -372,7 +375,7 @@ impl<'a> Supervisor<'a> {
         fenced.retain(|&actor| self.cell.live.is_fenced(actor));
         for actor in fenced {
             let Some(child) = &mut self.children[actor] else { continue };
-            child.sentence.get_or_insert(Status::Killed);
+            child.sentence.get_or_insert(Termination::Killed);
             let Some(leader) = child.pid else { continue };
             let processes = &mut self.cell.processes;
             // The leader goes first, or it could see its child die and carry on.

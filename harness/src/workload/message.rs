@@ -2,7 +2,7 @@
 
 use nix::sys::signal::Signal;
 
-use crate::sandbox::{Exit, Layout, Status};
+use crate::sandbox::{Exit, Layout, Termination};
 use crate::text::visible;
 
 const LONGEST: usize = 4000;
@@ -17,13 +17,13 @@ pub fn complaint(exit: &Exit, layout: &Layout) -> String {
         (text.len().saturating_sub(LONGEST)..).find(|&at| text.is_char_boundary(at)).unwrap_or(0);
     let text = if start > 0 { format!("...{}", &text[start..]) } else { text };
     let ending = match exit.status {
-        Status::Signal(number) => format!(
+        Termination::Signal(number) => format!(
             "(ended by {})",
             Signal::try_from(number)
                 .map_or(format!("signal {number}"), |signal| signal.to_string())
         ),
-        Status::Hung => "(stopped at the timeout)".into(),
-        Status::Code(code @ 1..) if text.is_empty() => {
+        Termination::Hung => "(stopped at the timeout)".into(),
+        Termination::Code(code @ 1..) if text.is_empty() => {
             format!("(exit status {code}, and no message)")
         }
         _ => return text,

@@ -7,7 +7,7 @@ use super::job::Script;
 use super::launch::{rank_of, variable};
 use super::{Role, Runner};
 use crate::error::{Error, OnHost, Result};
-use crate::sandbox::{Cell, Exit, Output, Shared, Status, Worker};
+use crate::sandbox::{Cell, Exit, Output, Shared, Termination, Worker};
 use crate::scenario::{Isolation, Workload};
 
 macro_rules! sources {
@@ -112,7 +112,7 @@ impl Runner<'_> {
         let mut longest = self.pool.longest_import.lock();
         *longest = started.elapsed().max(*longest);
         warmed.map_err(|log| {
-            let exit = Exit { status: Status::Killed, answer: Output::default(), log };
+            let exit = Exit { status: Termination::Killed, answer: Output::default(), log };
             match self.complaint(&exit) {
                 said if said.contains(OWN_FAILURE) => Error::Host(format!(
                     "cannot fork {python}, which is no fault of {file}. --isolation spawn does without forks:\n{said}"

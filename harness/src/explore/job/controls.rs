@@ -19,7 +19,7 @@ use crate::fault::{Family, Masking, Needed, StableWords, sites};
 use crate::judge::SaveOutcome;
 use crate::ledger::Gap;
 use crate::report::Note;
-use crate::sandbox::Status;
+use crate::sandbox::Termination;
 use crate::scenario::JobCommand;
 use crate::text::{counted, visible};
 use crate::workload::{Epoch, Runner, gpu};
@@ -131,13 +131,13 @@ pub fn record(
         ));
     }
     let on_blank = restarter.restart(runner, true, blank, None)?.run.said;
-    if on_blank.status != Status::Code(0) && command.resume.is_none() {
+    if on_blank.status != Termination::Code(0) && command.resume.is_none() {
         return refuse(format!("the job fails when it is run once more:\n{}", on_blank.complaint));
     }
 
     let (read, gap) = (ladder.read.clone(), ladder.gap);
     let sites = sites(&control.trace, &words, Masking::Random);
-    let refuses_when_empty = on_blank.status != Status::Code(0);
+    let refuses_when_empty = on_blank.status != Termination::Code(0);
     let job = Job { restarter, ladder, right, refuses_when_empty, words: words.clone(), sites };
     job.acknowledge(&mut control.said, &control.trace);
     let (temp_names, control) =

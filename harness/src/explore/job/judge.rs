@@ -15,7 +15,7 @@ use crate::explore::save::{Conduct, Saved};
 use crate::fault::{Aim, Family, Fault, Masking, Site, StableWords, sites};
 use crate::history::{AFTER_EXIT, Ack, Acknowledged, Answer};
 use crate::judge::SaveOutcome;
-use crate::sandbox::Status;
+use crate::sandbox::Termination;
 use crate::workload::{FOLDER, Runner};
 
 pub struct Job {
@@ -147,7 +147,7 @@ impl Job {
     fn read(&self, Restart { run, product }: &Restart, family: Family) -> Reading {
         let Some(product) = product else {
             let refusal = Answer::Refusal { as_when_empty: self.refuses_when_empty };
-            let answer = if run.said.status == Status::Hung { Answer::Hung } else { refusal };
+            let answer = if run.said.status == Termination::Hung { Answer::Hung } else { refusal };
             return Reading { message: run.said.complaint.clone(), ..Reading::plain(answer) };
         };
         let redone = self.ladder.gauge.checkpoints(&run.trace).len() as u64;

@@ -17,7 +17,7 @@ use crate::explore::limits::Limits;
 use crate::explore::progress::Progress;
 use crate::fault::Needed;
 use crate::ledger::Gap;
-use crate::sandbox::Status;
+use crate::sandbox::Termination;
 use crate::workload::{Runner, clear_tmp};
 
 /// A complete checkpoint. Its places are numbers of events in the job's trace.
@@ -75,7 +75,7 @@ pub fn climb(
     let (moments, mut limits, done) =
         (moments(trace), Limits::until(deadline), AtomicUsize::new(0));
     let hangs = |restart: &Restart| {
-        Vec::from_iter((restart.run.said.status == Status::Hung).then_some(restart.run.id))
+        Vec::from_iter((restart.run.said.status == Termination::Hung).then_some(restart.run.id))
     };
     let restarts = limits.map(runner.pool, &moments, hangs, |moment| {
         watcher(Progress::Restarting { done: done.fetch_add(1, Relaxed), total: moments.len() });

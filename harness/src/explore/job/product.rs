@@ -10,7 +10,7 @@ use crate::disk::{Digest, Disk, Hasher, Ino, Node, Paths, ROOT, Trace};
 use crate::error::{Error, Result};
 use crate::explore::memo::{Memo, Observed, unique_id};
 use crate::fault::{Masking, StableWords};
-use crate::sandbox::{Ran, Status};
+use crate::sandbox::{Ran, Termination};
 use crate::scenario::JobCommand;
 use crate::workload::{Epoch, FOLDER, Role, Runner};
 
@@ -100,7 +100,7 @@ impl Inspector {
             let runner = Runner { observing: true, ..runner };
             let Ran { state, exits, .. } = runner.run(disk, &[Role::Inspect], None, Epoch::Load)?;
             let said = match exits[0].status {
-                Status::Code(0) => Ok(exits[0].answer.digest),
+                Termination::Code(0) => Ok(exits[0].answer.digest),
                 _ => Err(runner.complaint(&exits[0])),
             };
             let questions = state.observer.map(|observer| Arc::new(observer.into_questions()));

@@ -7,12 +7,12 @@ use crate::disk::Disk;
 use crate::error::Result;
 use crate::explore::memo::{Memo, Observed, unique_id};
 use crate::fault::Aim;
-use crate::sandbox::{Ran, Status, worst_of};
+use crate::sandbox::{Ran, Termination, worst_of};
 use crate::workload::{Epoch, Runner, clear_tmp};
 
 #[derive(Clone)]
 pub struct Ending {
-    pub status: Status,
+    pub status: Termination,
     pub complaint: String,
     /// False if it was to meet an error, and did not come there.
     pub fired: bool,
@@ -54,7 +54,7 @@ impl Restarter {
         };
         let input = u64::from(runner.order.reversed);
         let run = if recalls && is_plain { self.runs.recall(input, disk, run) } else { run() }?;
-        let succeeded = run.said.status == Status::Code(0);
+        let succeeded = run.said.status == Termination::Code(0);
         let product = succeeded.then(|| self.inspector.product(runner, recalls, &run.disk));
         Ok(Restart { product: product.transpose()?, run })
     }
