@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
-use savecheck_harness::report::{Pair, ScenarioReport, Standing, Status};
+use savecheck_harness::report::{Finding, Pair, ScenarioReport, Standing, Status};
 use savecheck_harness::text::visible;
 
-use super::{SIGNATURE, clean, terminal};
+use super::{SIGNATURE, clean, terminal, words};
 use crate::stored::Report;
 
 pub fn report(report: &Report) -> anyhow::Result<String> {
@@ -54,6 +54,16 @@ fn judged(report: &ScenarioReport) -> TestSuite {
     suite
 }
 
+/// Whole and unwrapped, since a CI page is where people search for them.
+fn messages(finding: &Finding) -> String {
+    let said =
+        words::roles(finding).into_iter().zip([&finding.save_message, &finding.load_message]);
+    let whole = |(role, message): (&str, &String)| {
+        format!("\nThe {role} said:\n{}\n", Vec::from_iter(message.lines().map(clean)).join("\n"))
+    };
+    said.filter(|(_, message)| !message.is_empty()).map(whole).collect()
+}
+
 /// A failure only if it fails the run, so that a CI page agrees with the exit status.
 fn broken(report: &ScenarioReport, pair: Pair) -> TestCaseStatus {
     let findings: Vec<_> = report.findings.iter().filter(|found| found.pair() == pair).collect();
@@ -64,7 +74,10 @@ fn broken(report: &ScenarioReport, pair: Pair) -> TestCaseStatus {
         excused => (TestCaseStatus::skipped(), format!("broken, but {excused}: ")),
     };
     let details = findings.iter().map(|finding| {
-        terminal::cause(finding) + "\n" + &terminal::symptom(&[finding], &report.required)
+        terminal::cause(finding)
+            + "\n"
+            + &terminal::symptom(&[finding], &report.required)
+            + &messages(finding)
     });
     status.set_message(prefix + &summaries.join("; "));
     status.set_description(terminal::plain(&details.collect::<Vec<_>>().join("\n")));
