@@ -70,6 +70,21 @@ fn a_checkpoint_that_a_power_cut_takes_back_breaks_only_durable() {
 }
 
 #[test]
+fn a_checkpoint_that_no_restart_reads_is_a_finding_unless_that_is_the_design() {
+    if lacks_python() {
+        return;
+    }
+    let lab = Lab::new();
+    lab.write("numbered.py", include_str!("workloads/numbered_job.py"));
+    let check = |flaw| job_in(&lab, flaw, "--result total --faults kill", "numbered.py {dir}");
+    assert_eq!(causes(&check("text").exits(1)), ["wrong-checkpoint-chosen"]);
+    assert_eq!(causes(&check("text-pruned").exits(1)), ["pruned-wrong-checkpoint"]);
+    for sound in ["number", "wary", "copies"] {
+        check(sound).exits(0).breaks("");
+    }
+}
+
+#[test]
 fn an_incomplete_checkpoint_is_reported_once_and_hides_no_other_fault() {
     if !lacks_python() {
         let done = job("reseeds", "--result total --faults kill,enospc").exits(1);

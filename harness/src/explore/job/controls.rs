@@ -156,6 +156,9 @@ pub fn record(
         .then_some(Note::SignalResultsUnknown),
     );
     let incomplete = rungs.iter().position(|rung| rung.other_product.is_some()).map(part);
+    let passed_over = job.ladder.passed_over.as_ref();
+    let incomplete =
+        incomplete.or_else(|| passed_over.map(|it| control.part(it.events.clone(), it.version)));
     Ok(Some(Recorded {
         job,
         control,

@@ -4,6 +4,7 @@
 //! right. No later fault may send a restart further back.
 
 use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
@@ -32,10 +33,17 @@ pub struct Rung {
     pub other_product: Option<Product>,
 }
 
+/// A checkpoint that the job writes and no restart ever reads, as where steps are sorted as text.
+pub struct PassedOver {
+    pub version: u64,
+    pub events: Range<usize>,
+}
+
 pub struct Ladder {
     pub gauge: Gauge,
     pub checkpoints: u64,
     pub rungs: Vec<Rung>,
+    pub passed_over: Option<PassedOver>,
     /// The kinds of path that restarts read.
     pub read: Needed,
     /// Why some moments were not tried, if there are any.
@@ -102,7 +110,31 @@ pub fn climb(
     if rungs.is_empty() {
         return Err(never());
     }
-    Ok(Ladder { checkpoints: starts.len() as u64, gauge, rungs, read, gap })
+    let passed_over = passed_over(trace, &starts, &rungs, &moments, &restarts);
+    Ok(Ladder { checkpoints: starts.len() as u64, gauge, rungs, passed_over, read, gap })
+}
+
+fn passed_over(
+    trace: &Trace,
+    starts: &[usize],
+    rungs: &[Rung],
+    moments: &[usize],
+    restarts: &[Restart],
+) -> Option<PassedOver> {
+    let mut opened = HashSet::new();
+    for Restart { run, .. } in restarts {
+        opened.extend(run.questions.as_ref()?.bodies(&run.trace.base));
+    }
+    let unread = starts.iter().position(|start| !opened.contains(&trace.events[*start].op.ino()))?;
+    let version = unread as u64 + 1;
+    let before = rungs.iter().rfind(|rung| rung.version < version)?;
+    let end = starts.get(unread + 1).copied().unwrap_or(trace.events.len());
+    let Restart { product, .. } = restarts.get(moments.partition_point(|moment| *moment < end))?;
+    // A job may trust a checkpoint only once it has begun the next, or keep unread copies of each.
+    let is_by_design = before.complete > starts[unread]
+        || rungs.iter().any(|rung| rung.version >= version);
+    (product.is_some() && !is_by_design)
+        .then(|| PassedOver { version, events: before.rest.min(starts[unread])..end })
 }
 
 fn never_resumes(restarts: &[Restart], gap: Option<Gap>) -> Error {
