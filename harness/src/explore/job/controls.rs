@@ -32,7 +32,7 @@ pub struct Recorded {
     pub control: Arc<Saved>,
     /// One checkpoint's part of the control, for the faults that strike a complete checkpoint.
     pub one_checkpoint: Arc<Saved>,
-    /// The same for the first checkpoint that lacks something, if there is one.
+    /// The same for the first checkpoint that lacks something or is passed over, if there is one.
     pub incomplete: Option<Arc<Saved>>,
     pub temp_names: TempNames,
     pub words: Arc<StableWords>,

@@ -125,14 +125,15 @@ fn passed_over(
     for Restart { run, .. } in restarts {
         opened.extend(run.questions.as_ref()?.bodies(&run.trace.base));
     }
-    let unread = starts.iter().position(|start| !opened.contains(&trace.events[*start].op.ino()))?;
+    let unread =
+        starts.iter().position(|start| !opened.contains(&trace.events[*start].op.ino()))?;
     let version = unread as u64 + 1;
     let before = rungs.iter().rfind(|rung| rung.version < version)?;
     let end = starts.get(unread + 1).copied().unwrap_or(trace.events.len());
     let Restart { product, .. } = restarts.get(moments.partition_point(|moment| *moment < end))?;
     // A job may trust a checkpoint only once it has begun the next, or keep unread copies of each.
-    let is_by_design = before.complete > starts[unread]
-        || rungs.iter().any(|rung| rung.version >= version);
+    let is_by_design =
+        before.complete > starts[unread] || rungs.iter().any(|rung| rung.version >= version);
     (product.is_some() && !is_by_design)
         .then(|| PassedOver { version, events: before.rest.min(starts[unread])..end })
 }
