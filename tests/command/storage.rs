@@ -175,6 +175,7 @@ fn mountpoint_has_no_rename_and_gcsfuse_renames_a_folder_in_pieces() {
     }
     let refused = judged(BY_RENAME, "--model mountpoint-s3 --faults kill");
     let refused = blames(refused, "atomic/control", "unsupported-call").says("refuses to rename");
+    let refused = refused.breaks("atomic/control").says("broken: atomic");
     assert!(!refused.finding("atomic/control")["fix"].to_string().contains("rename"));
     judged(BY_RENAME, "--model gcsfuse --faults kill,power").exits(0);
     judged(BY_RENAME, "--model gcsfuse --backend ptrace").exits(3).says("cannot stand in");
@@ -283,5 +284,23 @@ fn probe_names_the_options_of_each_model_and_leaves_the_folder_as_it_was() {
         let probed = std::fs::read_to_string(lab.path("probed")).unwrap();
         assert!(probed.contains(&format!("Matching options: {options}\n")), "{probed}");
         assert!(probed.ends_with("--times skewed\n"), "{probed}");
+    }
+}
+
+#[test]
+fn gcsfuse_can_send_a_staged_file_again_but_not_a_streamed_one() {
+    let workload = |name: &str| {
+        format!(
+            "
+def save(state, dir):
+    fd = os.open(dir / '{name}', os.O_CREAT | os.O_WRONLY)
+    assert os.write(fd, state) == len(state)
+    with contextlib.suppress(OSError): os.close(os.dup(fd))
+    os.close(fd)
+    os.rename(dir / '{name}', dir / 'weights')"
+        )
+    };
+    for name in ["weights", "new"].into_iter().filter(|_| !lacks_nodes()) {
+        judged(&workload(name), "--model gcsfuse --faults error").holds("honest/error");
     }
 }

@@ -79,7 +79,8 @@ impl Call<'_> {
         let outcome = match (by_hand.unwrap_or(decision), deferred) {
             (Decision::Kill { victims, .. }, _) => return Err(self.die(victims)),
             (Decision::Fail(errno), _) | (_, Some(errno)) => {
-                if flushes && errno != Errno::EINTR && deferred.is_none() {
+                // A bucket mount keeps or drops a whole upload by itself.
+                if flushes && errno != Errno::EINTR && deferred.is_none() && !model.is_bucket() {
                     self.doom_dirty(ino);
                     if !is_sync && model.defers_write_errors() {
                         self.state.writeback.deferred.insert(ino, errno);

@@ -23,8 +23,10 @@ impl Gathered {
         let policy = Policy { require, accepted: Vec::new(), is_shard: self.shard.is_some() };
         let judgement = judge(ledger, &policy);
         // The control has a row only when it is news.
-        let control = Pair { guarantee: Guarantee::Honest, fault: Family::Control };
-        let control = (judgement.status(control) == Status::Broken).then_some(FamilyRun {
+        let breaks = |guarantee| {
+            judgement.status(Pair { guarantee, fault: Family::Control }) == Status::Broken
+        };
+        let control = Guarantee::ALL.into_iter().any(breaks).then_some(FamilyRun {
             family: Family::Control,
             exhaustive: None,
             idle: None,

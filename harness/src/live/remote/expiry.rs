@@ -63,8 +63,7 @@ impl Expiry {
     pub(super) fn holds(&mut self, node: usize, item: Item) -> bool {
         let key = (node, item);
         if !self.leases.contains_key(&key) {
-            self.choices += 1;
-            if self.stale >> (self.choices - 1).min(63) & 1 == 0 {
+            if !self.choose() {
                 return false;
             }
             self.served.push(key.1.clone());
@@ -85,6 +84,16 @@ impl Expiry {
     /// The same for what is seldom so, and only for a moment. No schedule tries it.
     pub(super) fn might(&mut self, node: usize, item: Item) -> bool {
         self.is_exhaustive && self.holds(node, item)
+    }
+
+    /// Whether it is this one of several such things. Each time is a choice of its own.
+    pub(super) fn picks(&mut self) -> bool {
+        self.is_exhaustive && self.choose()
+    }
+
+    fn choose(&mut self) -> bool {
+        self.choices += 1;
+        self.stale >> (self.choices - 1).min(63) & 1 == 1
     }
 
     pub(super) fn reconsider(&mut self) {

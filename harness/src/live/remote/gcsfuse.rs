@@ -26,7 +26,7 @@
 
 use nix::errno::Errno;
 
-use super::objects::{self, upload};
+use super::objects::{self, Upload, upload};
 use crate::disk::{
     Attributes, Change, Content, Entry, Ino, Inode, Listed, Op, RenameMode, Seed, SyncScope,
     Unsupported,
@@ -38,11 +38,23 @@ pub(super) struct Gcsfuse;
 
 /// Stores this node's version of a file, unless another node came first.
 fn store(call: &mut Call, op: Op) -> Result {
-    if upload(call, op.ino()).is_some_and(|own| own.is_overtaken) {
-        objects::abandon(call, op.ino());
-        return Err(Errno::ESTALE);
+    let ino = op.ino();
+    let result = match upload(call, ino) {
+        Some(Upload { is_overtaken: true, .. }) => Err(Errno::ESTALE),
+        // A staged file can be sent again, but the bytes that were streamed are gone.
+        Some(Upload { is_streamed: true, failure: Some(errno), .. }) => Err(*errno),
+        _ => objects::complete(call, op),
+    };
+    upload(call, ino).into_iter().for_each(|own| own.failure = result.err());
+    result
+}
+
+/// After its last close. That of a process which was killed has not been seen.
+fn store_or_drop(call: &mut Call, ino: Ino) {
+    let has_failed = upload(call, ino).is_some_and(|own| own.failure.is_some());
+    if has_failed || store(call, Op::Close { ino }).is_err() {
+        objects::abandon(call, ino);
     }
-    objects::complete(call, op)
 }
 
 fn end_streaming(call: &mut Call, ino: Ino) -> Result {
@@ -101,7 +113,7 @@ impl Filesystem for Gcsfuse {
     }
 
     fn status(&self, call: &mut Call, ino: Ino) -> Result<Inode> {
-        objects::status(call, ino)
+        objects::status(call, ino).ok_or_else(|| call.gone())
     }
 
     fn content(&self, call: &mut Call, ino: Ino) -> Result<Content> {
@@ -193,7 +205,10 @@ impl Filesystem for Gcsfuse {
                 objects::begin(call, ino, false);
                 objects::resize(call, ino, len)?;
                 let is_open = call.open_on_node(ino).next().is_some();
-                if is_open { Ok(()) } else { store(call, Op::Close { ino }) }
+                if is_open {
+                    return Ok(());
+                }
+                store(call, Op::Close { ino }).inspect_err(|_| objects::abandon(call, ino))
             }
             Change::SetAttributes {
                 ino,
@@ -242,7 +257,7 @@ impl Filesystem for Gcsfuse {
 
     fn release(&self, call: &mut Call, open: &OpenFile) {
         if call.open_on_node(open.ino).next().is_none() {
-            let _ = store(call, Op::Close { ino: open.ino });
+            store_or_drop(call, open.ino);
         }
     }
 

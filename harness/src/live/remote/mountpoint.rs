@@ -53,12 +53,14 @@ fn is_stored(call: &Call, ino: Ino) -> bool {
 
 /// Whether this node would find it, if it had nothing cached.
 fn exists(call: &Call, ino: Ino) -> bool {
-    let Ok(folder) = call.disk().folder(ino) else { return objects::seen(call, ino).is_some() };
+    let Ok(folder) = call.disk().folder(ino) else {
+        return is_stored(call, ino) || call.state.clients.bucket.is_new_on(call.node(), ino);
+    };
     // The folder under test stands for the root of the mount.
     let is_root = folder.parent == ROOT && call.state.trace.base.get(ino).is_ok();
     is_root
         || call.state.clients.local_folders.contains(&(call.node(), ino))
-        || folder.entries.values().any(|inside| exists(call, *inside))
+        || is_stored(call, ino)
 }
 
 /// What the disk has under this name, though this node cannot see it.
@@ -95,7 +97,10 @@ fn complete(call: &mut Call, handle: Option<u64>, op: Op) -> Result {
     match result {
         Ok(()) => set_role(call, handle, Role::HasUploaded),
         Err(Errno::EINTR) => {}
-        Err(errno) => set_role(call, handle, Role::HasFailed(errno)),
+        Err(errno) => {
+            objects::abandon(call, ino);
+            set_role(call, handle, Role::HasFailed(errno));
+        }
     }
     if result.is_ok() && !call.state.clients.local_folders.is_empty() {
         for entry in Paths::new(call.disk()).ancestry(ino) {
@@ -111,6 +116,15 @@ fn make_room(call: &mut Call, ino: Ino, uploads: bool) -> Result {
         |open: &OpenFile| open.role == Role::Uploads || uploads && open.role == Role::Reads;
     let others = call.open_on_node(ino).filter(|(_, open)| is_in_the_way(open));
     let others: Vec<_> = others.map(|(handle, open)| (handle, open.was_closed)).collect();
+    // Once the mount sees that an object was replaced, it is another file to it.
+    let (node, is_replaced) =
+        (call.node(), |handle: &u64| call.state.handles[handle].replaced.is_some());
+    let (old, mut others): (Vec<_>, Vec<_>) = others.into_iter().partition(|(handle, _)| {
+        is_replaced(handle) && call.state.handles[handle].role == Role::Reads
+    });
+    if !old.is_empty() && call.state.clients.expiry.might(node, Item::Replaced(ino)) {
+        others.extend(old);
+    }
     if others.iter().any(|(_, was_closed)| !was_closed) {
         return Err(call.refuse(Unsupported::OpenTwice, ino, Errno::EPERM));
     }
@@ -170,7 +184,7 @@ impl Filesystem for Mountpoint {
     }
 
     fn status(&self, call: &mut Call, ino: Ino) -> Result<Inode> {
-        objects::status(call, ino)
+        objects::status(call, ino).ok_or(Errno::ENOENT)
     }
 
     fn content(&self, call: &mut Call, ino: Ino) -> Result<Content> {
@@ -196,8 +210,11 @@ impl Filesystem for Mountpoint {
 
     fn open(&self, call: &mut Call, ino: Ino, flags: i32) -> Result<u64> {
         refuse_sync_flags(call, ino, flags)?;
-        // The kernel does not look again after this error, not even to create the file.
-        objects::revalidate(call, ino).or(Err(Errno::ENOENT))?;
+        // The kernel keeps the name that it has cached, and so does not create the file.
+        if !exists(call, ino) && upload(call, ino).is_none() || call.disk().get(ino)?.links == 0 {
+            return Err(Errno::ENOENT);
+        }
+        objects::revalidate(call, ino)?;
         let empties = flags & libc::O_TRUNC != 0;
         let uploads = match flags & libc::O_ACCMODE {
             libc::O_WRONLY => true,
@@ -239,7 +256,12 @@ impl Filesystem for Mountpoint {
             prune(call, &entry);
         }
         let ino = match hidden(call, &entry) {
-            Some(ino) => call.disk().content(ino).map(|_| ino)?,
+            Some(ino) => call
+                .disk()
+                .content(ino)
+                .map(drop)
+                .and_then(|()| make_room(call, ino, true))
+                .map(|()| ino)?,
             None => Local.make(call, Some(entry.clone()), seed)?,
         };
         let node = call.node();

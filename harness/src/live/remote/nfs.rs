@@ -13,7 +13,7 @@
 //! - Names, also that one is missing, until the node lists their folder or changes it. A call that
 //!   must make a new name asks the server. A name of something that is gone is looked up again on use.
 //! - The attributes and bytes of a file, until the node opens or locks it. So an append can land
-//!   on bytes that another node has appended.
+//!   on bytes that another node has appended, and a truncation to the cached length does nothing.
 //! - Its writes, until it closes, syncs, locks, unlocks, truncates or stats the file.
 //! - A lock on a folder binds only its own node.
 //!
@@ -28,9 +28,9 @@
 //! - Until then pages land in any order, and the file grows to the end of the last that has.
 //!
 //! # Left out
-//! The model allows two things that no schedule tries. A node can open a file in the moment after
-//! another has removed it. And after two nodes have written one file at once, each can keep its own
-//! version of it, even when it opens it again.
+//! The model allows some things that no schedule tries. A node can open a file in the moment after
+//! another has removed it, and a `.nfs…` name can outlast its close by a moment. A node that has a
+//! file open for writing while another writes to it can keep its own version, even across an open.
 //!
 //! Not modelled: a server that crashes or is away, NFS 3, the `.nfs…` files that a crash leaves, stale attributes
 //! of folders, and two nodes that write within one page, which can lose either's bytes.
@@ -46,7 +46,7 @@ use crate::disk::{
     Unsupported,
 };
 use crate::live::filesystem::{Filesystem, Local, Result, open_with, reads, writes};
-use crate::live::{Call, Lock, LockKind, OpenFile, WriteMode};
+use crate::live::{Call, Lock, LockKind, OpenFile, State, WriteMode};
 
 pub(super) struct Nfs;
 
@@ -58,7 +58,7 @@ pub(super) struct Clients {
     /// When each folder last changed, as far as each node knows.
     folders: HashMap<(usize, Ino), Time>,
     /// What a node may go on taking a file for, after it and another have both written to it.
-    misled: HashMap<(usize, Ino), Inode>,
+    misled: HashMap<(usize, Ino), Vec<Content>>,
     /// The files that a node opened just after another had removed them.
     ghosts: HashSet<(usize, Ino)>,
     /// The `.nfs…` names, each with its file and the node that has that open.
@@ -113,7 +113,13 @@ fn send(call: &mut Call, node: usize, ino: Ino) {
     if let Some(cached) = cached.filter(|_| is_behind) {
         own.node = Node::File(cached);
         unsent.apply_to(&mut own);
-        call.state.clients.nfs.misled.insert((node, ino), own);
+        call.state
+            .clients
+            .nfs
+            .misled
+            .entry((node, ino))
+            .or_default()
+            .extend(own.content().cloned());
     }
 }
 
@@ -167,7 +173,12 @@ fn send_own(call: &mut Call, ino: Ino) {
 fn revalidate(call: &mut Call, ino: Ino) -> Result {
     if call.has_peers() {
         let (node, inode) = (call.node(), ask_server(call, ino)?);
-        let caches = &mut call.state.clients.caches;
+        let is_writing = call.open_on_node(ino).any(|(_, open)| writes(open.flags));
+        let super::Clients { caches, nfs, .. } = &mut call.state.clients;
+        // A client takes any change to a file that it has open for writing to be its own.
+        if let Some(cached) = caches.bytes.oldest(node, &ino).filter(|_| is_writing) {
+            nfs.misled.entry((node, ino)).or_default().push(cached.clone());
+        }
         match inode.content().filter(|now| caches.bytes.has(node, &ino, now)) {
             Some(unchanged) => caches.bytes.refresh(node, ino, unchanged.clone()),
             None => caches.bytes.forget(node, &ino),
@@ -249,6 +260,9 @@ fn change_names(
     }
     for entry in entries {
         let truth = named(call, entry);
+        if result.is_err() && call.state.clients.expiry.might(node, Item::Name(entry.clone())) {
+            continue;
+        }
         call.state.clients.caches.names.announce(entry, &truth);
         call.state.clients.caches.names.refresh(node, entry.clone(), truth);
     }
@@ -259,8 +273,18 @@ fn change_names(
     result
 }
 
+/// Removes the `.nfs…` names of files that have been closed, which takes a client a moment.
+fn drop_placeholders(call: &mut Call) {
+    let State { handles, clients, .. } = &mut *call.state;
+    clients.nfs.placeholders.retain(|&(_, ino, node)| {
+        handles.values().any(|open| (open.ino, open.node) == (ino, node))
+            || clients.expiry.might(node, Item::Gone(ino))
+    });
+}
+
 /// Takes the name `entry` from whatever has it, by `work`.
 fn take_name(call: &mut Call, entry: &Entry, work: impl FnOnce(&mut Call) -> Result) -> Result {
+    drop_placeholders(call);
     let (node, placeholders) = (call.node(), &call.state.clients.nfs.placeholders);
     if let Some(at) = placeholders.iter().position(|(name, ..)| name == entry) {
         let (_, ino, holder) = placeholders[at];
@@ -291,6 +315,7 @@ impl Filesystem for Nfs {
         found: Result<Ino>,
         creates: &dyn Fn() -> bool,
     ) -> Result<Ino> {
+        drop_placeholders(call);
         let mut placeholders = call.state.clients.nfs.placeholders.iter();
         if let Some((_, ino, _)) = placeholders.find(|(name, ..)| name == entry) {
             return Ok(*ino);
@@ -318,6 +343,7 @@ impl Filesystem for Nfs {
 
     fn list(&self, call: &mut Call, ino: Ino) -> Result<Vec<Listed>> {
         check_exists(call, ino)?;
+        drop_placeholders(call);
         let mut listing = Local.list(call, ino)?;
         if call.has_peers() {
             revalidate_folder(call, ino);
@@ -360,13 +386,16 @@ impl Filesystem for Nfs {
             return Err(Errno::EISDIR);
         };
         let key = (&ino, Item::Bytes(ino));
+        let on_server = content.digest();
         *content = clients.caches.bytes.recall(&mut clients.expiry, node, key, content.clone());
-        if let Some(Inode { node: Node::File(own), .. }) = clients.nfs.misled.get(&(node, ino))
-            && clients.expiry.might(node, Item::Replaced(ino))
-        {
-            *content = own.clone();
+        let mut misled = clients.nfs.misled.get(&(node, ino)).into_iter().flatten().rev();
+        // Pages that it does not have still come from the server.
+        if let Some(own) = misled.find(|_| clients.expiry.picks()) {
+            content.resize(content.len().max(own.len()));
+            content.splice(own, 0..own.len());
         }
-        content.resize(len.min(content.len()));
+        // What the server no longer has of the cached length reads as zeros.
+        content.resize(if content.digest() == on_server { len } else { len.min(content.len()) });
         clients.nfs.unsent.get(&(ino, node)).into_iter().for_each(|own| own.apply_to(&mut inode));
         inode.content().cloned().ok_or(Errno::EISDIR)
     }
@@ -411,15 +440,29 @@ impl Filesystem for Nfs {
             let ino = call.disk().lookup(from.folder, &from.name)?;
             return Err(call.refuse(Unsupported::RenameFlags, ino, Errno::EINVAL));
         }
+        let (node, truth) = (call.node(), call.disk().lookup(from.folder, &from.name).ok());
+        let cached = call.state.clients.caches.names.oldest(node, &from).copied().flatten();
         change_names(call, &[from.clone(), to.clone()], |call| {
             take_name(call, &to, |call| Local.rename(call, from, to.clone(), mode))
-        })
+        })?;
+        // The server renames what has the name, and the node what it took to have it.
+        if cached.is_some() && cached != truth {
+            call.state.clients.caches.names.refresh(node, to, cached);
+        }
+        Ok(())
     }
 
     fn alter(&self, call: &mut Call, change: Change) -> Result {
         let ino = change.ino();
         check_exists(call, ino)?;
         check_ghost(call, ino)?;
+        // A client does not send a length that it takes the file to have already.
+        if let (Change::Resize { len, .. }, true) = (&change, call.has_peers())
+            && seen(call, ino)?.size() == *len
+            && on_server(call, ino)?.size() != *len
+        {
+            return Ok(());
+        }
         send_own(call, ino);
         ask_server(call, ino)?;
         Local.alter(call, change.clone())?;
@@ -479,8 +522,6 @@ impl Filesystem for Nfs {
     fn release(&self, call: &mut Call, open: &OpenFile) {
         if call.open_on_node(open.ino).next().is_none() {
             send_own(call, open.ino);
-            let placeholders = &mut call.state.clients.nfs.placeholders;
-            placeholders.retain(|(_, ino, node)| (*ino, *node) != (open.ino, open.node));
         }
     }
 

@@ -27,6 +27,8 @@ pub(super) struct Upload {
     pub is_streamed: bool,
     /// Whether another node has replaced or removed the object since this one opened it.
     pub is_overtaken: bool,
+    /// Why the last attempt to complete it failed.
+    pub failure: Option<Errno>,
 }
 
 impl Bucket {
@@ -41,6 +43,11 @@ impl Bucket {
     /// Removes the object, but leaves the file to the nodes that are uploading it.
     pub fn hide(&mut self, ino: Ino) {
         self.stored.insert(ino, None);
+    }
+
+    /// Whether `node` is uploading it as a file that it has made.
+    pub fn is_new_on(&self, node: usize, ino: Ino) -> bool {
+        self.uploads.get(&(ino, node)).is_some_and(|upload| upload.is_streamed)
     }
 
     pub fn has_object(&self, ino: Ino) -> bool {
@@ -63,16 +70,15 @@ pub(super) fn seen(call: &Call, ino: Ino) -> Option<Inode> {
     }
 }
 
-/// The same, or as this node has cached it.
-pub(super) fn status(call: &mut Call, ino: Ino) -> Result<Inode> {
-    let unnamed = || call.disk().get(ino).map(|live| Inode { links: 0, ..live.clone() });
-    let inode = seen(call, ino).map_or_else(unnamed, Ok)?;
+/// The same, or as this node has cached it. `None` if the node finds that it is gone.
+pub(super) fn status(call: &mut Call, ino: Ino) -> Option<Inode> {
+    let unnamed = || call.disk().get(ino).ok().map(|live| Inode { links: 0, ..live.clone() });
+    let inode = seen(call, ino).or_else(unnamed)?;
     if !call.has_peers() || inode.content().is_none() || upload(call, ino).is_some() {
-        return Ok(inode);
+        return Some(inode);
     }
     let inode = call.cached_status(ino, inode);
-    let is_gone = inode.links == 0 && call.open_on_node(ino).next().is_none();
-    if is_gone { Err(call.gone()) } else { Ok(inode) }
+    (inode.links > 0 || call.open_on_node(ino).next().is_some()).then_some(inode)
 }
 
 /// As at an open, which asks the bucket.
@@ -92,7 +98,7 @@ pub(super) fn begin<'a>(call: &'a mut Call, ino: Ino, is_new: bool) -> &'a mut U
     let content = object.as_ref().and_then(Inode::content).cloned().unwrap_or_default();
     let bucket = &mut call.state.clients.bucket;
     bucket.stored.entry(ino).or_insert(object);
-    let upload = Upload { content, is_streamed: is_new, is_overtaken };
+    let upload = Upload { content, is_streamed: is_new, is_overtaken, failure: None };
     bucket.uploads.entry((ino, node)).or_insert(upload)
 }
 
@@ -119,17 +125,12 @@ pub(super) fn write(
     Ok(len)
 }
 
-/// Ends this node's upload, if it has one, by the close or the sync `op`. Unless a signal has
-/// interrupted that, a failure drops the upload.
+/// Ends this node's upload, if it has one, by the close or the sync `op`. If that fails, it stays.
 pub(super) fn complete(call: &mut Call, op: Op) -> Result {
     let (ino, node) = (op.ino(), call.node());
     let Some(content) = upload(call, ino).map(|own| own.content.clone()) else { return Ok(()) };
     call.rewrite(ino, &content);
-    call.perform(op).inspect_err(|errno| {
-        if *errno != Errno::EINTR {
-            abandon(call, ino);
-        }
-    })?;
+    call.perform(op)?;
     call.touch_file(ino);
     overtake(call, ino);
     let (object, bucket) = (call.disk().get(ino).cloned().ok(), &mut call.state.clients.bucket);
