@@ -59,6 +59,7 @@ def judge(out: Path, *args: object, command: str = "run") -> Judged:
     assert ran.returncode in (0, 1), ran.stdout + ran.stderr
     judged = Judged(json.loads((out / "report.json").read_text())["scenarios"][0])
     assert judged.passed == (ran.returncode == 0)
+    assert not [f["summary"] for f in judged.report["findings"] if f["cause"] == "unknown"]
     return judged
 
 

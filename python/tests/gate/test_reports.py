@@ -135,7 +135,8 @@ def test_hostile_text_stays_text_everywhere_else() -> None:
     assert set(re.findall(r"</?(\w+)", html)) == {"details", "summary"}
     assert [block.tag for block in blocks if block.type == "heading_open"] == ["h2", "h3"]
 
-    replay = report(out)["scenarios"][0]["findings"][0]["replay"]
+    findings = report(out)["scenarios"][0]["findings"]
+    replay = next(finding["replay"] for finding in findings if finding["fault"] == "kill")
     assert replay in terminal
     for shell in ["sh", "bash"]:
         assert "still there" in call(shell, "-c", f"{replay} --extract {shell}", status=1)
