@@ -9,7 +9,6 @@ import argparse
 import json
 import os
 import platform
-import shlex
 import subprocess
 import sys
 import tempfile
@@ -18,62 +17,20 @@ from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from pathlib import Path
 from statistics import median
-from typing import Any, NamedTuple
+from typing import Any
 
-ROOT = Path(__file__).resolve().parent.parent
-WORKLOADS = ROOT / "reports/speed_workloads"
+from speed_measure import ROOT, Row, Run, Timer, python, timed
+from speed_sizes import Sizes
+
 TRAINER = ROOT / "scenarios/jobs/job_trainer.py"
 WEIGHTS = "final/model.safetensors"
 TMPFS = "/dev/shm"
 
 
-class Row(NamedTuple):
-    what: str
-    figure: str
-    target: str
-    met: bool | None
-    basis: str
-
-
-class Run(NamedTuple):
-    seconds: float
-    peak_mib: float
-    coverage: dict[str, int]
-
-
-def timed(command: list[Any], folder: str) -> tuple[float, float]:
-    """Seconds and peak MiB."""
-    started = time.perf_counter()
-    with tempfile.TemporaryFile("w+") as log:
-        child = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
-        _, status, usage = os.wait4(child.pid, 0)
-        child.returncode = os.waitstatus_to_exitcode(status)
-        if child.returncode not in (0, 1):
-            log.seek(0)
-            sys.exit(f"{command} failed:\n{log.read()}")
-    return time.perf_counter() - started, usage.ru_maxrss / 1024
-
-
-def python(script: str, arguments: str) -> str:
-    return f"{shlex.join([sys.executable, '-S', str(WORKLOADS / script)])} {arguments}"
-
-
-class Bench:
+class Bench(Timer):
     def __init__(self, program: Path, peers: dict[str, str]) -> None:
-        self.program, self.peers = program, peers
-
-    def run(self, workload: list[Any], flags: str = "", verb: str = "run") -> Run:
-        with tempfile.TemporaryDirectory() as folder:
-            command = [self.program, verb, "--backend", "fuse", *workload, *flags.split()]
-            seconds, peak = timed(command, folder)
-            report = json.loads(Path(folder, "savecheck-out/report.json").read_text())
-        return Run(seconds, peak, report["scenarios"][0]["coverage"])
-
-    def file(self, name: str, flags: str = "") -> Run:
-        return self.run([WORKLOADS / name, "--python", sys.executable], flags)
-
-    def commands(self, save: str, load: str, flags: str) -> Run:
-        return self.run(["--save", save, "--load", load], flags)
+        super().__init__(program)
+        self.peers = peers
 
     def torch(self) -> Iterator[Row]:
         cold = median(timed([sys.executable, "-c", "import torch"], "/")[0] for _ in range(5))
@@ -82,8 +39,8 @@ class Bench:
         yield Row(
             "Default run on `torch.save` of 256 KiB",
             f"{ratio:.1f} cold imports",
-            "at most 10, with 500 trials or more",
-            ratio <= 10 and trials >= 500,
+            "at most 5, with 500 trials or more",
+            ratio <= 5 and trials >= 500,
             f"{trials} trials in {run.seconds:.1f} s; `import torch` {cold:.2f} s",
         )
 
@@ -194,31 +151,9 @@ class Bench:
             basis += "".join(f"; {n} {base[kind] / t[kind]:.2f}x" for n, t in peers.items())
             yield Row(what, f"{ratio:.2f}x tmpfs", f"at least {target}x", ratio >= target, basis)
 
-    def bulk(self, files: int, mebibytes: float, flags: str) -> Run:
-        save = python("bulk.py", f"{files} {mebibytes}")
-        return self.commands(save, "cat $SAVECHECK_DIR/shard* | cksum", f"--timeout 600 {flags}")
 
-    def memory(self) -> Iterator[Row]:
-        run = self.bulk(1, 4096, "--faults enospc,kill,power,torn,truncate --max-trials 2")
-        basis = f"{run.coverage['trials']} trials in {run.seconds:.0f} s"
-        what = "Peak memory on a 4 GiB checkpoint"
-        yield Row(what, f"{run.peak_mib:.0f} MiB", "at most 512 MiB", run.peak_mib <= 512, basis)
-
-    def scaling(self) -> Iterator[Row]:
-        flags = "--faults enospc,kill,power,torn,truncate --max-trials 6"
-        for what, small, large in [
-            ("Ten times the bytes (32 to 320 MiB)", (1, 32), (1, 320)),
-            ("Ten times the files (100 to 1,000)", (100, 0.8), (1000, 8)),
-        ]:
-            one, ten = self.bulk(*small, flags), self.bulk(*large, flags)
-            ratio = ten.seconds / one.seconds
-            basis = " and ".join(
-                f"{run.coverage['trials']} trials in {run.seconds:.1f} s" for run in (ten, one)
-            )
-            yield Row(what, f"{ratio:.1f}x the time", "at most 12x", ratio <= 12, basis)
-
-
-PARTS = ("torch", "ptrace", "job", "pruning", "rerun", "mount", "scaling", "memory")
+PARTS = ("torch", "ptrace", "job", "pruning", "rerun", "mount")
+SIZES = ("small_writes", "one_byte_writes", "files", "holes", "huge")
 
 
 def report(rows: list[Row], load: float) -> str:
@@ -253,8 +188,11 @@ def main() -> None:
         metavar="NAME=DIR",
         help="a mounted filesystem to measure beside savecheck's",
     )
-    parser.add_argument("--only", choices=PARTS, nargs="+", help="print these, and write nothing")
+    parser.add_argument(
+        "--only", choices=PARTS + SIZES, nargs="+", help="print these, and write nothing"
+    )
     parser.add_argument("--program", type=Path, help="a built savecheck [default: build one]")
+    parser.add_argument("--earlier", type=Path, help="a build of commit 0f0297d, to compare with")
     arguments = parser.parse_args()
     peers = dict(peer.partition("=")[::2] for peer in arguments.peer)
     if not all(map(os.path.isdir, peers.values())):
@@ -264,9 +202,10 @@ def main() -> None:
             ["cargo", "build", "--profile=dist", "--bin", "savecheck"], cwd=ROOT, check=True
         )
     bench = Bench((arguments.program or ROOT / "target/dist/savecheck").resolve(), peers)
+    sizes = Sizes(bench.program, arguments.earlier)
     load, rows = os.getloadavg()[0], []
-    for part in arguments.only or PARTS:
-        for row in getattr(bench, part)():
+    for part in arguments.only or PARTS + SIZES:
+        for row in getattr(sizes if part in SIZES else bench, part)():
             print(f"{row.what}: {row.figure} ({row.target}; {row.basis})", flush=True)
             rows.append(row)
     if not arguments.only:

@@ -160,7 +160,7 @@ pub struct Settings {
     /// Trials at a time [default: all cores]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=MOST_JOBS), help_heading = "Execution")]
     pub jobs: Option<u64>,
-    /// Start no trial after this many seconds; a plan cut short gives no pass
+    /// Start no trial after this many seconds, and end all else 15 s later; a plan cut short gives no pass
     #[arg(long, value_name = "SECONDS", value_parser = seconds, help_heading = "Execution")]
     pub time_limit: Option<Duration>,
     /// Use no cache: run every load and every recovering save, even one that has been seen
@@ -337,6 +337,7 @@ impl Settings {
             backend: self.backend.unwrap_or(default.backend),
             jobs: self.jobs.map_or(default.jobs, |jobs| jobs as usize),
             prune: self.no_prune != Some(true),
+            joins_writes: true,
             time_limit: self.time_limit,
             shard: self.shard,
         }

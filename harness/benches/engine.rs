@@ -31,10 +31,7 @@ fn shards(count: usize) -> Trace {
             },
         );
         let data = Chunk::new(&payload(shard as u64, 8192)).unwrap();
-        apply(
-            &mut disk,
-            Change::Write(Write { ino, offset: 0, data, mapped: false, continues: false }),
-        );
+        apply(&mut disk, Change::Write(Write::new(ino, 0, data)));
         let rename = disk
             .plan_rename(temp, Entry::new(ROOT, shard.to_string()), RenameMode::Replace)
             .unwrap()

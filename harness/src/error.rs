@@ -1,5 +1,6 @@
 //! Why a run gives no verdict.
 
+use crate::disk::scratch_folder;
 use crate::voice::Voice;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -15,6 +16,8 @@ pub enum Error {
     Host(String),
     #[error("savecheck was interrupted before it had a result")]
     Interrupted,
+    #[error("--time-limit passed before the runs without faults were over, so nothing was tried")]
+    OutOfTime,
 }
 
 /// `what` names a run, such as "the save of version 2". `said` is its own message.
@@ -58,8 +61,15 @@ impl Unfit {
 }
 
 impl Error {
+    pub fn scratch_is_full(cause: &std::io::Error) -> Self {
+        Self::Host(format!(
+            "the checkpoint does not fit in the scratch folder {}: {cause}. Free some space there, or set SAVECHECK_SCRATCH to a larger folder",
+            scratch_folder().display()
+        ))
+    }
+
     pub fn is_hosts(&self) -> bool {
-        matches!(self, Self::Host(_) | Self::Interrupted)
+        matches!(self, Self::Host(_) | Self::Interrupted | Self::OutOfTime)
     }
 
     pub fn worded(&self, voice: Voice) -> String {

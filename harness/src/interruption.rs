@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use crate::error::{Error, Result};
 
 /// For confirming what the trials so far have broken. Schedulers commonly allow 30 s.
-const TIME_TO_CONFIRM: Duration = Duration::from_secs(15);
+pub(crate) const TIME_TO_CONFIRM: Duration = Duration::from_secs(15);
 
 static INTERRUPTED: OnceLock<Instant> = OnceLock::new();
 
@@ -18,10 +18,14 @@ pub fn is_interrupted() -> bool {
     INTERRUPTED.get().is_some()
 }
 
-/// `None` for work that an interruption has ended.
+pub(crate) fn check_time(cutoff: Option<Instant>) -> Result<()> {
+    if cutoff.is_some_and(|at| Instant::now() >= at) { Err(Error::OutOfTime) } else { Ok(()) }
+}
+
+/// `None` for work that an interruption or the time limit has ended.
 pub(crate) fn unless_interrupted<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
-        Err(Error::Interrupted) => Ok(None),
+        Err(Error::Interrupted | Error::OutOfTime) => Ok(None),
         result => result.map(Some),
     }
 }

@@ -108,6 +108,8 @@ pub struct Execution {
     pub backend: Backend,
     pub jobs: usize,
     pub prune: bool,
+    /// Off to replay a finding that numbers each write as an event of its own.
+    pub joins_writes: bool,
     pub time_limit: Option<Duration>,
     pub shard: Option<Shard>,
 }
@@ -227,7 +229,14 @@ impl Default for Options {
 impl Default for Execution {
     fn default() -> Self {
         let jobs = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { backend: Backend::Auto, jobs, prune: true, time_limit: None, shard: None }
+        Self {
+            backend: Backend::Auto,
+            jobs,
+            prune: true,
+            joins_writes: true,
+            time_limit: None,
+            shard: None,
+        }
     }
 }
 

@@ -21,6 +21,7 @@ mod mount;
 mod pruning;
 mod python;
 mod races;
+mod sizes;
 mod storage;
 mod stored;
 mod support;

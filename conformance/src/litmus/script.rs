@@ -181,7 +181,7 @@ fn write_pieces(
     let mut ops = Vec::new();
     for offset in (start..end).step_by(PIECE) {
         let data = if end - offset >= full.size() { full.clone() } else { piece(end - offset)? };
-        let write = Write { ino, offset, data, mapped: false, continues: offset > start };
+        let write = Write { continues: offset > start, ..Write::new(ino, offset, data) };
         ops.push(Op::Change(Change::Write(write)));
         if mode != WriteMode::Buffered {
             ops.push(Op::Sync { ino, scope: SyncScope::LastWrite });

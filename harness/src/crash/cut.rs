@@ -119,7 +119,7 @@ impl Cutter<'_> {
             run.ino == write.ino && events[run.last].doomed == events[index].doomed && !synchronous;
         match &mut run.range {
             Some(range) if alike && range.end == write.offset => {
-                run.seams.extend((!write.continues).then_some(write.offset));
+                run.seams.extend(write.beginnings());
                 range.end = write.range().end;
                 run.last = index;
                 true
@@ -138,13 +138,17 @@ impl Cutter<'_> {
             Change::Resize { len, .. } => Some(*len..old_len.min(len.next_multiple_of(PAGE))),
             _ => None,
         };
+        let write = self.trace.events[index].op.write();
         let unit = Unit {
             first: index,
             last: index,
             ino,
-
-            range: self.trace.events[index].op.write().map(|write| write.range()),
-            seams: Vec::new(),
+            range: write.map(|write| write.range()),
+            seams: Vec::from_iter(
+                write
+                    .into_iter()
+                    .flat_map(|write| write.calls().skip(1).map(|call| write.offset + call.start)),
+            ),
             zeroed: zeroed.filter(|zeroed| !zeroed.is_empty()),
             old_len,
             forced_by: None,

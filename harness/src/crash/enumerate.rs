@@ -183,17 +183,14 @@ impl Units<'_> {
         let writes: Vec<_> = (unit.first..=unit.last)
             .filter_map(|event| Some((event, self.trace.events[event].op.write()?)))
             .collect();
-        let calls = writes
-            .iter()
-            .skip(1)
-            .filter(|(_, write)| !write.continues)
-            .map(|(event, _)| Moment::before(*event));
-        let mut moments = thin(calls.collect(), samples + 2, rng);
-        for offset in spread_aligned(range, PAGE, samples, rng) {
+        let moment_at = |offset: u64| {
             let (event, write) =
                 writes[writes.partition_point(|(_, write)| write.offset <= offset) - 1];
-            moments.push(Moment::During { event, bytes: offset - write.offset });
-        }
+            Moment::During { event, bytes: offset - write.offset }
+        };
+        let calls = thin(unit.seams.clone(), samples + 2, rng);
+        let pages = spread_aligned(range, PAGE, samples, rng);
+        let mut moments: Vec<_> = calls.into_iter().chain(pages).map(moment_at).collect();
         moments.sort_unstable();
         moments.dedup();
         moments

@@ -58,9 +58,16 @@ pub struct Write {
     pub mapped: bool,
     /// A later piece of the same `write()` call.
     pub continues: bool,
+    /// If several calls have been joined into it: how far into it each but the first begins.
+    pub seams: Arc<[u32]>,
 }
 
 impl Write {
+    /// One whole call.
+    pub fn new(ino: Ino, offset: u64, data: Arc<Chunk>) -> Self {
+        Self { ino, offset, data, mapped: false, continues: false, seams: Arc::default() }
+    }
+
     pub fn range(&self) -> Range<u64> {
         self.offset..self.offset + self.data.size()
     }

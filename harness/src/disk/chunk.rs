@@ -13,7 +13,6 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Weak};
 
-use nix::fcntl::{FallocateFlags, fallocate};
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -24,6 +23,8 @@ pub const PIECE: usize = 126_976;
 const MEMORY_BUDGET: usize = 192 << 20;
 /// Smaller chunks never spill: their bookkeeping would outweigh them.
 const SMALLEST_SPILLED: usize = 512;
+/// More room for the chunks of small writes, most of which are soon joined into larger ones.
+const ROOM_FOR_SMALL: usize = 32 << 20;
 const MOST_POOLED: usize = 1024;
 
 static IN_MEMORY: AtomicUsize = AtomicUsize::new(0);
@@ -37,6 +38,23 @@ struct Spill {
     file: Option<Arc<File>>,
     end: u64,
     by_hash: HashMap<u128, Weak<Chunk>>,
+    /// Slots by their size. Using one again is far cheaper than giving its space back.
+    free: HashMap<usize, Vec<u64>>,
+}
+
+impl Spill {
+    fn slot_for(&mut self, len: usize) -> u64 {
+        self.free.get_mut(&slot_size(len)).and_then(Vec::pop).unwrap_or_else(|| {
+            let at = self.end;
+            self.end += slot_size(len) as u64;
+            at
+        })
+    }
+}
+
+/// Few sizes, so that a slot soon finds another chunk.
+fn slot_size(len: usize) -> usize {
+    len.next_power_of_two().min(PIECE.max(len))
 }
 
 /// The folder for spilled chunks and for sandboxes: `SAVECHECK_SCRATCH`, else `TMPDIR`.
@@ -61,7 +79,8 @@ impl Chunk {
     /// Fails only if the scratch folder cannot take the bytes.
     pub fn new(bytes: &[u8]) -> io::Result<Arc<Self>> {
         let len = bytes.len();
-        if len >= SMALLEST_SPILLED && IN_MEMORY.load(Relaxed) + len > MEMORY_BUDGET {
+        let budget = MEMORY_BUDGET + if len <= PIECE / 2 { ROOM_FOR_SMALL } else { 0 };
+        if len >= SMALLEST_SPILLED && IN_MEMORY.load(Relaxed) + len > budget {
             return Self::spilled(bytes);
         }
         IN_MEMORY.fetch_add(len, Relaxed);
@@ -82,9 +101,8 @@ impl Chunk {
             None => Arc::new(tempfile::tempfile_in(scratch_folder())?),
         };
         spill.file = Some(file.clone());
-        let at = spill.end;
+        let at = spill.slot_for(bytes.len());
         file.write_all_at(bytes, at)?;
-        spill.end += (bytes.len() as u64).next_multiple_of(512);
         let chunk = Self::at(Place::Scratch { file, at, hash }, bytes.len());
         spill.by_hash.insert(hash, Arc::downgrade(&chunk));
         Ok(chunk)
@@ -130,15 +148,12 @@ impl Drop for Chunk {
                     }
                 }
             }
-            Place::Scratch { file, at, hash } => {
+            Place::Scratch { at, hash, .. } => {
                 let mut spill = SPILL.lock();
                 if spill.by_hash.get(hash).is_some_and(|chunk| chunk.strong_count() == 0) {
                     spill.by_hash.remove(hash);
                 }
-                let punch =
-                    FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
-                // Where holes are unsupported, the space comes back at exit.
-                let _ = fallocate(&**file, punch, *at as i64, self.len as i64);
+                spill.free.entry(slot_size(self.len)).or_default().push(*at);
             }
         }
     }

@@ -86,6 +86,21 @@ impl Content {
         Ok(())
     }
 
+    /// Whether just these chunks, each whole, make up the file from `offset` to their end.
+    pub fn consists_of<'a>(
+        &self,
+        mut offset: u64,
+        chunks: impl IntoIterator<Item = &'a Arc<Chunk>>,
+    ) -> bool {
+        let mut extents = self.extents.range(offset..);
+        chunks.into_iter().all(|chunk| {
+            let start = offset;
+            offset += chunk.size();
+            matches!(extents.next(), Some((at, Extent { len, data: Some((own, 0)) }))
+                if (*at, *len) == (start, chunk.size()) && Arc::ptr_eq(own, chunk))
+        })
+    }
+
     pub fn resize(&mut self, len: u64) {
         if len <= self.len {
             self.punch(len..u64::MAX);

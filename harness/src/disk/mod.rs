@@ -5,6 +5,7 @@ mod chunk;
 mod content;
 mod folder;
 mod graft;
+mod join;
 mod numbering;
 mod order;
 mod refusal;

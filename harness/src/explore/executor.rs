@@ -19,6 +19,7 @@ use crate::disk::{Digest, Disk};
 use crate::error::{OnHost, Result};
 use crate::fault::{Aim, Derivation, Failure, Family, Fault, Injection, Plan, Planner, Race, Span};
 use crate::history::Answer;
+use crate::interruption::check_time;
 use crate::judge::{Guarantee, SaveOutcome};
 use crate::ledger::{Blind, Gap};
 use crate::sample::Effort;
@@ -233,6 +234,7 @@ impl<'a> Executor<'a> {
         fault: &Fault,
         then: Then,
     ) -> Result<Attempt> {
+        check_time(self.runner.pool.cutoff)?;
         let Some(disk) = self.derive(saved, fault)? else { return Ok(Err(Miss::ChangesNothing)) };
         let Some(loaded) = self.first_load(saved, fault, &disk)? else {
             return Ok(Err(Miss::Gap(Gap::NotFired)));
@@ -365,7 +367,10 @@ impl<'a> Executor<'a> {
             _ => (&trial.loaded, trial.next_version()),
         };
         let disk = if self.subject.load_moves_on { &loaded.trace.base } else { &loaded.disk };
-        let (disk, attempt) = (disk.compacted(), trial.faults.len() + trial.recoveries.len());
+        let (mut disk, attempt) = (disk.compacted(), trial.faults.len() + trial.recoveries.len());
+        // New files get the same numbers however far the struck save came, so that the disks of
+        // two recoveries can be alike, and need only one load.
+        disk.reserve(trial.stage.control.disk.next_ino() - 1);
         let runner = Runner { observing: recalls, ..self.runner };
         let run = || save(runner, &disk, version, None, Epoch::Attempt(attempt));
         let input = version << 8 | attempt as u64;

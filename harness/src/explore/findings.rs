@@ -77,6 +77,9 @@ impl<'a> Explainer<'a> {
             replay: String::new(),
             order,
             faults: step_by_step(trial),
+            joins_writes: [&trial.saved, &self.executor.subject.stage.control]
+                .iter()
+                .any(|saved| saved.trace.has_joined_writes()),
         })
     }
 

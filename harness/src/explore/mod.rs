@@ -55,6 +55,8 @@ pub fn run(scenario: &Scenario, execution: &Execution, watcher: Watcher) -> Resu
     let deadline = execution.time_limit.map(|limit| started + limit);
     let session = Session::open(scenario, &pool, execution, deadline, watcher)?;
     let mut gathered = session.explore(&scenario.options.faults, Shown::All, deadline, watcher)?;
+    drop(session);
+    drop(pool);
     gathered.seconds = started.elapsed().as_secs_f64();
     Ok(gathered.into_report(Voice::Command))
 }

@@ -92,7 +92,7 @@ pub fn run_race(
         let judged = pool.map(&novel, |(id, fault, saved)| {
             let attempt =
                 unless_interrupted(executor.conclude(stage, saved, fault, Then::Recover))?;
-            Ok(clerk.enter(*id, None, FAMILY, &attempt.unwrap_or(Err(Miss::Gap(Gap::Interrupted)))))
+            Ok(clerk.enter(*id, None, FAMILY, &attempt.unwrap_or(Err(Miss::Gap(limits.gap())))))
         })?;
         for ((_, fault, saved), one) in novel.iter().zip(judged) {
             let left_out = add_stale(&mut explorer, options, fault, saved, &one);

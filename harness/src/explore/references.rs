@@ -268,7 +268,7 @@ fn observed(runner: Runner, disks: &[Disk], loads: Vec<Exit>, last: u64) -> Resu
     };
     let mut alone =
         runner.pool.map(&Vec::from_iter(control..=last), alone).map_err(|error| match error {
-            Error::Host(_) => error,
+            _ if error.is_hosts() => error,
             _ => Error::Workload(format!("in a fresh folder, {error}\n{advice}")),
         })?;
     let fresh = alone.remove(0);

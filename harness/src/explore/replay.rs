@@ -45,6 +45,7 @@ pub fn replay(
         )));
     }
     watcher(Progress::Recording);
+    let execution = &Execution { joins_writes: finding.joins_writes, ..*execution };
     let pool = Pool::for_scenario(execution, scenario)?;
     let session = Session::open(scenario, &pool, execution, None, watcher)?;
     let is_same = |other: &Finding| {

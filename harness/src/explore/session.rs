@@ -35,12 +35,9 @@ impl<'a> Session<'a> {
         deadline: Option<Instant>,
         watcher: Watcher<'a>,
     ) -> Result<Self> {
-        let mut footing = Footing {
-            runner: Runner::new(scenario, pool),
-            notes: BTreeSet::new(),
-            deadline,
-            watcher,
-        };
+        let mut runner = Runner::new(scenario, pool);
+        runner.joins_writes &= execution.joins_writes;
+        let mut footing = Footing { runner, notes: BTreeSet::new(), deadline, watcher };
         let (subject, Footing { runner, notes, .. }) = (footing.establish()?, footing);
         let cache = Cache::default();
         let control = &subject.stage.control;

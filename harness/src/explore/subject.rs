@@ -130,6 +130,7 @@ impl Subject {
             nodes: self.nodes,
             commits: commits(trace, &inodes, &events(&run.acks)),
             needed: inodes,
+            staged: needed.staged(trace),
             saved: &saved.disk,
             folder: saved.disk.find(FOLDER).unwrap_or(ROOT),
             opened: opened(&self.loads[1], &saved.disk).into_iter().collect(),

@@ -50,6 +50,26 @@ impl Needed {
         self.paths.is_empty() || self.paths.contains(&self.class(path))
     }
 
+    /// The files that `trace` makes, and writes only while they have no such path.
+    pub fn staged(&self, trace: &Trace) -> HashSet<Ino> {
+        let (mut paths, mut staged) = (Paths::new(&trace.base), HashSet::new());
+        // Whether the file at hand has been looked at since any name last changed.
+        let mut checked = None;
+        for (_, change) in trace.changes() {
+            paths.follow(change);
+            let ino = change.ino();
+            if matches!(change, Change::Create { .. }) {
+                staged.insert(ino);
+            }
+            if !change.alters_content() {
+                checked = None;
+            } else if checked.replace(ino) != Some(ino) && self.covers(&paths.of(ino)) {
+                staged.remove(&ino);
+            }
+        }
+        staged
+    }
+
     /// The files and folders of `trace` that have such a path at some time.
     pub fn inodes(&self, trace: &Trace) -> HashSet<Ino> {
         let mut paths = Paths::new(&trace.base);

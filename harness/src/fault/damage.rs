@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 
 use super::family::Family;
-use crate::disk::{Change, Content, Disk, Entry, Ino, PAGE, PIECE, ROOT, Trace};
+use crate::disk::{Change, Content, Disk, Entry, Ino, PAGE, ROOT, Trace};
 use crate::sample::{Rng, spread};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -166,13 +166,16 @@ fn harmed(
     Ok(content)
 }
 
+/// Holes have no line ends, so they are moved and never read.
 fn with_line_ends(intact: &Content, crlf: bool) -> io::Result<Content> {
-    let mut content = Content::default();
-    for start in (0..intact.len()).step_by(PIECE) {
-        // One byte more, to see a line end that straddles two pieces.
-        let bytes = intact.read(start..start + PIECE as u64 + 1);
+    let (mut content, mut done) = (Content::default(), 0);
+    for window in intact.windows() {
+        content.resize(content.len() + window.start - done);
+        done = window.end;
+        // One byte more, to see a line end that straddles two windows.
+        let bytes = intact.read(window.start..window.end + 1);
         let mut rewritten = Vec::with_capacity(bytes.len() * 2);
-        for (index, &byte) in bytes.iter().enumerate().take(PIECE) {
+        for (index, &byte) in bytes.iter().enumerate().take((window.end - window.start) as usize) {
             match byte {
                 b'\r' if bytes.get(index + 1) == Some(&b'\n') => {}
                 b'\n' if crlf => rewritten.extend(b"\r\n"),
@@ -181,5 +184,6 @@ fn with_line_ends(intact: &Content, crlf: bool) -> io::Result<Content> {
         }
         content.write_bytes(content.len(), &rewritten)?;
     }
+    content.resize(content.len() + intact.len() - done);
     Ok(content)
 }

@@ -11,6 +11,8 @@ mod plan;
 mod planner;
 mod points;
 mod site;
+#[cfg(test)]
+mod tests;
 
 pub use commit::{Commit, Needed, commits};
 pub use damage::{Damage, Harm};

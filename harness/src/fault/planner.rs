@@ -16,6 +16,9 @@ use crate::sample::{Effort, Rng, thin};
 
 /// A process that asks about one file more often than this is polling.
 const MOST_ALIKE_INQUIRIES: u64 = 8;
+/// No load reads a staged file, so a kill inside one can only trip the next save. Each such kill
+/// costs a whole save, so where there are more files than this, the others are samples.
+const MOST_STAGED_FILES: usize = 32;
 
 pub struct Planner<'a> {
     pub units: Units<'a>,
@@ -26,6 +29,8 @@ pub struct Planner<'a> {
     pub commits: Vec<Commit>,
     /// The inodes of the trace that loads read, or pass through.
     pub needed: HashSet<Ino>,
+    /// The files that are whole before they get a name that loads read.
+    pub staged: HashSet<Ino>,
     /// The disk after the save, the folder under test on it, and the files that a load opens there.
     pub saved: &'a Disk,
     pub folder: Ino,
@@ -87,22 +92,36 @@ impl Planner<'_> {
         samples: usize,
         rng: &mut Rng,
         is_kept: impl Fn(&Point) -> bool,
-    ) -> Vec<(Claim, &Site)> {
+    ) -> Vec<(Claim, Site)> {
         let events = &self.trace().events;
         let is_call = |event: usize| match &events[event].op {
             Op::Change(Change::Write(write)) => !write.mapped,
             op => matches!(op, Op::Change(_) | Op::Sync { .. }) && self.sites[event].is_some(),
         };
-        let mut near_commits = self.near_commits(is_call);
-        let mut claims = BTreeMap::from_iter(near_commits.drain());
+        let near_commits = self.near_commits(is_call).into_iter();
+        let mut claims = BTreeMap::from_iter(near_commits.map(|(at, claim)| ((at, 0), claim)));
         for point in self.points(samples, rng).iter().filter(|point| is_call(point.event)) {
-            let claim = claims.entry(point.event).or_insert(Claim::Sample);
+            let claim = claims.entry((point.event, point.call.start)).or_insert(Claim::Sample);
             *claim = Claim::kept_if(point.edge && is_kept(point)).min(*claim);
         }
         claims
             .into_iter()
-            .filter_map(|(event, claim)| Some((claim, self.sites[event].as_ref()?)))
+            .filter_map(|((event, call), claim)| Some((claim, self.site_of(event, call)?)))
             .collect()
+    }
+
+    /// Of the call that begins so many bytes into `event`.
+    fn site_of(&self, event: usize, call: u64) -> Option<Site> {
+        self.sites[event].as_ref().map(|start| start.later_by(call))
+    }
+
+    /// How many calls change something.
+    fn changes(&self) -> usize {
+        let calls = |(_, change): (_, &Change)| match change {
+            Change::Write(write) => 1 + write.seams.len(),
+            _ => 1,
+        };
+        self.trace().changes().map(calls).sum()
     }
 
     fn signals(&self, effort: Effort, rng: &mut Rng) -> Candidates {
@@ -114,7 +133,7 @@ impl Planner<'_> {
                 candidates.add(claim, Injection::Signal { site: site.clone(), signal });
             }
         }
-        candidates.possible = (self.trace().changes().count() * self.signals.len()) as u64;
+        candidates.possible = (self.changes() * self.signals.len()) as u64;
         candidates
     }
 
@@ -122,15 +141,15 @@ impl Planner<'_> {
     fn stalls(&self, rng: &mut Rng) -> Candidates {
         let mut candidates = Candidates::default();
         let first = self.trace().changes().find(|(_, change)| self.needed.contains(&change.ino()));
-        let first = first.and_then(|(event, _)| self.sites[event].as_ref());
+        let first = first.and_then(|(event, _)| self.site_of(event, 0));
         let calls = self.calls(0, rng, |_| false).into_iter();
         let calls = calls.map(|(claim, site)| {
             (if claim == Claim::Decisive { claim } else { Claim::Sample }, site)
         });
         for (claim, site) in first.map(|site| (Claim::Decisive, site)).into_iter().chain(calls) {
-            candidates.add(claim, Injection::Stall { site: site.clone() });
+            candidates.add(claim, Injection::Stall { site });
         }
-        candidates.possible = self.trace().changes().count() as u64;
+        candidates.possible = self.changes() as u64;
         candidates
     }
 
@@ -158,13 +177,13 @@ impl Planner<'_> {
             high_water.push(need.max(high_water[high_water.len() - 1]));
         }
         let mut candidates = Candidates::default();
-        for Point { event: index, byte, edge } in self.points(effort.samples, rng) {
+        for Point { event: index, call, byte, edge } in self.points(effort.samples, rng) {
             let (event, Some(start)) = (&events[index], &self.sites[index]) else { continue };
             let is_blind = !hits_mappings && event.op.write().is_some_and(|write| write.mapped);
             if event.space.cost == 0 || is_blind {
                 continue;
             }
-            let byte = byte.min(event.space.cost - 1);
+            let byte = (call.start + byte).min(event.space.cost - 1);
             let taken = event.space.taken_before + byte;
             let shortage = |bytes, freed_space| {
                 let site = Some(start.later_by(byte));
@@ -206,15 +225,15 @@ impl Planner<'_> {
         let near_commits = self.near_commits(|event| events[event].op.change().is_some());
         let mut candidates = Candidates::default();
         let mut struck = HashSet::new();
-        for Point { event, byte, edge } in self.points(effort.samples / 4, rng) {
-            let start = self.sites[event].as_ref();
+        for Point { event, call, byte, edge } in self.points(effort.samples / 4, rng) {
+            let start = self.site_of(event, call.start);
             let Some(start) =
                 start.filter(|site| site.kind != OpKind::Close || self.units.model.has_clients())
             else {
                 continue;
             };
-            struck.insert(event);
-            let request = self.request(event, start);
+            struck.extend(events[event].op.change().map(|_| (event, call.start)));
+            let request = self.request(event, &start);
             // An error fails a whole call, where a full disk stops at any byte.
             let site = start.later_by(if request.continues { byte } else { 0 });
             // These errors are the ones that savers most often swallow.
@@ -236,12 +255,12 @@ impl Planner<'_> {
                 }
             }
         }
-        let unstruck = self.trace().changes().filter(|(event, _)| !struck.contains(event));
+        let unstruck = self.changes() - struck.len();
         for site in &self.load_sites {
             candidates.add(Claim::kept_if(site.after == 0), Derivation::LoadError(site.clone()));
         }
         let repeats = self.add_failed_inquiries(&mut candidates);
-        candidates.possible = candidates.len() + unstruck.count() as u64 + repeats;
+        candidates.possible = candidates.len() + unstruck as u64 + repeats;
         candidates
     }
 
@@ -270,11 +289,14 @@ impl Planner<'_> {
         // How many ways there are to stop the event short.
         let stops = |event: usize| {
             let write = self.trace().events[event].op.write().filter(|write| !write.mapped);
-            write.map_or(0, |write| write.data.size().saturating_sub(1))
+            write.map_or(0, |write| {
+                write.calls().map(|call| (call.end - call.start).saturating_sub(1)).sum()
+            })
         };
         let mut candidates = Candidates::default();
-        for Point { event, byte, edge } in self.points(effort.samples, rng) {
-            if let Some(start) = self.sites[event].as_ref().filter(|_| stops(event) > 0) {
+        for Point { event, call, byte, edge } in self.points(effort.samples, rng) {
+            let can_stop = call.end - call.start > 1 && stops(event) > 0;
+            if let Some(start) = self.site_of(event, call.start).filter(|_| can_stop) {
                 let site = start.later_by(byte.max(1));
                 candidates.add(Claim::kept_if(edge), Injection::ShortWrite { site });
             }
@@ -291,14 +313,15 @@ impl Planner<'_> {
             let next = changes.get(changes.partition_point(|change| *change <= event));
             Moment::before(next.copied().unwrap_or(event + 1))
         };
-        let mut stops = Vec::new();
+        let (mut stops, sampled) = (Vec::new(), self.sampled_staged_files());
         for unit in &self.units.all {
+            let is_kept = self.is_exposed(unit) && !sampled.contains(&unit.ino);
             let inside = self.units.moments_inside(unit, effort.samples, rng);
             // A file that a load reads is always tried half written.
-            let halfway = inside.get(inside.len() / 2).filter(|_| self.is_exposed(unit));
+            let halfway = inside.get(inside.len() / 2).filter(|_| is_kept);
             stops.push((Claim::Sample, Moment::before(unit.first)));
             stops.extend(inside.iter().map(|at| (Claim::kept_if(Some(at) == halfway), *at)));
-            if self.is_exposed(unit) {
+            if is_kept {
                 stops.push((Claim::Kept, Moment::before(unit.first)));
             }
         }
@@ -310,6 +333,13 @@ impl Planner<'_> {
         stops.extend(self.acks.iter().map(|ack| (Claim::Decisive, Moment::before(*ack))));
         stops.sort_by_key(|(_, moment)| *moment);
         stops
+    }
+
+    /// All but the first few and the last few.
+    fn sampled_staged_files(&self) -> HashSet<Ino> {
+        let files = Vec::from_iter(BTreeSet::from_iter(&self.staged & &self.needed));
+        let ends = MOST_STAGED_FILES / 2;
+        files.get(ends..files.len().saturating_sub(ends)).into_iter().flatten().copied().collect()
     }
 
     /// Whether `unit` writes a file that loads read.
@@ -341,7 +371,11 @@ impl Planner<'_> {
             candidates.add(Claim::Kept, Derivation::Kill(Moment::before(trace.events.len())));
         }
         let pages = |change: &Change| match change {
-            Change::Write(write) => write.range().end.div_ceil(PAGE) - write.offset / PAGE,
+            Change::Write(write) => (write.calls())
+                .map(|call| {
+                    (write.offset + call.end).div_ceil(PAGE) - (write.offset + call.start) / PAGE
+                })
+                .sum(),
             _ => 1,
         };
         candidates.possible = 1 + trace.changes().map(|(_, change)| pages(change)).sum::<u64>();

@@ -1,6 +1,7 @@
 //! The points of a trace at which a running save can be struck.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use crate::disk::{Ino, Op, Trace};
 use crate::sample::{Rng, spread};
@@ -16,7 +17,8 @@ pub struct Stretch {
 
 pub struct Point {
     pub event: usize,
-    /// How far into the event, if it is a write.
+    /// Which bytes of the event are the call's, and how far into the call it is, if it is a write.
+    pub call: Range<u64>,
     pub byte: u64,
     /// The first or the very last byte of a file, which every depth keeps.
     pub edge: bool,
@@ -72,7 +74,9 @@ impl Stretch {
         let locate = |byte| {
             let position = starts.partition_point(|start| *start <= byte) - 1;
             let edge = byte == 0 && self.opens_file || byte + 1 == total && self.ends_file;
-            Point { event: self.events[position], byte: byte - starts[position], edge }
+            let (event, byte) = (self.events[position], byte - starts[position]);
+            let call = trace.events[event].op.write().map_or(0..1, |write| write.call_at(byte));
+            Point { event, byte: byte - call.start, call, edge }
         };
         spread(0..total, samples, rng).into_iter().map(locate).collect()
     }

@@ -3,7 +3,7 @@
 use nix::errno::Errno;
 
 use super::Call;
-use super::store::MOST_EVENTS;
+use super::limits::MOST_EVENTS;
 use crate::disk::{Ino, Inquiry, InquiryKind, Op};
 use crate::fault::Decision;
 

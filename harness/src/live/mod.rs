@@ -10,6 +10,8 @@ mod filesystem;
 pub mod hand;
 mod handles;
 mod inquire;
+mod joining;
+mod limits;
 mod locks;
 mod observe;
 mod remote;

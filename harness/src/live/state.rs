@@ -7,6 +7,7 @@ use super::acks::{Receipt, Receipts};
 use super::actors::Actor;
 use super::hand::Hand;
 use super::handles::OpenFile;
+use super::joining::Joining;
 use super::locks::Locks;
 use super::observe::Observer;
 use super::remote::{Clients, Expiry};
@@ -37,6 +38,8 @@ pub struct Conditions {
     pub single_view: bool,
     /// Off for a plain mount, whose trace would grow without end.
     pub recording: bool,
+    /// Whether runs of small writes are joined in the trace.
+    pub joins_writes: bool,
 }
 
 /// The parts of a run that is under way. Only `live` sees them.
@@ -62,6 +65,7 @@ pub(super) struct State {
     began: Time,
     pub single_view: bool,
     pub recording: bool,
+    pub joining: Joining,
     pub generation: u64,
     /// Why this run can give no verdict.
     pub trouble: Option<Error>,
@@ -84,6 +88,7 @@ pub struct Record {
 /// A moment to which a run can be taken back.
 pub struct Mark {
     disk: Disk,
+    /// As if none had been joined.
     events: usize,
     /// The space taken and freed.
     space: (u64, u64),
@@ -104,6 +109,7 @@ impl Conditions {
             observe: false,
             single_view: true,
             recording: false,
+            joins_writes: false,
         }
     }
 }
@@ -132,6 +138,7 @@ impl State {
             began: disk.now(),
             single_view: conditions.single_view,
             recording: conditions.recording,
+            joining: Joining::new(conditions.joins_writes),
             generation,
             trouble: None,
             disk,
@@ -159,6 +166,7 @@ impl State {
 
     pub fn into_record(mut self) -> Result<Record> {
         self.take_receipts();
+        self.join_last_writes();
         self.disk.end_run(&self.trace.base, self.began);
         let Self { disk, trace, injector, gate, observer, actors, writeback, trouble, .. } = self;
         let (mapped, expiry) = (writeback.mapped, self.clients.expiry);
@@ -181,14 +189,16 @@ impl State {
 
 impl Call<'_> {
     pub fn mark(&self) -> Mark {
-        let State { disk, trace, space, .. } = &*self.state;
-        Mark { disk: disk.clone(), events: trace.events.len(), space: (space.taken, space.freed) }
+        let State { disk, trace, space, joining, .. } = &*self.state;
+        let events = trace.events.len() + joining.removed;
+        Mark { disk: disk.clone(), events, space: (space.taken, space.freed) }
     }
 
     /// Takes back all that was done since `mark`.
     pub fn undo(&mut self, Mark { disk, events, space }: Mark) {
         (self.state.space.taken, self.state.space.freed) = space;
         self.state.disk = disk;
+        let events = events - self.state.joining.removed;
         self.state.trace.events.truncate(events);
         self.state.writeback.forget_from(events);
     }

@@ -4,12 +4,10 @@ use nix::errno::Errno;
 
 use super::observe::Aspect;
 use super::{Call, Fate};
-use crate::disk::{Change, Chunk, Event, Ino, Op, SECTOR, Space, SyncScope, Write, scratch_folder};
+use crate::disk::{Change, Chunk, Event, Ino, Op, SECTOR, Space, SyncScope, Write};
 use crate::error::Error;
 use crate::fault::{self, Decision, Request};
 use crate::scheduler::{Access, Resource};
-
-pub(super) const MOST_EVENTS: usize = 2_000_000;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct WriteMode {
@@ -196,20 +194,10 @@ impl Call<'_> {
         (offset, bytes): (u64, &[u8]),
         mode: WriteMode,
     ) -> Result<Op, Errno> {
-        let data = Chunk::new(bytes).map_err(|cause| {
-            let folder = scratch_folder();
-            self.give_up(Error::Host(format!(
-                "the checkpoint does not fit in the scratch folder {}: {cause}. Free some space there, or set SAVECHECK_SCRATCH to a larger folder",
-                folder.display()
-            )))
-        })?;
-        Ok(Op::Change(Change::Write(Write {
-            ino,
-            offset,
-            data,
-            mapped: mode.mapped,
-            continues: self.continues,
-        })))
+        let data =
+            Chunk::new(bytes).map_err(|cause| self.give_up(Error::scratch_is_full(&cause)))?;
+        let (mapped, continues) = (mode.mapped, self.continues);
+        Ok(Op::Change(Change::Write(Write { mapped, continues, ..Write::new(ino, offset, data) })))
     }
 
     fn store(
@@ -230,6 +218,7 @@ impl Call<'_> {
         };
         let op = self.write_op(ino, (offset, bytes), mode)?;
         self.state.injector.done(request, len);
+        self.state.join_older_writes();
         let index = self.state.trace.events.len();
         self.record(op, cost);
         let state = &mut *self.state;
@@ -275,13 +264,11 @@ impl Call<'_> {
             && (*ino, *reader) == (*next, actor)
         {
             *len += more;
-        } else if events.len() < MOST_EVENTS {
+        } else if let Err(refusal) = self.state.check_limits(&op) {
+            self.give_up(refusal);
+        } else {
             let source = self.state.actors[actor].source_line();
             self.state.trace.events.push(Event { op, actor, time, space, doomed: false, source });
-        } else {
-            self.give_up(Error::Workload(format!(
-                "the workload made more than {MOST_EVENTS} filesystem operations in one run, which is the most that savecheck records. Test it with a smaller state, or buffer its writes"
-            )));
         }
     }
 

@@ -56,6 +56,9 @@ pub struct Finding {
     #[schemars(with = "Vec<serde_json::Value>")]
     #[serde(with = "stored_fault")]
     pub faults: Vec<Fault>,
+    /// Whether `faults` count several small writes in a row as one event.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub joins_writes: bool,
 }
 
 impl Finding {

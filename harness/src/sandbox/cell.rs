@@ -138,6 +138,8 @@ impl Cell {
             after_first_success: false,
         };
         let run = Run {
+            joins_writes: false,
+            cutoff: None,
             disk: Disk::default(),
             launches: vec![launch],
             folder: "/".into(),
@@ -293,6 +295,8 @@ impl Cell {
                 && !run.storage.model.has_clients()
                 && !matches!(injection, Some(Injection::Error { span: Span::DespiteSuccess, .. })),
             recording: true,
+            // Between the calls of several processes, the turn can pass.
+            joins_writes: run.joins_writes && actors == 1,
         }
     }
 }

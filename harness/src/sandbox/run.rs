@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
@@ -25,9 +25,12 @@ pub struct Run {
     pub aim: Option<Aim>,
     /// Whether to note what the processes look at.
     pub observe: bool,
+    pub joins_writes: bool,
     /// Process ids follow this one, where they can be chosen.
     pub last_pid: u32,
     pub timeout: Duration,
+    /// When it is given up, with no result.
+    pub cutoff: Option<Instant>,
     pub durations: Durations,
 }
 

@@ -114,6 +114,7 @@ impl<'a> Supervisor<'a> {
             if interruption::ends(began) {
                 return Err(Error::Interrupted);
             }
+            interruption::check_time(self.run.cutoff)?;
             let is_over =
                 self.running().is_empty() && !self.upsets.spares_the_rest(self.cell.processes);
             if is_over || self.cell.live.is_in_trouble() {

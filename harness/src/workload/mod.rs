@@ -87,6 +87,9 @@ pub struct Runner<'a> {
     pub observing: bool,
     /// Whether a Python save first answers with its state, as `Role::Expect` does.
     pub tells_state: bool,
+    /// Whether runs of small writes are joined in traces. A job's checkpoint can end between any
+    /// two of its calls, so there they never are.
+    pub joins_writes: bool,
     pub order: ListingOrder,
     pub storage: Storage,
     /// How many versions a save stores, one after the other.
@@ -130,6 +133,7 @@ impl<'a> Runner<'a> {
             with_sources: false,
             observing: false,
             tells_state: false,
+            joins_writes: scenario.job().is_none(),
             order: ListingOrder { seed: Some(scenario.options.seed), reversed: false },
             storage: scenario.options.storage(),
             row: 1,
@@ -218,6 +222,8 @@ impl<'a> Runner<'a> {
                 order: self.order,
                 aim,
                 observe: self.observing || roles.iter().all(|role| *role == Role::Load),
+                joins_writes: self.joins_writes,
+                cutoff: self.pool.cutoff,
                 last_pid: epoch.last_pid(),
                 durations: Durations {
                     grace: Duration::from_secs_f64(options.grace),

@@ -2,13 +2,14 @@
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use super::FOLDER;
 use super::job::place_of;
 use crate::error::Result;
+use crate::interruption::TIME_TO_CONFIRM;
 use crate::sandbox::{Cell, Sandbox, Shared, Walls};
 use crate::scenario::{Execution, Options, Scenario};
 
@@ -17,6 +18,8 @@ pub struct Pool {
     idle: Mutex<Vec<Cell>>,
     pub sandbox: Sandbox,
     pub sees_bypass: bool,
+    /// When whatever still runs is given up, a little after the time limit.
+    pub cutoff: Option<Instant>,
     /// How long a Python worker has taken to get warm.
     pub longest_import: Mutex<Duration>,
     shared: Mutex<Shared>,
@@ -50,6 +53,7 @@ impl Pool {
             sees_bypass: cell.sees_bypass,
             idle: Mutex::new(vec![cell]),
             sandbox,
+            cutoff: execution.time_limit.map(|limit| Instant::now() + limit + TIME_TO_CONFIRM),
             longest_import: Mutex::default(),
             shared: Mutex::default(),
             one_run: Mutex::default(),

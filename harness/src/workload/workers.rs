@@ -7,6 +7,7 @@ use super::job::Script;
 use super::launch::{rank_of, variable};
 use super::{Role, Runner};
 use crate::error::{Error, OnHost, Result};
+use crate::interruption::check_time;
 use crate::sandbox::{Cell, Exit, Output, Shared, Termination, Worker};
 use crate::scenario::{Isolation, Workload};
 
@@ -108,7 +109,9 @@ impl Runner<'_> {
             variable("TMPDIR", self.layout().lasting().display()),
         ]);
         let (started, timeout) = (Instant::now(), self.timeout().max(LEAST_TIME_TO_IMPORT));
+        let timeout = self.pool.cutoff.map_or(timeout, |at| timeout.min(at - started));
         let warmed = cell.warm(worker, argv, env, &self.scenario.folder, timeout)?;
+        check_time(self.pool.cutoff)?;
         let mut longest = self.pool.longest_import.lock();
         *longest = started.elapsed().max(*longest);
         warmed.map_err(|log| {

@@ -184,6 +184,11 @@ impl Filesystem for Mountpoint {
     }
 
     fn status(&self, call: &mut Call, ino: Ino) -> Result<Inode> {
+        let (node, is_overtaken) =
+            (call.node(), upload(call, ino).is_some_and(|it| it.is_overtaken));
+        if is_overtaken && call.state.clients.expiry.might(node, Item::Gone(ino)) {
+            return Err(Errno::ESTALE);
+        }
         objects::status(call, ino).ok_or(Errno::ENOENT)
     }
 
