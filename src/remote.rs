@@ -34,8 +34,19 @@ fn is_same_user(peer: &UnixStream) -> io::Result<bool> {
     Ok(getsockopt(peer, PeerCredentials)?.uid() == geteuid().as_raw())
 }
 
+/// The device may be that of a mount that has just ended, whose process has yet to exit.
 pub fn listen(mount: &Path) -> io::Result<UnixListener> {
-    UnixListener::bind_addr(&address(mount)?)
+    let (start, address) = (Instant::now(), address(mount)?);
+    loop {
+        match UnixListener::bind_addr(&address) {
+            Err(error)
+                if error.kind() == ErrorKind::AddrInUse && start.elapsed() < TIME_TO_APPEAR =>
+            {
+                std::thread::sleep(Duration::from_millis(20));
+            }
+            bound => return bound,
+        }
+    }
 }
 
 /// Answers one request after another, without end.

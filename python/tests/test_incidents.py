@@ -100,6 +100,7 @@ def test_another_release_is_told_apart_from_damage(
         fixed.load(folder)
 
 
+@pytest.mark.slow
 def test_from_pretrained_without_a_barrier_misses_the_save(tmp_path: Path) -> None:
     finding = incident("no_barrier", tmp_path, "--max-trials=4").finding(guarantee="honest")
     assert (finding["cause"], finding["save"]) == ("no-barrier", "ok")

@@ -20,6 +20,7 @@ print(torch.load(os.environ["SAVECHECK_DIR"] + "/model.pt").tolist())
 """
 
 
+@pytest.mark.slow
 def test_torch_as_commands_on_a_full_disk_and_after_a_cut_copy(tmp_path: Path) -> None:
     save, load = (shlex.join([sys.executable, "-c", code]) for code in (SAVE, LOAD))
     judged = judge(

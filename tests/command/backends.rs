@@ -10,6 +10,7 @@ fn lacks_ptrace() -> bool {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn every_way_to_move_bytes_gives_the_same_verdicts_on_both() {
     if lacks_ptrace() || lacks_python() {
         return;

@@ -131,6 +131,7 @@ fn nothing_remains_whenever_and_however_savecheck_is_ended() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn a_checkpoint_larger_than_memorys_share_spills_and_is_judged() {
     let save = "yes $SAVECHECK_VERSION | head -c 110M > tmp && mv tmp model";
     let done = run(

@@ -67,6 +67,7 @@ fn calls_give_the_results_and_errors_of_a_real_folder() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn generated_savers_get_the_same_verdicts_on_both_backends() {
     if !lacks_a_backend() {
         assert_same_verdicts(0..3);
@@ -75,7 +76,7 @@ fn generated_savers_get_the_same_verdicts_on_both_backends() {
 
 #[test]
 #[ignore = "takes minutes"]
-fn many_more_calls_agree() {
+fn at_length_many_more_calls_agree() {
     if !lacks_a_backend() {
         (0..5).for_each(|batch| assert_same_results(1000 + batch * 400..1400 + batch * 400));
     }
@@ -83,7 +84,7 @@ fn many_more_calls_agree() {
 
 #[test]
 #[ignore = "takes minutes"]
-fn many_more_savers_agree() {
+fn at_length_many_more_savers_agree() {
     if !lacks_a_backend() {
         assert_same_verdicts(100..160);
     }

@@ -1,7 +1,7 @@
 //! The filesystem alone behaves as a real one.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
@@ -35,9 +35,9 @@ impl Mounted {
         let mut mount = lab.command(SAVECHECK);
         let mut server =
             mount.args(["mount", "mount"]).args(flags).stderr(Stdio::piped()).spawn().unwrap();
-        let mut said = [0; 7];
-        server.stderr.as_mut().unwrap().read_exact(&mut said).unwrap();
-        assert_eq!(&said, b"Mounted");
+        let mut said = String::new();
+        BufReader::new(server.stderr.as_mut().unwrap()).read_line(&mut said).unwrap();
+        assert!(said.starts_with("Mounted"), "{said}");
         Some(Self { lab, server })
     }
 }
@@ -308,7 +308,7 @@ fn it_will_not_hide_a_folders_content() {
 
 #[test]
 #[ignore = "takes a minute, and needs `cargo install fsx`"]
-fn it_passes_a_long_run_of_fsx() {
+fn at_length_it_passes_a_long_run_of_fsx() {
     let Some(mounted) = Mounted::new() else { return };
     let weights = [
         "close_open",

@@ -39,6 +39,7 @@ fn a_load_that_repairs_is_pruned_soundly() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn a_load_that_lists_the_folder_or_looks_at_sizes_and_times_is_pruned_soundly() {
     for load in [
         "cat *",
@@ -71,6 +72,7 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 10, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
+    #[ignore = "slow, and run by .ci/run"]
     fn generated_savers_are_pruned_soundly(
         before in prop::sample::subsequence(vec!["rm -f model", "! test -e model || ln -f model backup", "touch busy", "mkdir -p sub"], 0..3),
         between in prop::sample::subsequence(vec!["sync tmp", "chmod 600 tmp", "sync .", "cp tmp copy"], 0..3),

@@ -32,6 +32,7 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 4, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
+    #[ignore = "slow, and run by .ci/run"]
     fn forked_and_spawned_workers_give_the_same_verdicts(
         name in prop::sample::select(vec!["'state'", "'tmp'", "f'tmp{os.getpid()}'"]),
         steps in prop::sample::subsequence(vec!["file.flush()", "os.fsync(file.fileno())", "file.close()"], 0..=3),

@@ -171,7 +171,7 @@ def load(dir): return (dir / 'model').read_bytes()";
 
 #[test]
 #[ignore = "takes minutes"]
-fn a_race_replays_alike_a_hundred_times_on_a_busy_host() {
+fn at_length_a_race_replays_alike_a_hundred_times_on_a_busy_host() {
     let replayed = |save: &str, flags, pair| {
         let lab = Lab::new();
         let replay = lab.run(save, CAT, flags).finding(pair)["replay"].as_str().unwrap().to_owned();
@@ -186,7 +186,7 @@ fn a_race_replays_alike_a_hundred_times_on_a_busy_host() {
 
 #[test]
 #[ignore = "takes minutes"]
-fn a_process_that_waits_for_savecheck_itself_keeps_its_turn_on_a_busy_host() {
+fn at_length_a_process_that_waits_for_savecheck_itself_keeps_its_turn_on_a_busy_host() {
     on_a_busy_host(|| {
         for wait in [
             "exec 9>>lock; flock -s 9",

@@ -8,6 +8,7 @@ use crate::support::*;
 const DRIP: &str = "data | dd bs=4 status=none";
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn small_writes_get_the_findings_of_large_ones_on_both_backends() {
     let causes = |write: &str, backend: &str| {
         let flags = "--faults kill,power,enospc --depth quick --max-trials 6 --backend";
@@ -47,13 +48,17 @@ fn a_finding_replays_its_own_trial_whether_or_not_it_counts_each_write() {
 
 #[test]
 fn kills_inside_staged_files_are_sampled_and_those_inside_visible_ones_are_not() {
-    let trials = |write: &str, load: &str| {
-        let parts = format!("for n in $(seq 100); do echo $SAVECHECK_VERSION > {write}; done");
-        let save = format!("mkdir -p new; {parts}; mv new step-$SAVECHECK_VERSION");
-        run(&save, load, "--faults kill --depth quick --history 0").covered("trials")
+    // A time limit of 0 leaves the whole plan to go, and the reason says how large it is.
+    let planned = |folder: &str| -> usize {
+        let parts = format!("for n in $(seq 200); do echo $SAVECHECK_VERSION > {folder}/$n; done");
+        let save = format!("mkdir -p new step; {parts}; test {folder} = step || mv -T new step");
+        let flags = "--faults kill --depth quick --history 0 --time-limit 0";
+        let done = run(&save, "cat step/*", flags).exits(3);
+        let reason = done.scenario()["reasons"][0].as_str().unwrap();
+        reason.split(' ').find_map(|word| word.parse().ok()).unwrap()
     };
-    assert!(trials("new/$n", "cat $(ls -d step-* | tail -1)/* < /dev/null") < 100);
-    assert!(trials("part-$n", "cat part-*") >= 100);
+    assert!((32..100).contains(&planned("new")));
+    assert!(planned("step") > 200);
 }
 
 #[test]
@@ -68,7 +73,7 @@ fn folders_that_nest_without_end_are_refused() {
 
 #[test]
 #[ignore = "takes a minute"]
-fn too_many_files_or_operations_are_refused_within_two_gigabytes() {
+fn at_length_too_many_files_or_operations_are_refused_within_two_gigabytes() {
     for (save, refusal) in [
         ("seq inf | xargs touch", "more than 100,000 files"),
         ("exec 3> a 4> b; while :; do echo >&3; echo >&4; done", "more than 2,000,000 filesystem"),
@@ -81,6 +86,7 @@ fn too_many_files_or_operations_are_refused_within_two_gigabytes() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn the_time_limit_ends_the_control_and_a_trial_that_is_under_way() {
     std::thread::scope(|scope| {
         scope.spawn(|| {

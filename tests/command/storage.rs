@@ -202,6 +202,7 @@ fn a_save_that_fails_on_any_disk_is_not_blamed_on_the_storage() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn on_nfs_only_an_fsync_is_a_promise_and_it_hears_of_an_error_that_close_reported() {
     let workload = |sync: &str| {
         format!(

@@ -237,6 +237,7 @@ fn a_failure_that_does_not_come_again_gives_no_verdict() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn the_same_seed_gives_the_same_report_with_any_number_of_jobs() {
     let (lab, save) = (Lab::new(), "t=$(mktemp -p .) && data > $t && mv $t model");
     let report = |flags| lab.run(save, CAT, &format!("--depth quick {flags}")).timeless();
@@ -270,6 +271,7 @@ fn a_replay_fails_until_the_save_is_fixed_and_extracts_the_damage() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn the_demo_runs_each_strategy() {
     let done = Lab::new().savecheck(&["demo"]).exits(0);
     let row = |name| {
@@ -286,6 +288,7 @@ fn the_demo_runs_each_strategy() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn kills_races_and_damage_are_the_same_under_every_model() {
     let families = |model| {
         let flags =

@@ -31,7 +31,9 @@ fn play_if_asked() {
 
 fn run_all(execution: Execution) -> Vec<ScenarioReport> {
     let run = |entry: &Entry| {
-        let argv = vec![env::current_exe().unwrap().into(), PLAYER.into(), "--exact".into()];
+        // Beside a second thread, each stall would last its whole time.
+        let mut argv = vec![env::current_exe().unwrap().into()];
+        argv.extend([PLAYER, "--exact", "--test-threads=1"].map(Into::into));
         let env = vec![(STRATEGY.into(), entry.strategy.name.into())];
         let scenario = Scenario {
             name: entry.strategy.name.into(),
@@ -100,7 +102,7 @@ fn the_matrix_is_as_the_catalogue_says() {
 
 #[test]
 #[ignore = "runs the whole catalogue twice"]
-fn fuse_and_ptrace_agree_on_every_pair_of_guarantee_and_family() {
+fn at_length_fuse_and_ptrace_agree_on_every_pair_of_guarantee_and_family() {
     if usual().backend != Backend::Fuse {
         return skip("FUSE with namespaces");
     }
@@ -112,7 +114,7 @@ fn fuse_and_ptrace_agree_on_every_pair_of_guarantee_and_family() {
 
 #[test]
 #[ignore = "runs the whole catalogue twice"]
-fn one_job_without_pruning_agrees_with_many_that_prune() {
+fn at_length_one_job_without_pruning_agrees_with_many_that_prune() {
     let reports = run_all(Execution { jobs: 1, prune: false, ..usual() });
     assert_as_usual(&reports);
     let loads = |reports: &[ScenarioReport]| -> usize {
