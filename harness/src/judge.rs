@@ -224,7 +224,7 @@ mod tests {
 
     #[test]
     fn each_kind_of_reader_is_judged_for_its_own_guarantees() {
-        let race = |race| Fault::from(Injection::Race { race, schedule: Schedule::default() });
+        let race = |race| Fault::from(Injection::race(race, Schedule::default()));
         let with_reader =
             |race: &Fault, outcome| broken(race, SaveOutcome::Ok, Outcome::New, Some(outcome));
         assert_eq!(with_reader(&race(Race::Reader), Outcome::Old), []);

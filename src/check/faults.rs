@@ -70,7 +70,7 @@ impl Choice for Pick {
                     if options.nodes > 1 && then / processes % 2 == 1 { u64::MAX } else { 0 };
                 let schedule =
                     Schedule { turns: turns.collect(), then: then % processes, patience: 0, stale };
-                Some(Injection::Race { race, schedule }.into())
+                Some(Injection::race(race, schedule).into())
             }
         }
     }

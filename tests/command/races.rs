@@ -34,6 +34,21 @@ fn a_fixed_temp_name_is_caught_and_a_unique_one_holds() {
 }
 
 #[test]
+fn a_save_that_takes_other_steps_in_each_run_is_preempted_at_the_same_places() {
+    if lacks_scheduling() {
+        return;
+    }
+    let probes = "for n in $(seq $(od -An -N1 -tu1 /dev/urandom)); do test -e probe$n; done";
+    let flags = format!("{RIVALS} --depth quick --max-trials 8");
+    for seed in 0..3 {
+        let caught =
+            run(&format!("{probes}; {FIXED_TEMP}"), CAT, &format!("{flags} --seed {seed}"));
+        assert_eq!(caught.exits(1).finding("detectable/concurrent")["cause"], "shared-temp-name");
+    }
+    run(&format!("{probes}; {RENAME}"), CAT, &flags).exits(0).breaks("");
+}
+
+#[test]
 fn each_kind_of_lock_keeps_rivals_apart() {
     if lacks_scheduling() || lacks_python() {
         return;

@@ -122,12 +122,13 @@ impl<'a> Explainer<'a> {
 fn step_by_step(trial: &Trial) -> Vec<Fault> {
     let (mut faults, steps) = (trial.faults.clone(), &trial.saved.conduct.steps);
     let injected = faults.last_mut().and_then(|fault| fault.injected.as_mut());
-    if let Some(Injection::Race { race, schedule }) = injected
+    if let Some(Injection::Race { race, schedule, anchor }) = injected
         && let Some(last_turn) = steps.chunk_by(|a, b| a.actor == b.actor).next_back()
         && *race != Race::EarlyReader
     {
         let repeated =
             Schedule::repeating(&steps[..steps.len() - last_turn.len()], last_turn[0].actor);
+        *anchor = None;
         *schedule = Schedule { patience: schedule.patience, stale: schedule.stale, ..repeated };
     }
     faults

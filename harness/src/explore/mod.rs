@@ -1,5 +1,6 @@
 //! Runs a scenario: record, plan, try, judge, explain.
 
+mod anchors;
 mod blame;
 mod books;
 mod confirm;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use super::anchors::{self, Landmarks};
 use super::books::{Books, Clerk};
 use super::executor::{Executor, Miss, Then};
 use super::limits::Limits;
@@ -64,11 +65,11 @@ pub fn run_race(
         explorer = explorer.with_reader(options.ranks);
     }
     let size = ((WAVE_BYTES / stage.control.disk.used().max(1)) as usize).clamp(2, WAVE);
-    let mut tried = 0;
+    let (mut tried, mut anchored) = (0, HashMap::new());
     loop {
         let wave = explorer.next_wave(size);
         let strike = |schedule: &Schedule| {
-            executor.strike(stage, &Injection::Race { race, schedule: schedule.clone() }.into())
+            anchors::strike(executor, race, schedule, anchored.get(&schedule.turns).cloned())
         };
         let hangs = |struck: &Result<(_, std::sync::Arc<Saved>), Miss>| {
             struck.iter().filter(|(_, saved)| saved.hangs()).map(|(_, saved)| saved.id).collect()
@@ -82,7 +83,15 @@ pub fn run_race(
                 Ok((fault, saved)) if schedule.stale != 0 => novel.push((id, fault, saved)),
                 Ok((fault, saved)) => {
                     let pivots = pivots(executor, &saved, schedule);
-                    if explorer.learn(schedule, &saved.conduct.steps, &pivots) {
+                    let is_new = explorer.learn(schedule, &saved.conduct.steps, &pivots);
+                    let landmarks = Landmarks::of(executor, &saved);
+                    // An early reader's turns are single steps, whatever the schedule says.
+                    for branch in explorer.branches.drain(..).filter(|_| race != Race::EarlyReader)
+                    {
+                        let anchor = landmarks.anchor(branch.turns.iter().map(|it| it.steps).sum());
+                        anchored.extend(anchor.map(|anchor| (branch.turns, anchor)));
+                    }
+                    if is_new {
                         novel.push((id, fault, saved));
                     }
                 }
@@ -122,7 +131,7 @@ fn add_stale(
     saved: &Saved,
     judged: &Books,
 ) -> u64 {
-    let Some(Injection::Race { race, schedule: schedule @ Schedule { stale: 0, .. } }) =
+    let Some(Injection::Race { race, schedule: schedule @ Schedule { stale: 0, .. }, .. }) =
         &fault.injected
     else {
         return 0;

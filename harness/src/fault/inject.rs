@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use nix::errno::Errno;
 
-use super::kinds::{Failure, FreedSpace, Injection, Span};
+use super::kinds::{Anchor, Failure, FreedSpace, Injection, Span};
 use super::site::{OpKind, Site, StableWords, Tracker};
 use crate::disk::{Change, Disk, Ino, Paths};
 
@@ -41,6 +41,8 @@ pub enum Decision {
     ProceedButFail(Errno),
     Signal(nix::sys::signal::Signal),
     Stall,
+    /// Proceed, and lose the turn after this many more steps.
+    EndTurnAfter(usize),
     /// Take this many bytes, then die.
     Kill {
         after: u64,
@@ -94,8 +96,8 @@ impl Failure {
 impl Injector {
     pub fn new(aim: Option<Aim>, disk: &Disk) -> Self {
         let Some(Aim { injection, words }) = aim else { return Self::default() };
-        let tracker =
-            injection.site().map(|site| Tracker::for_site(site, Paths::new(disk), &words));
+        let site = injection.site().or(injection.anchor().map(|anchor| &anchor.site));
+        let tracker = site.map(|site| Tracker::for_site(site, Paths::new(disk), &words));
         let room = match injection {
             Injection::NoSpace { bytes, site: None, .. } => Some(bytes.into()),
             _ => None,
@@ -139,6 +141,12 @@ impl Injector {
         let (Some(injection), Some(tracker)) = (&self.injection, &mut self.tracker) else {
             return Decision::Proceed;
         };
+        if let Some(Anchor { site, steps }) = injection.anchor() {
+            let Request { rank, file, kind, len, .. } = *request;
+            let is_there =
+                !kind.is_inquiry() && site.within(&tracker.next(rank, file, kind), len).is_some();
+            return if is_there { Decision::EndTurnAfter(*steps) } else { Decision::Proceed };
+        }
         if injection.site().is_some_and(|site| site.kind.is_inquiry() != request.kind.is_inquiry())
         {
             return Decision::Proceed;

@@ -34,6 +34,8 @@ pub struct Explorer {
     repeats: usize,
     /// The process that loads while the others save.
     reader: Option<usize>,
+    /// The schedules that the latest run has led to.
+    pub branches: Vec<Schedule>,
     effort: Effort,
     cap: usize,
     rng: Rng,
@@ -58,6 +60,7 @@ impl Explorer {
             sampled: 0,
             repeats: 0,
             reader: None,
+            branches: Vec::new(),
             effort,
             cap,
             rng,
@@ -122,6 +125,7 @@ impl Explorer {
     ///
     /// `pivots` are the places in the run's trace at which a preemption is always tried, rising.
     pub fn learn(&mut self, schedule: &Schedule, steps: &[Step], pivots: &[usize]) -> bool {
+        self.branches.clear();
         let spent = self.preemptions.remove(schedule).unwrap_or(0);
         let patience = *self.patience.get_or_insert_with(|| patience_for(steps));
         // Each prefix of the run, by a digest of who took its steps.
@@ -162,6 +166,7 @@ impl Explorer {
             let level = spent.min(branch.turns.len().saturating_sub(1)) + usize::from(preempts);
             self.known.insert(extend(prefixes[index], rival));
             self.preemptions.insert(branch.clone(), level);
+            self.branches.push(branch.clone());
             if pressing.contains(&(index, rival)) {
                 self.pressing.push(branch);
             } else {

@@ -56,7 +56,15 @@ pub enum Injection {
     Race {
         race: Race,
         schedule: Schedule,
+        anchor: Option<Anchor>,
     },
+}
+
+/// Ends the last turn of a schedule so many steps after the call at `site`, whatever its count says.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Anchor {
+    pub site: Site,
+    pub steps: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -107,6 +115,10 @@ impl Failure {
 }
 
 impl Injection {
+    pub fn race(race: Race, schedule: Schedule) -> Self {
+        Self::Race { race, schedule, anchor: None }
+    }
+
     pub fn site(&self) -> Option<&Site> {
         match self {
             Self::NoSpace { site, .. } => site.as_ref(),
@@ -117,6 +129,13 @@ impl Injection {
             | Self::Stall { site }
             | Self::PowerOff { site } => Some(site),
             Self::Race { .. } => None,
+        }
+    }
+
+    pub fn anchor(&self) -> Option<&Anchor> {
+        match self {
+            Self::Race { anchor, .. } => anchor.as_ref(),
+            _ => None,
         }
     }
 
@@ -237,14 +256,13 @@ impl Fault {
                 ..self.clone()
             }));
         }
-        if let Some(Injection::Race { race, schedule }) = &self.injected {
+        if let Some(Injection::Race { race, schedule, .. }) = &self.injected {
             let shorter = schedule.turns.split_last().map(|(last, turns)| Schedule {
                 turns: turns.into(),
                 then: last.actor,
                 ..*schedule
             });
-            simpler
-                .extend(shorter.map(|schedule| Injection::Race { race: *race, schedule }.into()));
+            simpler.extend(shorter.map(|schedule| Injection::race(*race, schedule).into()));
         }
         simpler
     }

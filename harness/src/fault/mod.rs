@@ -19,7 +19,7 @@ pub use damage::{Damage, Harm};
 pub use family::{Family, Race, Signal};
 pub use inject::{Aim, Decision, Injector, Request, Victims};
 pub use interleave::Explorer;
-pub use kinds::{Derivation, Failure, Fault, FreedSpace, Injection, Span};
+pub use kinds::{Anchor, Derivation, Failure, Fault, FreedSpace, Injection, Span};
 pub use locate::Locator;
 pub use plan::Plan;
 pub use planner::Planner;

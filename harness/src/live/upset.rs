@@ -46,6 +46,10 @@ impl Call<'_> {
         let upset = match self.state.injector.decide(request) {
             Decision::Signal(signal) => Upset::Signal(signal),
             Decision::Stall => Upset::Stall,
+            Decision::EndTurnAfter(steps) => {
+                self.state.gate.end_last_turn_after(self.actor, steps);
+                return Decision::Proceed;
+            }
             decision => return decision,
         };
         self.cause(upset);

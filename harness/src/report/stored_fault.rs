@@ -75,7 +75,15 @@ enum Injection {
     Race {
         race: fault::Race,
         schedule: Schedule,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        anchor: Option<Anchor>,
     },
+}
+
+#[derive(Serialize, Deserialize)]
+struct Anchor {
+    site: Site,
+    steps: usize,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -163,7 +171,14 @@ both_ways!(Injection, fault::Injection, |injection: Source| match injection {
     Source::Signal { site, signal } => Self::Signal { site: site.into(), signal },
     Source::Stall { site } => Self::Stall { site: site.into() },
     Source::PowerOff { site } => Self::PowerOff { site: site.into() },
-    Source::Race { race, schedule } => Self::Race { race, schedule: schedule.into() },
+    Source::Race { race, schedule, anchor } => {
+        Self::Race { race, schedule: schedule.into(), anchor: anchor.map(Into::into) }
+    }
+});
+
+both_ways!(Anchor, fault::Anchor, |anchor: Source| {
+    let Source { site, steps } = anchor;
+    Self { site: site.into(), steps }
 });
 
 both_ways!(File, fault::FileId, |file: Source| match file {

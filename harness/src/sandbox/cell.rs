@@ -270,6 +270,9 @@ impl Cell {
         let injection = run.aim.as_ref().map(|aim| &aim.injection);
         let gate = match injection {
             _ if actors == 1 || !self.mode.can_schedule() => Gate::open(),
+            Some(Injection::Race { schedule, anchor: Some(_), .. }) => {
+                Gate::new(&schedule.open_ended(), actors, urgent)
+            }
             Some(Injection::Race { schedule, .. }) => Gate::new(schedule, actors, urgent),
             _ => Gate::new(&Schedule::default(), actors, urgent),
         };

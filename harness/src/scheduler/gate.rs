@@ -182,6 +182,13 @@ impl Gate {
         if self.stalled.contains(&self.current) { Handover::Nobody } else { Handover::Done }
     }
 
+    /// Does nothing in an earlier turn, or in another process's.
+    pub(crate) fn end_last_turn_after(&mut self, actor: usize, steps: usize) {
+        if self.plan.is_empty() && self.follows_plan() && self.current == actor {
+            self.left = Some(steps);
+        }
+    }
+
     fn follows_plan(&self) -> bool {
         self.left.is_some() && self.awaited
     }

@@ -66,6 +66,14 @@ impl Access {
 }
 
 impl Schedule {
+    /// With a last turn that is long enough for something else to end it. It stays finite, since a
+    /// process that polls keeps its turn for as long as the schedule says.
+    pub fn open_ended(&self) -> Self {
+        let mut schedule = self.clone();
+        schedule.turns.last_mut().into_iter().for_each(|last| last.steps = last.steps * 2 + 1000);
+        schedule
+    }
+
     /// Repeats `steps`, then goes on with `then`.
     pub fn repeating(steps: &[Step], then: usize) -> Self {
         let turns = steps
