@@ -22,6 +22,7 @@ from typing import Any
 from speed_measure import ROOT, Row, Run, Timer, python, timed
 from speed_sizes import Sizes
 
+REPORT = ROOT / "reports/speed.md"
 TRAINER = ROOT / "scenarios/jobs/job_trainer.py"
 WEIGHTS = "final/model.safetensors"
 TMPFS = "/dev/shm"
@@ -156,21 +157,27 @@ PARTS = ("torch", "ptrace", "job", "pruning", "rerun", "mount")
 SIZES = ("small_writes", "one_byte_writes", "files", "holes", "huge")
 
 
-def report(rows: list[Row], load: float) -> str:
+def table_lines() -> dict[str, str]:
+    """Those of the report as it stands, by what each measures."""
+    lines = [line for line in REPORT.read_text().splitlines(True) if line.startswith("| ")]
+    return {line.split(" | ")[0].removeprefix("| "): line for line in lines[1:]}
+
+
+def table_line(row: Row) -> str:
+    met = "yes" if row.met else "**no**"
+    return f"| {row.what} | {row.figure} | {row.target} | {met} | {row.basis} |\n"
+
+
+def report(table: str) -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     cpu = next((line.split(": ")[1] for line in lines if line.startswith("model name")), "a CPU")
-    table = "".join(
-        f"| {row.what} | {row.figure} | {row.target} | {'yes' if row.met else '**no**'} "
-        f"| {row.basis} |\n"
-        for row in rows
-    )
     return f"""# Speed
 
 Written by `.venv/bin/python reports/speed.py`, which holds the method and its workloads. Each
 figure compares two measurements from one run. [The architecture](../docs/architecture.md#speed)
 says where the time goes.
 
-{os.cpu_count()} cores of {cpu}, load average {load:.1f} at the start, Linux \
+{os.cpu_count()} cores of {cpu}, Linux \
 {platform.release().split("-")[0]}, Python {platform.python_version()}, torch {version("torch")}, \
 transformers {version("transformers")}, ckpt-chaos {version("ckpt-chaos")}.
 
@@ -189,7 +196,7 @@ def main() -> None:
         help="a mounted filesystem to measure beside savecheck's",
     )
     parser.add_argument(
-        "--only", choices=PARTS + SIZES, nargs="+", help="print these, and write nothing"
+        "--only", choices=PARTS + SIZES, nargs="+", help="renew only the rows of these"
     )
     parser.add_argument("--program", type=Path, help="a built savecheck [default: build one]")
     parser.add_argument("--earlier", type=Path, help="a build of commit 0f0297d, to compare with")
@@ -203,13 +210,12 @@ def main() -> None:
         )
     bench = Bench((arguments.program or ROOT / "target/dist/savecheck").resolve(), peers)
     sizes = Sizes(bench.program, arguments.earlier)
-    load, rows = os.getloadavg()[0], []
+    table = table_lines() if arguments.only else {}
     for part in arguments.only or PARTS + SIZES:
         for row in getattr(sizes if part in SIZES else bench, part)():
             print(f"{row.what}: {row.figure} ({row.target}; {row.basis})", flush=True)
-            rows.append(row)
-    if not arguments.only:
-        (ROOT / "reports/speed.md").write_text(report(rows, load))
+            table[row.what] = table_line(row)
+        REPORT.write_text(report("".join(table.values())))
 
 
 if __name__ == "__main__":

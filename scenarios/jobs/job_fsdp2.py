@@ -1,5 +1,6 @@
 """FSDP2 with `torch.distributed.checkpoint`, on gloo. Each rank runs: job_fsdp2.py DIR"""
 
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -44,4 +45,5 @@ for step in range(done + 1, 7):
 weights = {name: shard.full_tensor() for name, shard in model.state_dict().items()}
 if dist.get_rank() == 0:
     save_file(weights, out / "final.safetensors")
+    os.sync()  # No checkpoint adapter covers a file that the script writes itself.
 dist.destroy_process_group()

@@ -1,5 +1,6 @@
 """A Lightning run that keeps `last.ckpt`, and resumes from it: job_lightning.py DIR"""
 
+import os
 import sys
 from pathlib import Path
 
@@ -31,3 +32,4 @@ last = out / "last.ckpt"
 batches = torch.utils.data.DataLoader(list(data), batch_size=4)  # type: ignore[arg-type, var-annotated, unused-ignore]
 trainer.fit(model, batches, ckpt_path=last if last.exists() else None)
 save_file(model.state_dict(), out / "final.safetensors")
+os.sync()  # No checkpoint adapter covers a file that the script writes itself.

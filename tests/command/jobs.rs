@@ -70,6 +70,15 @@ fn a_checkpoint_that_a_power_cut_takes_back_breaks_only_durable() {
 }
 
 #[test]
+fn a_result_that_is_not_synced_is_named_though_no_restart_reads_it() {
+    if !lacks_python() {
+        let done = job("unsynced-result", "--result total --faults power,torn").exits(0);
+        assert_eq!(causes(&done), ["no-file-sync"]);
+        done.breaks("durable/power durable/torn").says("`total` is renamed into place before");
+    }
+}
+
+#[test]
 fn a_checkpoint_that_no_restart_reads_is_a_finding_unless_that_is_the_design() {
     if lacks_python() {
         return;

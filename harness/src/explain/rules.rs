@@ -296,9 +296,13 @@ fn no_file_sync(evidence: &Evidence) -> Option<Explanation> {
     // A load that gives the old version never came to the new data: a name was lost on the way.
     let lost_a_name = unstored.iter().any(|(_, change)| change.entries().next().is_some());
     (evidence.load != Outcome::Old || !lost_a_name).then_some(())?;
-    let (index, change) = unstored
-        .into_iter()
-        .find(|(_, change)| change.alters_content() && evidence.is_read(change.ino()))?;
+    let data = || unstored.iter().copied().filter(|(_, change)| change.alters_content());
+    // No restart reads a job's result, which must last all the same once the job has ended.
+    let is_of_a_result = evidence.is_job
+        && evidence.guarantee == Guarantee::Durable
+        && evidence.moment() == Moment::End;
+    let (index, change) = (data().find(|(_, change)| evidence.is_read(change.ino())))
+        .or_else(|| data().next_back().filter(|_| is_of_a_result))?;
     let (ino, name) = (change.ino(), evidence.name(change.ino()));
     let begun = evidence.moment().begun(evidence.trace);
     let later: Vec<_> = evidence

@@ -24,7 +24,8 @@ def store(name, value):
     text = json.dumps(value).encode()
     target = out / (name if FLAW in ("in-place", "forgives") and name == "state" else "staged")
     target.write_bytes(b"%08x%s" % (zlib.crc32(text), text))
-    sync(target)
+    if (FLAW, name) != ("unsynced-result", "total"):
+        sync(target)
     target.rename(out / name)
     if FLAW != "unsynced":
         sync(out)

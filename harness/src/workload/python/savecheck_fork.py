@@ -56,22 +56,34 @@ def serve(
         os.dup2(nowhere.fileno(), 2)
     make_forks_cheap(is_users)
     children: dict[int, int] = {}
+
+    def learn() -> None:
+        if lessons.has_news():
+            with watch.watching():
+                took_memory = lessons.adopt()
+            channel.send(watch.report())
+            if took_memory:
+                make_forks_cheap(is_users)
+
+    # A library may read its rank as it is imported, which savecheck must hear of before it asks
+    # this worker for ranks again. So after ranks it learns as the last one ends, and not later.
+    has_ranks = False
     channel.send(watch.report())
     channel.send(b'{"ready":%d}' % os.getpid())
     while True:
         ready = select.select([channel.fileno(), woken], [], [])[0]
         if woken in ready:
             os.read(woken, 4096)
-            _report_exits(channel, children)
+            for child, status in _ended(children):
+                name = children.pop(child)
+                if has_ranks and not children:
+                    learn()
+                channel.send(b'{"exited":{"id":%d,"status":%d}}' % (name, status))
         if channel.fileno() in ready:
             order, fds = _receive(channel)
-            # A library may read its rank as it is imported, which savecheck must hear of first.
-            if (order["rank"] is None or "RANK" in os.environ) and lessons.has_news():
-                with watch.watching():
-                    took_memory = lessons.adopt()
-                channel.send(watch.report())
-                if took_memory:
-                    make_forks_cheap(is_users)
+            has_ranks = order["rank"] is not None and "RANK" not in os.environ
+            if not has_ranks:
+                learn()
             if order["rank"] is not None:
                 use_up_free_memory()
             # Each fork would otherwise copy every page that the collector walks.
@@ -106,11 +118,10 @@ def _receive(channel: socket.socket) -> tuple[dict[str, Any], list[int]]:
     return order, list(fds)
 
 
-def _report_exits(channel: socket.socket, children: dict[int, int]) -> None:
-    for child in list(children):
-        ended, status = os.waitpid(child, os.WNOHANG)
-        if ended:
-            channel.send(b'{"exited":{"id":%d,"status":%d}}' % (children.pop(child), status))
+def _ended(children: dict[int, int]) -> list[tuple[int, int]]:
+    """Each with its status."""
+    looks = (os.waitpid(child, os.WNOHANG) for child in children)
+    return [(child, status) for child, status in looks if child]
 
 
 def _choose_next_pid(last: int) -> None:

@@ -104,9 +104,8 @@ class Lessons:
 
     def tell(self, succeeded: bool) -> None:
         """In a fork, as it ends."""
-        # A failure may have cut an import short, and a rank's imports may depend on the rank.
-        alone = os.environ.get("SAVECHECK_RANKS", "1") == "1"
-        imported = len(sys.modules) != self._count and succeeded and alone
+        # A failure may have cut an import short.
+        imported = len(sys.modules) != self._count and succeeded
         sources = [] if len(linecache.cache) == self._sources else list(linecache.cache)
         lesson = [self._new_modules() if imported else [], self._new_patterns, sources]
         if any(lesson):
