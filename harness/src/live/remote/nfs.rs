@@ -31,6 +31,7 @@
 //! The model allows some things that no schedule tries. A node can open a file in the moment after
 //! another has removed it, and a `.nfs…` name can outlast its close by a moment. A node that has a
 //! file open for writing while another writes to it can keep its own version, even across an open.
+//! A read can mix the pages that a node has cached with newer ones from the server.
 //!
 //! Not modelled: a server that crashes or is away, NFS 3, the `.nfs…` files that a crash leaves, stale attributes
 //! of folders, and two nodes that write within one page, which can lose either's bytes.
@@ -42,7 +43,7 @@ use nix::errno::Errno;
 
 use super::expiry::Item;
 use crate::disk::{
-    Change, Content, Entry, Ino, Inode, Listed, Node, RenameMode, Seed, SyncScope, Time,
+    Backing, Change, Content, Entry, Ino, Inode, Listed, Node, RenameMode, Seed, SyncScope, Time,
     Unsupported,
 };
 use crate::live::filesystem::{Filesystem, Local, Result, open_with, reads, writes};
@@ -386,8 +387,14 @@ impl Filesystem for Nfs {
             return Err(Errno::EISDIR);
         };
         let key = (&ino, Item::Bytes(ino));
-        let on_server = content.digest();
+        let (on_server, latest) = (content.digest(), content.clone());
         *content = clients.caches.bytes.recall(&mut clients.expiry, node, key, content.clone());
+        // It has no pages for a hole that it made itself, so those can come from the server.
+        let layout = content.layout(0..content.len().min(latest.len()));
+        let holes = Vec::from_iter(layout.into_iter().filter(|(_, it)| *it == Backing::Hole));
+        if content.digest() != on_server && !holes.is_empty() && clients.expiry.picks() {
+            holes.into_iter().for_each(|(hole, _)| content.splice(&latest, hole));
+        }
         let mut misled = clients.nfs.misled.get(&(node, ino)).into_iter().flatten().rev();
         // Pages that it does not have still come from the server.
         if let Some(own) = misled.find(|_| clients.expiry.picks()) {
