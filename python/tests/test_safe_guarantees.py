@@ -55,6 +55,24 @@ def test_all_six_guarantees_hold(tmp_path: Path, workload: str, flags: str) -> N
     assert list(verdicts(WORKLOADS / workload, flags, tmp_path).values()) == ["held"] * 6
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "storage",
+    [
+        "--model mountpoint-s3 --nodes 2",
+        "--model gcsfuse --nodes 2",
+        "--model nfs --nodes 2 --locks ineffective",
+        "--model posix --locks ineffective",
+        "--model ext4 --locks unsupported",
+        "--model xfs",
+        "--model btrfs",
+    ],
+)
+def test_they_hold_for_ranks_that_save_again_and_again(tmp_path: Path, storage: str) -> None:
+    flags = f"{storage} --ranks 2 --load-ranks 2 --saves 2 --max-trials 6"
+    assert list(verdicts(WORKLOADS / "safe_shards.py", flags, tmp_path).values()) == ["held"] * 6
+
+
 def test_on_nfs_the_stores_fsync_hears_what_a_writers_close_ignored(tmp_path: Path) -> None:
     flags = "--model nfs --faults error --depth standard"
     assert verdicts(WORKLOADS / "safe_safetensors.py", flags, tmp_path)["honest"] == "held"

@@ -120,6 +120,30 @@ def test_a_rank_that_is_left_alone_verifies_all_and_cannot_reject(root, rank, ca
     assert "loads by itself" in caplog.text
 
 
+def test_a_rank_that_is_left_alone_raises_if_a_save_ends_meanwhile(root):
+    def read_during_a_save(folder):
+        put(safe.Store(root, keep=9), 300)
+        return read(folder)
+
+    store = safe.Store(root, ranks=safe.Ranks(1, 2, "job", timeout=0.05))
+    with pytest.raises(safe.CheckpointError, match="may have loaded another"):
+        store.load(read_during_a_save)
+
+
+def test_a_save_does_not_sweep_away_a_load_whose_locks_it_cannot_see(root, monkeypatch):
+    monkeypatch.setattr("fcntl.flock", lambda *_: None)
+
+    def load(store, rank):
+        def read_during_a_save(folder):
+            if rank == 1:
+                put(safe.Store(root, keep=9), 300)
+            return read(folder)
+
+        return store.load(read_during_a_save)
+
+    assert on_ranks(root, 2, load) == ["step 200"] * 2
+
+
 def test_ranks_load_from_a_store_that_they_cannot_write_to(root, monkeypatch):
     original = Path.open
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import warnings
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Generic, Literal, TypeVar, Union
 
@@ -52,9 +52,23 @@ class Load(Generic[T]):
 
     def run(self, ranks: Ranks) -> T:
         with ExitStack() as stack:
-            if ranks.count > 1:
-                self._join(stack, ranks)
-            return self._search()
+            if ranks.count == 1:
+                return self._search()
+            before = self._newest_if_readable()
+            self._join(stack, ranks)
+            loaded = self._search()
+            if self._team.count == 1 and self._committed()[:1] != before:
+                raise CheckpointError(
+                    f"rank {ranks.rank} could not meet the others, and a save to {self._root} has "
+                    "ended meanwhile, so they may have loaded another checkpoint"
+                )
+            return loaded
+
+    def _newest_if_readable(self) -> list[_layout.Slot] | None:
+        """An error must not keep this rank from the meeting, where all would hear of it."""
+        with suppress(OSError):
+            return self._committed()[:1]
+        return None
 
     def _join(self, stack: ExitStack, ranks: Ranks) -> None:
         """A rank that is left alone still makes the same choice as any other would, since only
@@ -63,7 +77,7 @@ class Load(Generic[T]):
         try:
             with ExitStack() as attempt:
                 self._root.mkdir(parents=True, exist_ok=True)
-                staging = _staging.staging(self._root, meeting.label(ranks.rank))
+                staging = _staging.staging(self._root, meeting.label(ranks.rank), is_small=True)
                 joined = meeting.joined(
                     attempt.enter_context(staging), min(ranks.timeout, _SECONDS_TO_MEET)
                 )

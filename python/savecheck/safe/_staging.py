@@ -64,10 +64,14 @@ def lock_of(folder: Path) -> Path:
 
 
 @contextmanager
-def staging(root: Path, label: str = "") -> Iterator[Path]:
-    """A new folder that counts as live until the block ends, and is then removed."""
+def staging(root: Path, label: str = "", *, is_small: bool = False) -> Iterator[Path]:
+    """A new folder that counts as live until the block ends, and is then removed.
+
+    A small one is not worth a wrong guess, so every sweep takes it to be another host's.
+    """
+    host = "anywhere" if is_small else _this_host()
     for _ in range(_ATTEMPTS):
-        folder = root / f"{PREFIX}{label}{token()}@{_this_host()}"
+        folder = root / f"{PREFIX}{label}{token()}@{host}"
         try:
             with _holding(lock_of(folder)):
                 # A rival may have swept the lock file in the moment before it was held.
