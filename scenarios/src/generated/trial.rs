@@ -38,7 +38,10 @@ pub fn judge(program: &Path, number: u64, backends: &[Backend]) -> Result<Judged
     let depths =
         [[Depth::Quick; 13].as_slice(), &[Depth::Standard; 2], &[Depth::Thorough]].concat();
     let (depth, seed) = (depths[rng.usize(..depths.len())], rng.u64(..1 << 32));
-    let backend = backends[rng.usize(..backends.len())];
+    let drawn = backends[rng.usize(..backends.len())];
+    // These rerun the save for each call on each file, which ptrace would take half an hour over.
+    let is_dear = blueprint.is_crowded() && matches!(family, Family::Error | Family::ShortWrite);
+    let backend = if is_dear { backends[0] } else { drawn };
     // A flawless saver must hold under any family, so some meet another one too.
     let other = Family::EVERY[rng.usize(..Family::EVERY.len())];
     let meets_it = !blueprint.planted && !blueprint.is_crowded() && rng.u8(..3) == 0;
