@@ -2,7 +2,7 @@
 
 Each has a lock file beside it, which its save holds from before the folder exists. The kernel
 frees the lock however the save ends. But a lock may bind one host only, or not work at all, so
-the name says which host it is from, and where the lock proves nothing the folder must lie still
+the name says which process it is from, and where the lock proves nothing the folder must lie still
 for a while. A wrong guess makes a live save fail, and can never commit a part of one.
 """
 
@@ -12,6 +12,7 @@ import errno
 import hashlib
 import os
 import platform
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -37,6 +38,7 @@ _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP, errno.
 _SECONDS_STILL_ON_ANOTHER_HOST = 600
 _SECONDS_STILL_WITHOUT_LOCKS = 3600
 _ATTEMPTS = 100
+_MARK = re.compile(r"(p([0-9a-f]{6})[0-9a-f]{8})@")
 
 
 class Lock(Enum):
@@ -52,6 +54,22 @@ def token() -> str:
 
 def _this_host() -> str:
     return hashlib.sha256(os.fsencode(platform.node())).hexdigest()[:8]
+
+
+def _mark_of(pid: int) -> str:
+    """Its id and when it began, or nothing if it does not run or the system cannot say."""
+    with suppress(OSError, ValueError, IndexError):
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        if fields[0] not in (b"Z", b"X"):
+            return f"p{pid:06x}{int(fields[19]) % 2**32:08x}"
+    return ""
+
+
+def _maker_runs(folder: Path) -> bool:
+    """Whether another process on this host made it and still runs, whatever its lock says."""
+    mark = _MARK.search(folder.name)
+    pid = int(mark[2], 16) if mark else os.getpid()
+    return mark is not None and pid != os.getpid() and _mark_of(pid) == mark[1]
 
 
 def fresh_name(root: Path) -> Path:
@@ -71,7 +89,7 @@ def staging(root: Path, label: str = "", *, is_small: bool = False) -> Iterator[
     """
     host = "anywhere" if is_small else _this_host()
     for _ in range(_ATTEMPTS):
-        folder = root / f"{PREFIX}{label}{token()}@{host}"
+        folder = root / f"{PREFIX}{label}{token()}{_mark_of(os.getpid())}@{host}"
         try:
             with _holding(lock_of(folder)):
                 # A rival may have swept the lock file in the moment before it was held.
@@ -190,7 +208,8 @@ def sweep(root: Path, spare: Callable[[Path], bool] = lambda _: False) -> None:
 def _is_dead(folder: Path, lock: Lock) -> bool:
     if lock is Lock.FREE:
         is_local = folder.name.partition("@")[2] in ("", _this_host())
-        return is_local or _seconds_still(folder) > _SECONDS_STILL_ON_ANOTHER_HOST
+        has_ended = is_local and not _maker_runs(folder)
+        return has_ended or _seconds_still(folder) > _SECONDS_STILL_ON_ANOTHER_HOST
     if lock is Lock.UNKNOWN:
         return _seconds_still(folder) > _SECONDS_STILL_WITHOUT_LOCKS
     return lock is Lock.GONE
