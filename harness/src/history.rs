@@ -14,7 +14,7 @@ pub const AFTER_EXIT: usize = usize::MAX;
 pub enum Answer {
     Version(u64),
     Nothing,
-    /// `as_when_empty` if it refuses a folder without any save, too.
+    /// The load failed. `as_when_empty` is set if it also fails on a folder without any save.
     Refusal {
         as_when_empty: bool,
     },
@@ -46,9 +46,9 @@ pub struct Ack {
 #[derive(Clone, Debug)]
 pub struct Acknowledged {
     pub versions: RangeInclusive<u64>,
-    /// No load may go back behind these.
+    /// After each of these, no load may give an older version.
     pub acks: Vec<Ack>,
-    /// These must survive a power cut too. Only a job, which reports nothing, has others than `acks`.
+    /// The versions that must also survive a power cut. They differ from `acks` only for a job.
     pub promises: Vec<Ack>,
 }
 
@@ -57,7 +57,7 @@ pub struct History<'a> {
     /// What the disk held when the run began.
     pub previous: Option<u64>,
     pub run: &'a Acknowledged,
-    /// Rivals save this many more beside the last, and any of those is as good as it.
+    /// How many further versions rivals save. Each of those counts as new, like the run's last.
     pub rivals: u64,
     /// Whether a load that finds nothing goes on to do the work again, as a job's restart does.
     pub redoes_work: bool,
@@ -84,7 +84,7 @@ fn latest(acks: &[Ack], event: usize) -> Option<u64> {
 }
 
 impl History<'_> {
-    /// For a load of what `fault` leaves.
+    /// The stakes for a load of the disk that `fault` leaves.
     ///
     /// A power cut can take back what was acknowledged but not synced. That breaks `durable`
     /// alone: `atomic` asks only for what was acknowledged before the first thing that was lost.
@@ -99,7 +99,7 @@ impl History<'_> {
         }
     }
 
-    /// For a load that begins when this many events are complete.
+    /// The stakes for a load that begins once `event` events are complete.
     pub fn stakes_at(&self, event: usize) -> Stakes {
         let (first, last) = (*self.run.versions.start(), *self.run.versions.end());
         let oldest_new =
@@ -137,7 +137,7 @@ impl Stakes {
         }
     }
 
-    /// `None` if nothing was promised.
+    /// Whether `answer` is the promised version or a later one. `None` if nothing was promised.
     pub fn keeps_promise(&self, answer: Answer) -> Option<bool> {
         let due = self.promised?..=*self.new.end();
         Some(matches!(answer, Answer::Version(version) if due.contains(&version)))

@@ -1,4 +1,4 @@
-//! From what a save and a load did to the guarantees that they held or broke.
+//! Decides which guarantees held or broke, given the outcomes of a save and its load.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -123,7 +123,7 @@ pub enum Outcome {
 pub struct Outcomes {
     pub save: SaveOutcome,
     pub load: Outcome,
-    /// Of the load that raced with the save.
+    /// The outcome of the load that raced with the save.
     pub reader: Option<Outcome>,
     /// Whether the load gave what the save had acknowledged, if it had acknowledged anything.
     pub kept_promise: Option<bool>,
@@ -136,7 +136,8 @@ pub enum Witness {
     Reader,
 }
 
-/// Each guarantee that the trial bears on, with what broke it. `recoverable` takes another save.
+/// Each guarantee that the trial tests, with the load that broke it, if any. `recoverable` is not
+/// judged here, since it needs another save.
 pub fn judge(fault: &Fault, outcomes: Outcomes) -> Vec<(Guarantee, Option<Witness>)> {
     let Outcomes { save, load, reader, kept_promise } = outcomes;
     let broke_promise = (kept_promise == Some(false)).then_some(Witness::Load);

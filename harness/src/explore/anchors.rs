@@ -19,7 +19,7 @@ const MOST_AIMS: usize = 6;
 /// The calls of one run that can be anchors.
 pub struct Landmarks<'a> {
     steps: &'a [Step],
-    /// With the step in which each was made, in order.
+    /// Each call's step and site, in order.
     calls: Vec<(usize, Site)>,
 }
 
@@ -43,7 +43,7 @@ impl<'a> Landmarks<'a> {
         Self { steps, calls: calls.collect() }
     }
 
-    /// For a schedule that repeats so many steps of this run.
+    /// The anchor for a schedule that repeats the first `repeated` steps of this run.
     pub fn anchor(&self, repeated: usize) -> Option<Anchor> {
         let (step, site) = self.calls[..self.calls.partition_point(|it| it.0 < repeated)].last()?;
         let is_in_last_turn = self.steps[*step..repeated].iter().all(|it| it.actor == site.rank);
@@ -51,7 +51,7 @@ impl<'a> Landmarks<'a> {
     }
 }
 
-/// A run of `schedule`. If its only preemption will not come where it should, that is a gap.
+/// Runs `schedule`. If its only preemption keeps missing the anchor, the result is a gap.
 pub fn strike(
     executor: &Executor,
     race: Race,

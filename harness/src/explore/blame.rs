@@ -45,7 +45,8 @@ impl Inquest<'_> {
 
     /// The first explanation that its own test bears out.
     pub fn explain(&self, evidence: &mut Evidence) -> Result<Explanation> {
-        // Every load would take the whole timeout, and what a reader saw is on no one disk.
+        // Skip the test: after a hang each load takes the whole timeout, and no one disk holds what
+        // a reader saw.
         if self.episode.trial.hang().is_some() || evidence.by_reader {
             return Ok(explain(evidence));
         }
@@ -77,7 +78,8 @@ impl Inquest<'_> {
         paths.filter(|path| path.parent().is_some()).collect()
     }
 
-    /// None of `files` if they alone, as the trial left them, spoil the disk before or after the save.
+    /// Which of `files` are not to blame. Empty if they alone, as the trial left them, spoil the
+    /// disk from before or after the save.
     fn harmless(&self, files: &[Ino]) -> Result<Vec<Ino>> {
         let (left, base, complete) =
             (&self.episode.trial.disk, &self.episode.trace.base, &*self.episode.complete);
@@ -99,7 +101,7 @@ impl Inquest<'_> {
         Ok(if harmless.is_empty() { files.into() } else { harmless })
     }
 
-    /// Finds out what no trace shows.
+    /// Adds the evidence that the trace cannot give, by running more loads.
     fn probe(&self, evidence: &mut Evidence) -> Result<()> {
         let Episode { trial, trace, follows, .. } = self.episode;
         if let Some(version) = follows.filter(|_| !evidence.is_job) {
@@ -158,14 +160,14 @@ impl Inquest<'_> {
         )
     }
 
-    /// The load fails. A user would now remove the newest things in the folder.
+    /// What the trial costs a user whose load fails, and who then removes the save's new files.
     fn loss_after_cleaning(&self, evidence: &Evidence) -> Result<String> {
         let (left, base) = (&self.episode.trial.disk, &self.episode.trace.base);
         let is_new = |path: &Path| base.find(path).is_none();
         let new = left.walk(ROOT).into_iter().map(|(path, ino, _)| (path, ino));
         let mut new: Vec<_> =
             new.filter(|(path, _)| is_new(path) && !path.parent().is_some_and(is_new)).collect();
-        // What the load does not look at is not in its way.
+        // A file that the load never reads cannot be why it fails.
         new.retain(|(_, ino)| evidence.needed.contains(ino));
         let paths: Vec<_> = new.into_iter().map(|(path, _)| path).collect();
         let cleaned = (!paths.is_empty()).then(|| grafted(left, &paths, base));
@@ -187,7 +189,7 @@ impl Inquest<'_> {
 }
 
 impl Cause {
-    /// Whether it says that certain files, as the fault has left them, are what the load trips over.
+    /// Whether this cause blames certain files, as the fault left them, for the bad load.
     fn lies_in_its_files(self) -> bool {
         use Cause::*;
         matches!(

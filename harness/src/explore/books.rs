@@ -125,7 +125,7 @@ impl<'a> Clerk<'a> {
         let shown = |applies: bool, message| {
             if applies { masks.text(&headline(message)) } else { String::new() }
         };
-        // Where the reader fared worse than the last load, it is the news.
+        // If the reader fared worse than the final load, record the reader's outcome.
         let (load, reading) = match (outcomes.reader, &trial.reader) {
             (Some(outcome), Some(reader)) if outcome > outcomes.load => (outcome, reader),
             _ => (outcomes.load, &trial.loaded.said),

@@ -99,7 +99,7 @@ pub fn confirmed_without_forks(
     }
     let mut breaks: HashMap<_, BTreeSet<_>> = HashMap::new();
     suspects().for_each(|it| _ = breaks.entry(it.id).or_default().insert(it.pair.guarantee));
-    // A derived state needs no fresh save, and so half the time.
+    // Prefer derived faults: they need no fresh save, which halves the time.
     let cost = |suspect: &Suspect| {
         let reruns = suspect.faults.iter().filter(|fault| fault.injected.is_some()).count();
         (suspect.faults.len(), reruns, std::cmp::Reverse(breaks[&suspect.id].len()), suspect.weight)
@@ -108,7 +108,8 @@ pub fn confirmed_without_forks(
     let mut trusted = BTreeSet::new();
     while !doubted.is_empty() {
         let (mut round, mut covered) = (Vec::new(), BTreeSet::new());
-        // The last guarantees need the most runs, and those runs show the first ones too.
+        // Start with the last guarantees: they need the most runs, which also test the earlier
+        // ones.
         for &guarantee in doubted.iter().rev() {
             if covered.insert(guarantee) {
                 let own = suspects().filter(|suspect| suspect.pair.guarantee == guarantee);
@@ -128,7 +129,7 @@ pub fn confirmed_without_forks(
     Ok(trusted)
 }
 
-/// The search for a smaller trial may use the cache. What it finds is then run `anew`.
+/// Shrinks `trial`. The search may use the cache, but its result is run again by `anew`.
 fn shrunk(cached: Executor, anew: Executor, trial: Trial, guarantee: Guarantee) -> Result<Trial> {
     let (earlier, mut smallest) = (&trial.stage.earlier[..], None);
     let mut untried = trial.fault().simplifications().into_iter();

@@ -18,7 +18,7 @@ use crate::scheduler::Step;
 pub struct Episode<'t> {
     pub trial: &'t Trial,
     subject: &'t Subject,
-    /// How many events of the trial came before it.
+    /// How many events of the trial came before this episode.
     start: usize,
     faults: Vec<Fault>,
     steps: Vec<Step>,
@@ -27,7 +27,7 @@ pub struct Episode<'t> {
     /// The disk after the same save without a fault.
     pub complete: Cow<'t, Disk>,
     rewritten_later: HashSet<Ino>,
-    /// The version that had been acknowledged when it began, if it is one of several saves.
+    /// In a run of several saves, the version already acknowledged when this save began.
     pub follows: Option<u64>,
 }
 
@@ -74,7 +74,8 @@ impl<'t> Episode<'t> {
         self.rewritten_later = later.map(|(_, change)| change.ino()).collect();
         self.complete = Cow::Owned(applied(&self.control, Moment::before(end)));
         self.control = Cow::Owned(part(&self.control, start..end));
-        // What a derived fault cuts off is the control's own future, of which only this save counts.
+        // A derived fault's trace is the control's and goes on past the fault, so end it with this
+        // save.
         let own_end =
             if self.trial.fault().injected.is_some() { self.trace.events.len() } else { end };
         self.trace = Cow::Owned(part(&self.trace, start..own_end));
@@ -138,7 +139,7 @@ impl<'t> Episode<'t> {
     }
 }
 
-/// The first event that the fault bears on. `None` if the run is one save, or there is no such one.
+/// The first event that the fault affects. `None` if there is none, or the run has only one save.
 fn anchor(trial: &Trial, subject: &Subject) -> Option<usize> {
     subject.rests.first()?;
     let (fault, saved) = (trial.fault(), &trial.saved);

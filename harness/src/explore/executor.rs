@@ -35,7 +35,7 @@ const MOST_AIMS: usize = 10;
 pub struct Cache {
     pub loads: Memo<Reading>,
     saves: Memo<Conduct>,
-    /// Of the loads that needed a process.
+    /// The ids of the loads that needed a process.
     load_ids: Mutex<HashSet<Digest>>,
 }
 
@@ -44,7 +44,7 @@ pub struct Executor<'a> {
     pub runner: Runner<'a>,
     pub subject: &'a Subject,
     pub cache: &'a Cache,
-    /// Whether a run that is in the cache stands for a new one.
+    /// Whether a cached run may be used in place of a new one.
     pub recalls: bool,
     pub model: Model,
 }
@@ -53,7 +53,7 @@ pub struct Executor<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Miss {
     Gap(Gap),
-    /// It leaves the control's disk, which has been judged.
+    /// The fault leaves the same disk as the control, which has already been judged.
     ChangesNothing,
 }
 
@@ -63,15 +63,15 @@ pub type Attempt = Result<Trial, Miss>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Then {
     Stop,
-    /// Those that `recoverable` is judged by, if the trial bears on it.
+    /// The saves that test `recoverable`, if the trial needs a recovery.
     Recover,
-    /// One at least, for the next fault to strike.
+    /// At least one save, for the next fault to strike.
     GoOn,
 }
 
 /// A fault that may depend on how the save that it strikes goes.
 pub trait Choice {
-    /// `None` if that save does nothing that it could strike.
+    /// The fault for the save of `stage`, or `None` if that save offers nothing to strike.
     fn fault_for(&self, executor: &Executor, stage: &Stage) -> Option<Fault>;
 }
 
@@ -109,7 +109,7 @@ impl<'a> Executor<'a> {
         self.subject.planner(saved, &self.subject.needed, self.model, self.options())
     }
 
-    /// For the save of `stage`, or for the checkpoint that it has finished.
+    /// Plans the faults for the save of `stage`, or for the checkpoint that it has finished.
     pub fn plan(&self, stage: &Stage, family: Family, effort: Effort, cap: usize) -> Plan {
         let is_first = stage.earlier.is_empty();
         let is_damage = matches!(family, Family::Truncate | Family::Corrupt);
@@ -128,7 +128,7 @@ impl<'a> Executor<'a> {
         Self { recalls: true, ..self }
     }
 
-    /// The same with a process for every run.
+    /// This executor with the cache off, so that every run starts a process.
     pub fn uncached(self) -> Self {
         Self { recalls: false, ..self }
     }
@@ -162,7 +162,7 @@ impl<'a> Executor<'a> {
         }
     }
 
-    /// The save as it goes under what `fault` injects, and the fault as it was aimed in the end.
+    /// Runs the save under what `fault` injects. Also returns the fault as it was finally aimed.
     pub fn strike(
         &self,
         stage: &Stage,
@@ -268,14 +268,15 @@ impl<'a> Executor<'a> {
             // The restart of a job is its recovery.
             _ if job.is_some() => 0,
             Then::Stop => 0,
-            // What the first save gets past can still trip the second, as a cut line does that the
-            // next one is glued to.
+            // Damage can spare the first save and trip the second, as when the first appends to a
+            // line that was cut short.
             _ if trial.needs_recovery() => 1 + usize::from(trial.faults.len() == 1),
             _ => usize::from(then == Then::GoOn),
         };
         while trial.recoveries.len() < saves && trial.recoveries.iter().all(Recovery::works) {
             let mut recovery = self.recover(&trial, self.recalls)?;
-            // A replay moves the times of the files that it writes, and a save may have stored those.
+            // A cached run gets new file times, and the save may have stored the old ones. So check
+            // a failure without the cache.
             if self.recalls && recovery.loaded.is_some() && !recovery.works() {
                 recovery = self.recover(&trial, false)?;
             }
@@ -304,7 +305,7 @@ impl<'a> Executor<'a> {
         Ok(disk)
     }
 
-    /// `None` if the load was to meet an error, and did not come there.
+    /// The load after the fault. `None` if it never reached the call that was meant to fail.
     fn first_load(&self, saved: &Saved, fault: &Fault, disk: &Disk) -> Result<Option<Loaded>> {
         let (subject, runner, job) =
             (self.subject, self.runner, self.subject.job.as_ref().map(|it| &it.job));

@@ -31,7 +31,7 @@ impl<'a> Explainer<'a> {
         Self { executor, moves_from_tmp: OnceLock::new() }
     }
 
-    /// `order` ranks it among the findings with its cause.
+    /// Explains `trial`. `order` ranks the finding among those with the same cause.
     pub fn finding(
         &self,
         order: (usize, TrialId),

@@ -43,7 +43,7 @@ impl Footing<'_> {
         }
     }
 
-    /// `None` if forks do otherwise than fresh processes.
+    /// Runs the workload without faults. `None` if forks behave unlike fresh processes.
     fn prepare(&self) -> Result<Option<Subject>> {
         let Some(command) = self.runner.scenario.job() else {
             return Ok(Some(prepare(self.runner)?).filter(|subject| !subject.forks_differ));
@@ -104,8 +104,8 @@ impl Footing<'_> {
         Ok(stopped)
     }
 
-    /// A save that prunes by the order of a listing goes wrong in one of those that tmpfs and btrfs
-    /// have, even if the seed spares it.
+    /// A save that prunes by listing order fails with the order of tmpfs or of btrfs, even if it
+    /// works with the seeded order.
     fn in_the_worst_order(&mut self) -> Result<Subject> {
         let subject = self.as_programs_run()?;
         let Stage { version, control, .. } = &*subject.stage;
@@ -129,7 +129,7 @@ impl Footing<'_> {
         self.as_programs_run()
     }
 
-    /// Forks only for as long as they do what separate programs would.
+    /// Prepares the subject, using forks only while they behave as separate programs would.
     fn as_programs_run(&mut self) -> Result<Subject> {
         let pool = self.runner.pool;
         loop {
@@ -159,7 +159,8 @@ fn is_sound(subject: &Subject) -> bool {
         && subject.loads[1].said.answer == Answer::Version(subject.stage.version)
 }
 
-/// The subject of a local disk, with its control and its loads as they go on `runner`'s storage.
+/// Takes a subject recorded on a local disk, and reruns its control and loads on `runner`'s
+/// storage.
 fn rerun(runner: Runner, mut subject: Subject) -> Result<Subject> {
     let Stage { version, previous, ref control, .. } = *subject.stage;
     let runner = Runner { with_sources: true, ..runner };

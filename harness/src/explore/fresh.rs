@@ -1,4 +1,4 @@
-//! The control once more, in fresh processes. A pass in forks counts only if they do the same.
+//! Repeats the control in fresh processes. A pass in forks counts only if both behave alike.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -42,7 +42,7 @@ impl Fresh {
         &self.0.state.disk
     }
 
-    /// What two forks do not agree on is the save's own doing, and does not count.
+    /// Whether this run differs from the forked ones. What also varies between forks is ignored.
     pub fn differs_from(&self, forks: [&Trace; 2], words: &Arc<StableWords>) -> bool {
         let [first, second] = forks.map(|trace| deeds(trace, words));
         let own = deeds(&self.0.state.trace, words);

@@ -14,7 +14,8 @@ use crate::workload::Pool;
 
 pub struct Limits {
     deadline: Option<Instant>,
-    /// The runs that hung. One that comes from the cache again costs no time, and counts once.
+    /// The ids of the runs that hung. A hang repeated from the cache costs no time, so it counts
+    /// once.
     hangs: HashSet<Digest>,
 }
 
@@ -23,7 +24,7 @@ impl Limits {
         Self { deadline, hangs: HashSet::new() }
     }
 
-    /// For hangs in work that `map` did not do.
+    /// Counts hangs from work that did not go through `map`.
     pub fn count(&mut self, hangs: &[Digest]) {
         self.hangs.extend(hangs);
     }
@@ -37,8 +38,8 @@ impl Limits {
         }
     }
 
-    /// Does `work` on the first items, as far as the limits go. Where hangs end it, that is after
-    /// the same item for any number of jobs.
+    /// Does `work` on the items in order until a limit is reached. Hangs stop it at the same item
+    /// for any number of jobs.
     pub fn map<I: Sync, T: Send>(
         &mut self,
         pool: &Pool,

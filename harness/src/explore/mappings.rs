@@ -28,7 +28,7 @@ fn exposed(trial: &Trial) -> Option<(Ino, Moment)> {
     is_read(trial, ino).then_some((ino, *moment))
 }
 
-/// Whether its state has some of a mapping's pages and not others, which may never be so.
+/// Whether the trial's disk has only some of a mapping's pages, a state that may never occur.
 pub fn is_a_guess(trial: &Trial) -> bool {
     let trace = &trial.saved.trace;
     exposed(trial).is_some_and(|(ino, moment)| {
@@ -36,7 +36,7 @@ pub fn is_a_guess(trial: &Trial) -> bool {
     })
 }
 
-/// Whether states follow its own that a load would read, and that no trial has.
+/// Whether a slightly later kill could leave states that a load reads and that no trial covers.
 pub fn precedes_unknown_states(trial: &Trial) -> bool {
     let (Some(Injection::Kill { site, .. }), control) =
         (&trial.fault().injected, &trial.stage.control)

@@ -1,5 +1,5 @@
-//! Runs a program once for each observation. A disk that answers all that an earlier run asked, as
-//! that run's disk did, would get the same run, so that run's changes are replayed on it instead.
+//! Caches runs. If a disk answers all the queries of an earlier run as that run's disk did, the
+//! program would do the same again, so the earlier run's changes are replayed on it instead.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -25,7 +25,7 @@ pub struct Observed<T> {
     pub trace: Trace,
     /// What a later program finds.
     pub disk: Disk,
-    /// `None` if it looked in a way that cannot be followed.
+    /// The queries that the run made of its disk. `None` if they could not all be tracked.
     pub questions: Option<Arc<Questions>>,
     /// Equal for runs that are one and the same, and so need only one process between them.
     pub id: Digest,
@@ -39,7 +39,7 @@ pub fn unique_id() -> Digest {
 
 struct Remembered<T> {
     said: T,
-    /// Empty if it changed nothing.
+    /// The run's events, or none if it changed nothing.
     events: Vec<Event>,
     /// The inodes that its questions reached, and the first that it made itself.
     reached: Vec<Option<Ino>>,
@@ -49,7 +49,7 @@ struct Remembered<T> {
 }
 
 struct Known<T> {
-    /// The latest to be of use comes first.
+    /// The sets of queries, the most recently useful first.
     questions: Vec<(Digest, Arc<Questions>)>,
     runs: HashMap<Digest, Arc<Remembered<T>>>,
     /// The likenesses of the disks that are being run on now.
@@ -73,7 +73,7 @@ impl<T> Default for Memo<T> {
 }
 
 impl<T: Clone> Memo<T> {
-    /// `input` is all else that the program is given.
+    /// Reuses a matching run, or else calls `run`. `input` stands for all input but the disk.
     pub fn recall(
         &self,
         input: u64,
@@ -93,7 +93,8 @@ impl<T: Clone> Memo<T> {
                 }
                 likeness = likeness.wrapping_add(id);
             }
-            // A disk that no known question tells from one that is being run on waits for that run.
+            // If a run is under way on a disk that answers every known query alike, wait for that
+            // run.
             let mut known = self.known.lock();
             if known.running.contains(&likeness) {
                 self.learnt.wait(&mut known);

@@ -24,7 +24,8 @@ impl Reading {
     }
 }
 
-/// One exit for all the ranks of a load. If they succeed with different answers, it has all of those.
+/// Merges the exits of a load's ranks. If they succeed with different answers, the digest covers
+/// all.
 pub fn together(exits: &[Exit]) -> Exit {
     let mut exit = worst_of(exits).clone();
     let digests: Vec<_> = exits.iter().map(|exit| exit.answer.digest).collect();
@@ -58,7 +59,7 @@ impl References {
         }
     }
 
-    /// Differences are from version `wanted`.
+    /// Reads a load's exits. Any differences are reported against version `wanted`.
     pub fn interpret(&self, runner: Runner, wanted: u64, exits: &[Exit]) -> Reading {
         let exit = &together(exits);
         let answer = self.answer(exit);

@@ -19,7 +19,7 @@ const FAMILY: Family = Family::Concurrent;
 /// A wave's disks exist at once, so it has at most this many, of about this many bytes in all.
 const WAVE: usize = 12;
 const WAVE_BYTES: u64 = 1 << 30;
-/// Keeps the ids of one race's trials from those of the next.
+/// Keeps the trial ids of different races apart.
 const IDS_PER_RACE: usize = 1 << 20;
 
 /// The races that apply, with the number of processes in each.
@@ -53,8 +53,8 @@ pub fn run_race(
     }
     let cap =
         options.max_trials.map_or(usize::MAX, |cap| (cap + all.len() - 1 - position) / all.len());
-    // Which rank returns first shows in no conflict, so each gets to go first.
-    // Rivals store different bytes, so each gets to be the one that is preempted.
+    // No conflict shows which rank returns first, so each rank gets to go first. Rivals store
+    // different bytes, so each gets to be the one that is preempted.
     let firsts = match race {
         Race::EarlyReader => (0..processes).step_by(1),
         Race::Rivals | Race::Threads => (0..2 * options.ranks).step_by(options.ranks),
@@ -122,8 +122,8 @@ pub fn run_race(
     Ok(books)
 }
 
-/// Has a run tried again with caches that are out of date, unless it went wrong even without: the
-/// caches would be blamed for that. Says how many such runs are left out.
+/// Schedules a run again with stale caches, unless it failed without them: the caches would then
+/// get the blame. Returns how many such runs are left out.
 fn add_stale(
     explorer: &mut Explorer,
     options: &Options,

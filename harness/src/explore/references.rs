@@ -40,7 +40,7 @@ pub fn prepare(runner: Runner) -> Result<Subject> {
     // Each fault in a row can be followed by a save of the next version, and rivals have their own.
     let rivals = if options.tries_rivals() { options.writers as u64 - 1 } else { 0 };
     let last = version + MOST_IN_A_ROW as u64 + rivals + options.saves - 1;
-    // First, since this is where the workers of a Python file do their imports, side by side.
+    // This comes first because it lets the Python workers do their imports in parallel.
     let expected =
         runner.knows_references().then(|| expectations(runner, version, last)).transpose()?;
     let mut disks = vec![blank_disk(runner)?];
@@ -54,7 +54,8 @@ pub fn prepare(runner: Runner) -> Result<Subject> {
     let base = &disks[disks.len() - 1];
     let control = |runner, epoch| plain_save(runner, base, version, epoch);
     let first = || control(Runner { with_sources: true, ..runner }, Epoch::Attempt(0));
-    // The fresh save comes between the forked ones, so that a time which both have in a name, it has.
+    // Run the fresh save between the forked ones: if their names share a time, its names have it
+    // too.
     let (mut controls, fresh) = match runner.forks() {
         true => {
             let (first, fresh) = (first()?, Fresh::run(runner, base, version)?);
@@ -193,7 +194,7 @@ fn expectations(runner: Runner, checked: u64, last: u64) -> Result<Vec<Output>> 
             format!("the expect command for version {version}")
         }
     };
-    // Where a lone save is forked, its fresh twin answers, and that spares one import.
+    // For one Python rank, the fresh control gives the second answer, which saves one import.
     let again = if runner.is_python() && runner.scenario.options.ranks == 1 {
         runner
     } else {
@@ -219,14 +220,14 @@ fn expectations(runner: Runner, checked: u64, last: u64) -> Result<Vec<Output>> 
     Ok(answers)
 }
 
-/// A control that loads wrongly is a finding. One that loads well after a history that does not
-/// leaves nothing to call `old`.
+/// Checks the loads of the earlier versions. A control that loads wrongly is a finding, but if only
+/// the history does, no version can be called `old`.
 fn check_history(runner: Runner, loads: &[Exit], expected: &[Output]) -> Result<()> {
     let is_right = |index: usize| {
         loads[index].status == Termination::Code(0)
             && loads[index].answer.digest == expected[index].digest
     };
-    // Whatever is wrong then is no matter of faults: most often it is a typo.
+    // If every load fails, faults are not the cause. Most often it is a typo.
     if loads
         .iter()
         .all(|load| matches!(load.status, Termination::Code(1..) | Termination::Signal(_)))

@@ -22,9 +22,9 @@ const TRIES: usize = 3;
 pub enum Replayed {
     /// `moved` if the save has changed, and another trial now shows the same failure.
     Failing { finding: Box<Finding>, disk: Option<Disk>, moved: bool },
-    /// With the other causes that break the same guarantee under the same family.
+    /// The failure is gone. `others` break the same pair with other causes.
     Gone { others: Vec<Finding> },
-    /// It cannot be told now, for this reason.
+    /// The replay could not decide, for this reason.
     Untested(String),
 }
 
@@ -65,7 +65,7 @@ pub fn replay(
         let disk = repeat(&session, moved)?.map(|(_, disk)| disk);
         return Ok(Replayed::Failing { finding: Box::new(moved.clone()), disk, moved: true });
     }
-    // The trials of its cause may have broken and then not come again, beside another cause.
+    // Trials with this cause may have broken without being confirmed, while another cause was.
     let mut broken = gathered.ledger.records.iter().filter(|it| it.family == finding.fault);
     let came_and_went = disk.is_some() && gathered.findings.is_empty()
         || broken.any(|record| record.broken.contains(&(finding.guarantee, finding.cause)));

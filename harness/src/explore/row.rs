@@ -12,7 +12,7 @@ use crate::history::AFTER_EXIT;
 use crate::judge::SaveOutcome;
 use crate::workload::{Epoch, Runner};
 
-/// `single` is the subject of one save, which has shown what each version loads as.
+/// Records that control. `single` is the subject of one save, which supplies the references.
 pub fn in_a_row(runner: Runner, single: Subject) -> Result<Subject> {
     let Stage { version, previous, ref control, .. } = *single.stage;
     let runner = Runner { row: runner.scenario.options.saves, ..runner };

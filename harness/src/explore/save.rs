@@ -32,7 +32,7 @@ pub struct Conduct {
     /// Whether the injected fault struck, and which file.
     pub fired: bool,
     pub struck: Option<Ino>,
-    /// How many events came before it.
+    /// How many events came before the fault struck.
     pub fired_at: Option<usize>,
     pub acknowledged: Acknowledged,
     /// The bytes that removed files held at each acknowledgement, while they were still open.
@@ -42,7 +42,8 @@ pub struct Conduct {
     pub reader: Option<Reader>,
     /// One process used a file while another had stores to it in a mapping.
     pub shares_a_mapping: bool,
-    /// How often a node's cache differed from the server, and what it then went by.
+    /// How often a node's cache differed from the server. `stale` has the cached items that were
+    /// used.
     pub cache_choices: usize,
     pub stale: Vec<Item>,
     pub outwaited_a_cache: bool,
@@ -56,7 +57,7 @@ pub struct Reader {
     pub exits: Vec<Exit>,
     /// How many events came before its first step.
     pub began: usize,
-    /// It failed after it was denied a lock, so it would have tried again after the save.
+    /// The reader failed after it was denied a lock, so it would have tried again after the save.
     pub retries: bool,
 }
 
@@ -126,7 +127,7 @@ pub fn save(
     let is_signalled = matches!(aim, Some(Aim { injection: Injection::Signal { .. }, .. }));
     let writers =
         if matches!(race, Some(Race::Rivals | Race::Threads)) { options.writers } else { 1 };
-    // No order of acknowledgements binds rivals, so each saves one version.
+    // Acknowledgements have no order among rivals, so each rival saves only one version.
     let runner = Runner { row: if writers > 1 { 1 } else { runner.row }, ..runner };
     let mut roles = runner.saves(version, if race == Some(Race::Threads) { 1 } else { writers });
     let savers = roles.len();
@@ -154,7 +155,7 @@ pub fn save(
     let outcome =
         [SaveOutcome::Hung, SaveOutcome::Ok].into_iter().find(|outcome| outcomes.contains(outcome));
     let outcome = match outcome.unwrap_or(outcomes[0]) {
-        // To end in good order after a signal is not to report success.
+        // A clean exit after a signal does not mean that the save succeeded.
         SaveOutcome::Ok | SaveOutcome::Failed if is_signalled && state.injector.fired => {
             SaveOutcome::Killed
         }
@@ -237,7 +238,8 @@ fn acknowledged(
     Ok(Acknowledged::new(versions, acks))
 }
 
-/// Each process has a page cache of its own, so what another does before the writeback is unfaithful.
+/// Whether a process used a file before another's mapped stores were written back. Each process has
+/// its own page cache here, so it would miss stores that a real one sees.
 fn shares_a_mapping(trace: &Trace, mapped: &HashSet<(usize, Ino)>) -> bool {
     let is_shared = |&(actor, ino): &(usize, Ino)| {
         let on_file = || trace.events.iter().filter(move |event| event.op.ino() == ino);
@@ -263,7 +265,7 @@ fn team_outcome(ranks: &[Exit]) -> SaveOutcome {
         Termination::Killed | Termination::NeverStarted => SaveOutcome::Killed,
         Termination::Hung => SaveOutcome::Hung,
     });
-    // Ranks are killed because another failed, so the failure is the news.
+    // Ranks are killed because another failed, so a failure outranks a kill.
     let order = [SaveOutcome::Ok, SaveOutcome::Killed, SaveOutcome::Failed, SaveOutcome::Hung];
     outcomes
         .max_by_key(|outcome| order.iter().position(|other| other == outcome))

@@ -23,7 +23,7 @@ use crate::report::{FamilyRun, Idle, Note};
 use crate::sample::Effort;
 use crate::scenario::Shard;
 
-/// The others interrupt a save at the same places as these do.
+/// The families that strike a recovering save. The others would interrupt it at the same places.
 const IN_SEQUELS: [Family; 4] = [Family::Enospc, Family::Error, Family::Kill, Family::Power];
 
 /// What the plans of some families gave.
@@ -34,7 +34,7 @@ pub struct Searched {
     pub plan: String,
 }
 
-/// Is handed the suspects of each family as soon as it has them all, but for faults in a row.
+/// Receives each family's suspects once all are known, except those with several faults in a row.
 pub type Settle<'a> = &'a mut dyn FnMut(Vec<Suspect>) -> Result<()>;
 
 struct Planned {
@@ -42,7 +42,7 @@ struct Planned {
     sequel: Option<Sequel>,
     stage: Arc<Stage>,
     fault: Fault,
-    /// How many power cuts may follow it if the save survives it.
+    /// How many power cuts may be tried after this fault, if the save survives it.
     cuts: usize,
 }
 
@@ -230,7 +230,8 @@ impl Search<'_> {
         Effort { samples: 0, trials: (effort.samples / 2).max(6), ..effort }
     }
 
-    /// A later save of the same run can replace a version that an error has damaged unnoticed.
+    /// Stops the run at the next acknowledgement, since a later save could hide what an error
+    /// damaged.
     fn stop_after_error(&self, id: TrialId, trial: &Trial) -> Result<Books> {
         let (conduct, fault) = (&trial.saved.conduct, trial.fault());
         let is_error = matches!(

@@ -15,7 +15,7 @@ use crate::report::Finding;
 /// Which findings a front end will show. The others need only to be confirmed.
 #[derive(Clone, Copy)]
 pub enum Shown<'a> {
-    /// With the real filesystems that each can happen on.
+    /// Every finding, each with the real filesystems that it can happen on.
     All,
     Only(&'a (dyn Fn(Pair) -> bool + Sync)),
 }
@@ -80,7 +80,7 @@ impl<'a> Settlement<'a> {
         Confirmed { suspect, trial }: &Confirmed,
         alike: &[Suspect],
     ) -> Result<Finding> {
-        // As it was before shrinking, so that shards rank their trials as one run does.
+        // Rank by the weight before shrinking, so that shards rank their trials as one run does.
         let mut finding =
             self.explainer.finding((suspect.weight, suspect.id), trial, suspect.pair.guarantee)?;
         // The other trials' files are guesses, of the same kind as the one that was just tested.

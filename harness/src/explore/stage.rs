@@ -14,9 +14,9 @@ pub struct Stage {
     pub previous: Option<u64>,
     /// The faults of the attempts before it.
     pub earlier: Vec<Fault>,
-    /// How it goes without a fault.
+    /// This save, run without a fault.
     pub control: Arc<Saved>,
-    /// Whether that goes wrong, though not on a local disk.
+    /// Whether the control goes wrong on the chosen storage, though it works on a local disk.
     pub works_only_locally: bool,
 }
 
@@ -26,7 +26,7 @@ impl Stage {
         *self.control.conduct.acknowledged.versions.end()
     }
 
-    /// Of one run of this save.
+    /// The history of `saved`, which is one run of this save.
     pub fn history<'a>(&self, saved: &'a Saved, is_job: bool) -> History<'a> {
         let (run, rivals) = (&saved.conduct.acknowledged, saved.conduct.writers as u64 - 1);
         History { previous: self.previous, run, rivals, redoes_work: is_job }

@@ -22,17 +22,17 @@ pub struct Subject {
     /// The save under test.
     pub stage: Arc<Stage>,
     pub references: References,
-    /// The loads before and after it.
+    /// The loads before and after the save under test.
     pub loads: [Loaded; 2],
     pub needed: Needed,
     pub temp_names: TempNames,
     pub words: Arc<StableWords>,
     /// The load goes on to save, as a job that resumes does. No save can follow what it leaves.
     pub load_moves_on: bool,
-    /// Whether the save does otherwise in fresh processes than in forks.
+    /// Whether the save behaves differently in fresh processes than in forks.
     pub forks_differ: bool,
     pub nodes: usize,
-    /// After each checkpoint of a run that saves several.
+    /// In a run that saves several checkpoints, the point after each one.
     pub rests: Vec<Rest>,
     /// A job has this in place of `references`.
     pub job: Option<Recorded>,
@@ -153,7 +153,8 @@ impl Subject {
     }
 }
 
-/// Of the files with like names, all but the second, which is the first with a checkpoint before it.
+/// The files that repeat another's pattern: of those with like names, all but the second, which is
+/// the first to have a checkpoint before it.
 fn routine(saved: &Saved, needed: &Needed) -> HashSet<Ino> {
     let (mut paths, mut alike) = (Paths::new(&saved.trace.base), HashMap::<_, Vec<_>>::new());
     saved.trace.changes().for_each(|(_, change)| paths.follow(change));
@@ -161,7 +162,7 @@ fn routine(saved: &Saved, needed: &Needed) -> HashSet<Ino> {
         saved.trace.changes().filter(|(_, change)| matches!(change, Change::Create { .. }))
     {
         let path = paths.of(change.ino());
-        // Shards of one checkpoint differ in their own names, and checkpoints in those above.
+        // The shards of a checkpoint differ by file name, while checkpoints differ by folder name.
         let own = path
             .file_name()
             .filter(|_| path.parent().is_some_and(|it| needed.class(it).contains('*')));

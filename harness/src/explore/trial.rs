@@ -20,7 +20,7 @@ pub struct Trial {
     /// What the fault left.
     pub disk: Disk,
     pub loaded: Loaded,
-    /// Of the load that raced with the save.
+    /// What the load that raced with the save gave.
     pub reader: Option<Reading>,
     /// The saves that followed, for as long as they worked.
     pub recoveries: Vec<Recovery>,
@@ -89,7 +89,7 @@ impl Trial {
         }
     }
 
-    /// A save that was cut off said nothing of what happened after.
+    /// What the save printed. Empty if it was cut off, since it would never have printed that.
     pub fn save_message(&self) -> &str {
         if self.is_cut_off() { "" } else { &self.saved.conduct.message }
     }
@@ -108,7 +108,7 @@ impl Trial {
         }
     }
 
-    /// Each guarantee that it bears on, with what broke it.
+    /// Each guarantee that the trial tests, with the load that broke it, if any.
     pub fn verdicts(&self) -> Vec<(Guarantee, Option<Witness>)> {
         let last = self.recoveries.last().filter(|_| self.needs_recovery());
         let recoverable =
@@ -131,8 +131,8 @@ impl Trial {
         verdicts.into_iter().chain(recoverable).collect()
     }
 
-    /// A save may fail when something goes wrong. It may not when the storage works as it always
-    /// does, for then it gives no new version at all.
+    /// Whether the storage's normal behaviour stopped the save. Failing under a fault is allowed,
+    /// but a save that fails this way can never store a new version.
     fn is_stopped_by_storage(&self) -> bool {
         let conduct = &self.saved.conduct;
         if self.fault().race() == Some(Race::Ranks) {
@@ -174,7 +174,7 @@ impl Trial {
         }
     }
 
-    /// The id of a run of it that hung.
+    /// The id of a save or load of this trial that hung.
     pub fn hang(&self) -> Option<Digest> {
         let later = self.recoveries.iter();
         let saves = [&self.saved].into_iter().chain(later.clone().map(|next| &next.stage.control));
@@ -219,7 +219,7 @@ impl Trial {
         }
     }
 
-    /// Of its save, and of those that followed.
+    /// The traces of the trial's save and of the saves that followed.
     pub fn traces(&self) -> impl Iterator<Item = &Trace> {
         let later = self.recoveries.iter().map(|next| &next.stage.control.trace);
         [&self.saved.trace].into_iter().chain(later)

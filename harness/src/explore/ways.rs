@@ -1,4 +1,4 @@
-//! The ways in which a save recovers. Each that is not the control's own is struck in its turn.
+//! The ways in which a save recovers. Faults are tried in each way that differs from the control.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -47,7 +47,7 @@ impl<'a> Ways<'a> {
         }
     }
 
-    /// Those that were noted since the last call, in the order of their trials.
+    /// Takes the ways noted since the last call, in the order of their trials.
     pub fn take(&self) -> Vec<Way> {
         let mut ways: Vec<_> = self.waiting.lock().drain().map(|(_, way)| way).collect();
         self.struck.lock().extend(ways.iter().map(|way| way.sequel.way));

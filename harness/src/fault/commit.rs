@@ -45,12 +45,12 @@ impl Needed {
         self.words.mask(path, Masking::Numbers)
     }
 
-    /// True of every path while nothing is known of what loads read.
+    /// Whether loads read `path`. True of every path while nothing is known of what they read.
     pub fn covers(&self, path: &Path) -> bool {
         self.paths.is_empty() || self.paths.contains(&self.class(path))
     }
 
-    /// The files that `trace` makes, and writes only while they have no such path.
+    /// The files that `trace` creates, and writes only while they have no path that loads read.
     pub fn staged(&self, trace: &Trace) -> HashSet<Ino> {
         let (mut paths, mut staged) = (Paths::new(&trace.base), HashSet::new());
         // Whether the file at hand has been looked at since any name last changed.
@@ -70,7 +70,7 @@ impl Needed {
         staged
     }
 
-    /// The files and folders of `trace` that have such a path at some time.
+    /// The files and folders of `trace` that at some time have a path that loads read.
     pub fn inodes(&self, trace: &Trace) -> HashSet<Ino> {
         let mut paths = Paths::new(&trace.base);
         let touched: HashSet<_> = trace.events.iter().map(|event| event.op.ino()).collect();
@@ -89,7 +89,8 @@ impl Needed {
     }
 }
 
-/// `needed` is from `Needed::inodes`. A file made before one of the `acks` is older after it.
+/// The commit points of `trace`. `needed` is from `Needed::inodes`. After each of the `acks`, the
+/// files made so far count as older files.
 pub fn commits(trace: &Trace, needed: &HashSet<Ino>, acks: &[usize]) -> Vec<Commit> {
     let (mut fresh, mut acks) = (HashSet::new(), acks.iter().peekable());
     let mut found: Vec<(Commit, bool)> = Vec::new();

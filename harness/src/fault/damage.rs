@@ -166,7 +166,7 @@ fn harmed(
     Ok(content)
 }
 
-/// Holes have no line ends, so they are moved and never read.
+/// Converts the line ends. Holes have none, so they are moved without being read.
 fn with_line_ends(intact: &Content, crlf: bool) -> io::Result<Content> {
     let (mut content, mut done) = (Content::default(), 0);
     for window in intact.windows() {

@@ -23,7 +23,7 @@ pub struct Request {
     pub kind: OpKind,
     /// Bytes for a read or write, else 1.
     pub len: u64,
-    /// The space that it needs, and what the run has taken and freed before it.
+    /// The space that the call needs. `taken` and `freed` are the run's totals before the call.
     pub cost: u64,
     pub taken: u64,
     pub freed: u64,
@@ -121,8 +121,9 @@ impl Injector {
         Some(left.clamp(0, u64::MAX.into()) as u64)
     }
 
-    /// What `statfs` says is left, if it knows of a shortage. A neighbour who fills the disk gives
-    /// no warning. A save that has been told a figure is held to it, and no longer to the site.
+    /// The free space that `statfs` shows, if it knows of the shortage: a neighbour who fills the
+    /// disk gives no warning. Once a save has seen a figure, space runs out there and not at the
+    /// site.
     pub fn space_shown(&mut self, taken: u64, freed: u64) -> Option<u64> {
         if let Some(Injection::NoSpace { bytes, freed_space: FreedSpace::ComesBack, .. }) =
             self.injection
@@ -211,7 +212,8 @@ impl Injector {
     }
 }
 
-/// A disk that has stopped taking a rank's writes still serves its reads from the cache.
+/// Whether a lasting error at `site` also hits `request`. A disk that has stopped taking a rank's
+/// writes still serves its reads from the cache.
 fn lasts(site: &Site, request: &Request) -> bool {
     let reads = |kind| matches!(kind, OpKind::Read | OpKind::OpenToRead);
     site.rank == request.rank && reads(site.kind) == reads(request.kind)

@@ -21,12 +21,12 @@ pub struct Explorer {
     /// The other untried schedules, by their number of preemptions.
     frontier: Vec<Vec<Schedule>>,
     preemptions: HashMap<Schedule, usize>,
-    /// The beginnings of runs that have happened or are waiting to.
+    /// Digests of the step prefixes that have been run or are queued.
     known: HashSet<Digest>,
     executions: HashSet<Digest>,
     /// `None` until a first run has shown how many steps a process takes.
     patience: Option<usize>,
-    /// The beginnings that were sampled away, or that a guess about a waiting process hid.
+    /// The prefixes that sampling left out, or that a guess about a waiting process hid.
     unexplored: HashSet<Digest>,
     handed_out: usize,
     sampled: usize,
@@ -81,8 +81,8 @@ impl Explorer {
         waiting + self.unexplored.difference(&self.known).count()
     }
 
-    /// Has a schedule run again with caches that are out of date, at `choices` places at most. All
-    /// are at once, and for a first run each by itself. Says how many such runs it leaves out.
+    /// Queues `schedule` again with stale caches at its `choices` places: all at once, and for a
+    /// first run also one by one. Returns how many such runs are left out.
     pub fn add_stale(&mut self, schedule: &Schedule, choices: usize) -> u64 {
         let alone =
             if schedule.turns.is_empty() && choices > 1 { choices.min(MOST_ALONE) } else { 0 };
@@ -121,7 +121,7 @@ impl Explorer {
         wave
     }
 
-    /// Takes in what `schedule` did. False if an earlier run differed only in independent steps.
+    /// Learns from a run of `schedule`. False if an earlier run differed only in independent steps.
     ///
     /// `pivots` are the places in the run's trace at which a preemption is always tried, rising.
     pub fn learn(&mut self, schedule: &Schedule, steps: &[Step], pivots: &[usize]) -> bool {
@@ -149,7 +149,8 @@ impl Explorer {
             return false;
         }
         self.known.extend(&prefixes);
-        // Also before this schedule's own switch: a conflict may only have shown because of it.
+        // Include the steps before this schedule's own switch, which may have revealed the
+        // conflict.
         let mut contested = contested(steps);
         contested.retain(|&(index, rival)| !self.known.contains(&extend(prefixes[index], rival)));
         self.unexplored.extend(contested.iter().map(|&(at, rival)| extend(prefixes[at], rival)));
@@ -218,7 +219,7 @@ fn at_pivots(steps: &[Step], contested: &[Branch], pivots: &[usize]) -> Vec<Bran
 }
 
 /// The branches before the reader's first and last look at each thing that a save changes. A
-/// checkpoint can go between any two of those: once it is listed, and before it is opened.
+/// checkpoint can vanish between two looks, such as after it is listed and before it is opened.
 fn at_looks(steps: &[Step], contested: &[Branch], reader: usize) -> Vec<Branch> {
     let mut ends = HashMap::new();
     for &branch in contested.iter().filter(|branch| steps[branch.0].actor == reader) {

@@ -19,7 +19,8 @@ pub struct Fault {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Injection {
-    /// Space runs out at `site`, which the control reached after `bytes`. A new name takes one.
+    /// Space runs out at `site`, which the control reached after `bytes`. A new name costs one
+    /// byte.
     NoSpace {
         bytes: u64,
         freed_space: FreedSpace,
@@ -35,12 +36,12 @@ pub enum Injection {
     ShortWrite {
         site: Site,
     },
-    /// Of the rank at `site`, or of all of them.
+    /// Kills the rank at `site`, or all ranks.
     Kill {
         site: Site,
         all_ranks: bool,
     },
-    /// To every process, just before the call at `site`.
+    /// Signals every process, just before the call at `site`.
     Signal {
         site: Site,
         signal: Signal,
@@ -49,7 +50,7 @@ pub enum Injection {
     Stall {
         site: Site,
     },
-    /// Of the node of the rank at `site`, while the other nodes run on.
+    /// Cuts the power to the node of the rank at `site`, while the other nodes run on.
     PowerOff {
         site: Site,
     },
@@ -60,7 +61,7 @@ pub enum Injection {
     },
 }
 
-/// Ends the last turn of a schedule so many steps after the call at `site`, whatever its count says.
+/// Ends a schedule's last turn `steps` steps after the call at `site`, overriding the turn's count.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Anchor {
     pub site: Site,
@@ -139,7 +140,7 @@ impl Injection {
         }
     }
 
-    /// The same at another site.
+    /// This injection, aimed at another site.
     pub fn moved_to(mut self, other: Site) -> Self {
         match &mut self {
             Self::NoSpace { site, .. } => *site = Some(other),
@@ -215,7 +216,7 @@ impl Fault {
         matches!(self.derived, Some(Derivation::Damage(_) | Derivation::LoadError(_)))
     }
 
-    /// The same in a trace that lacks the first `events`.
+    /// This fault, renumbered for a trace that lacks the first `events` events.
     pub fn rebased(&self, events: usize) -> Self {
         let moved = |moment| match moment {
             Moment::During { event, bytes } => {
@@ -238,7 +239,7 @@ impl Fault {
         fault
     }
 
-    /// Like faults with one thing less going wrong, the boldest first.
+    /// Variants of this fault in which less goes wrong, the greatest simplification first.
     pub fn simplifications(&self) -> Vec<Self> {
         let without = |len: usize| {
             (0..len.min(16)).map(move |dropped| (0..len).filter(move |index| *index != dropped))

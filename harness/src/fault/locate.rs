@@ -17,7 +17,8 @@ impl<'a> Locator<'a> {
         Self { trace, sites: sites(trace, words, Masking::Random) }
     }
 
-    /// The length of the trace for a fault after the save; `None` for one without a single place.
+    /// The index of the event that `fault` strikes: the trace's length for a fault after the save,
+    /// and `None` for a fault with no single place.
     pub fn event(&self, fault: &Fault) -> Option<usize> {
         match (&fault.injected, &fault.derived) {
             (Some(injection), None) => injection.site()?.position_among(&self.sites),

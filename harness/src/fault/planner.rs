@@ -24,7 +24,7 @@ pub struct Planner<'a> {
     pub units: Units<'a>,
     /// The site at which each event starts.
     pub sites: Vec<Option<Site>>,
-    /// And that of each inquiry.
+    /// The site of each inquiry.
     pub inquiries: Vec<Site>,
     pub commits: Vec<Commit>,
     /// The inodes of the trace that loads read, or pass through.
@@ -40,7 +40,8 @@ pub struct Planner<'a> {
     pub signals: &'a [Signal],
     /// The events at which versions were acknowledged, or are due to be durable.
     pub acks: Vec<usize>,
-    /// Files that a job writes just as it does another. Their edges are samples.
+    /// Files that a job writes just as it writes another. Their first and last bytes are only
+    /// sampled.
     pub routine: HashSet<Ino>,
     /// The calls of a load on several ranks that can fail.
     pub load_sites: Vec<Site>,
@@ -64,7 +65,7 @@ impl Planner<'_> {
             Family::Truncate | Family::Corrupt => self.damages(family, effort, rng),
             Family::Signal => self.signals(effort, rng),
             Family::Stall => {
-                // Each can take seconds.
+                // Each stall can take seconds, so few are tried.
                 let effort = Effort { trials: effort.samples * 2, ..effort };
                 return self.stalls(rng).into_plan(effort, cap, rng);
             }
@@ -110,7 +111,7 @@ impl Planner<'_> {
             .collect()
     }
 
-    /// Of the call that begins so many bytes into `event`.
+    /// The site of the call that begins `call` bytes into `event`.
     fn site_of(&self, event: usize, call: u64) -> Option<Site> {
         self.sites[event].as_ref().map(|start| start.later_by(call))
     }
@@ -264,7 +265,8 @@ impl Planner<'_> {
         candidates
     }
 
-    /// Programs take a failed `stat` for "not there". Says how many inquiries it passed over.
+    /// Adds failures of inquiries, since programs take a failed `stat` for "not there". Returns how
+    /// many inquiries were skipped.
     fn add_failed_inquiries(&self, candidates: &mut Candidates) -> u64 {
         let mut repeats = 0;
         for (inquiry, site) in self.trace().inquiries.iter().zip(&self.inquiries) {
@@ -335,7 +337,7 @@ impl Planner<'_> {
         stops
     }
 
-    /// All but the first few and the last few.
+    /// The staged files that are only sampled: all but the first few and the last few.
     fn sampled_staged_files(&self) -> HashSet<Ino> {
         let files = Vec::from_iter(BTreeSet::from_iter(&self.staged & &self.needed));
         let ends = MOST_STAGED_FILES / 2;
@@ -347,7 +349,7 @@ impl Planner<'_> {
         !unit.is_metadata() && self.needed.contains(&unit.ino)
     }
 
-    /// Where a rerun is stopped, to stop it at `moment`.
+    /// The site at which to strike a rerun so that it stops at `moment`.
     fn site_at(&self, moment: Moment) -> Option<Site> {
         let Moment::During { event, bytes } = moment else { return None };
         let mut later = self.sites.iter().skip(event).flatten();
@@ -414,7 +416,8 @@ impl Planner<'_> {
                 );
             }
         }
-        // Each of these can list most of the trace, so a save with very many gets a sample.
+        // Each such crash can list most of the trace, so a save with very many commits gets a
+        // sample.
         let decisive = self.commits.iter().filter(|commit| commit.decisive).collect();
         for Commit { event, .. } in thin(decisive, effort.trials.max(2), rng) {
             add(Claim::Decisive, units.cut_sparing(*event));

@@ -17,7 +17,8 @@ pub struct Stretch {
 
 pub struct Point {
     pub event: usize,
-    /// Which bytes of the event are the call's, and how far into the call it is, if it is a write.
+    /// For a write: the bytes of the event that belong to the call. `byte` is an offset in the
+    /// call.
     pub call: Range<u64>,
     pub byte: u64,
     /// The first or the very last byte of a file, which every depth keeps.
@@ -62,7 +63,7 @@ pub fn stretches(trace: &Trace) -> Vec<Stretch> {
 }
 
 impl Stretch {
-    /// Its ends, and `samples` points inside it.
+    /// The two ends of this stretch, and `samples` points inside it.
     pub fn points(&self, trace: &Trace, samples: usize, rng: &mut Rng) -> Vec<Point> {
         let mut total = 0;
         let start = |&event: &usize| {

@@ -74,7 +74,8 @@ pub enum Masking {
 pub struct StableWords(HashSet<String>);
 
 impl OpKind {
-    /// Files are counted apart for these, since the backends do not see the same number of them.
+    /// Whether this kind only asks. Files are counted separately for such calls, since the backends
+    /// see different numbers of them.
     pub fn is_inquiry(self) -> bool {
         matches!(self, Self::Lookup | Self::Stat | Self::List | Self::Syncfs)
     }
@@ -202,7 +203,7 @@ impl Site {
 /// Follows a run, and gives the site of each operation that it comes to.
 pub(super) struct Tracker {
     words: Arc<StableWords>,
-    /// `None` to go by inode numbers.
+    /// `None` if files are identified by inode number.
     masking: Option<Masking>,
     paths: Paths,
     files: HashMap<(usize, Ino), FileId>,

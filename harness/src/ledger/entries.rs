@@ -14,13 +14,13 @@ pub struct Ledger {
     pub confirmed: BTreeSet<(Guarantee, Family)>,
 }
 
-/// A family's plan, a place in it, and which of the trials that grew out of that one.
+/// The family, the position in its plan, and a number for the follow-up trials of that position.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TrialId(pub Family, pub usize, pub usize);
 
 impl TrialId {
     pub const CONTROL: Self = Self(Family::Control, 0, 0);
-    /// How many trials can grow out of one in each of the two ways.
+    /// How many follow-ups a trial can have through each of `continued` and `followed`.
     pub const MOST_OFFSPRING: usize = 1 << 14;
 
     /// A later fault in the same attempt to save.
@@ -73,11 +73,11 @@ pub struct Omission {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Omitted {
-    /// By the depth or the cap. A run can still pass, and says that it was sampled.
+    /// Left out by the depth or the cap. A run can still pass, and says that it was sampled.
     Sampled,
-    /// Of those, the commit points.
+    /// Those of the sampled trials that are at commit points.
     CommitPointsCapped,
-    /// These were to be judged, so nothing that they bear on has held.
+    /// The trials were planned but not judged, so no pair that they test can be `held`.
     Gap(Gap),
 }
 
@@ -119,7 +119,7 @@ impl Ledger {
         self.records.iter().filter(|record| record.family != Family::Control)
     }
 
-    /// Over `family`, or over all.
+    /// Counts the trials omitted for `why`, in `family` or in all families.
     pub fn omitted(&self, family: Option<Family>, why: Omitted) -> u64 {
         let own = |omission: &&Omission| family.is_none_or(|family| family == omission.family);
         let alike = self.omissions.iter().filter(own).filter(|omission| omission.why == why);
@@ -132,7 +132,8 @@ impl Ledger {
         self.confirmed.extend(other.confirmed);
     }
 
-    /// Each shard strikes each way to recover that it comes across. A whole run strikes it once.
+    /// Drops repeats after a merge: each shard strikes every way to recover that it meets, but a
+    /// whole run strikes each way once.
     pub fn keep_first_sequels(&mut self) {
         let records = self.records.iter().map(|record| record.sequel);
         let mut firsts: HashMap<u64, Sequel> = HashMap::new();
@@ -142,7 +143,7 @@ impl Ledger {
             *first = sequel.min(*first);
         }
         let is_first = |sequel: Option<Sequel>| sequel.is_none_or(|own| firsts[&own.way] == own);
-        // What only a later one broke is still broken.
+        // Keep a repeat if it broke something that no first trial did.
         let shown: BTreeSet<_> = (self.records.iter().filter(|record| is_first(record.sequel)))
             .flat_map(|record| record.broken.iter().map(|broken| (record.family, *broken)))
             .collect();

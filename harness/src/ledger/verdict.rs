@@ -71,7 +71,7 @@ pub struct Policy {
 pub enum Standing {
     #[strum(to_string = "required")]
     Fails,
-    /// Of a cause that the baseline lacks, in a pair or a family that it excuses.
+    /// The cause is new to the baseline, but the baseline excuses its pair or its family.
     #[strum(to_string = "new, but the baseline excuses it")]
     Excused,
     #[strum(to_string = "known from the baseline")]
@@ -94,7 +94,7 @@ pub struct Judgement {
     /// Pairs that are absent are untested.
     pairs: BTreeMap<Pair, Status>,
     pub guarantees: BTreeMap<Guarantee, Status>,
-    /// Pairs that broke in a trial, and never again.
+    /// Pairs that broke in a trial, but not when it was repeated.
     pub unreproduced: Vec<Pair>,
     pub reasons: Vec<Reason>,
     pub verdict: Verdict,
@@ -155,7 +155,7 @@ pub fn judge(ledger: &Ledger, policy: &Policy) -> Judgement {
         .flat_map(|family| tested_by(*family).iter().map(|guarantee| pair(guarantee, *family)));
     let in_doubt: BTreeSet<_> = incomplete.chain(unreproduced.iter().copied()).collect();
 
-    // Every run has a control, so that alone tests nothing.
+    // The control is left out here, since it alone tests no fault.
     let held = ledger.trials().flat_map(|record| {
         record.held.iter().map(|guarantee| (pair(guarantee, record.family), Status::Held))
     });
@@ -173,7 +173,7 @@ pub fn judge(ledger: &Ledger, policy: &Policy) -> Judgement {
     let mut reasons = Vec::new();
     for (gap, mut families) in gaps {
         let bears = |family| tested_by(family).iter().any(|one| required.contains(one));
-        // A time limit or an interruption allows no pass, whatever it cuts.
+        // A time limit or an interruption rules out a pass, whichever families it cut short.
         families.retain(|family, _| matches!(gap, Gap::Time | Gap::Interrupted) || bears(*family));
         let (trials, families) = (families.values().sum(), Vec::from_iter(families.into_keys()));
         reasons.extend((!families.is_empty()).then_some(Reason::Gap { gap, families, trials }));

@@ -1,6 +1,6 @@
 //! The acknowledgements of a process that saves several versions, placed in the trace.
 //!
-//! It appends them to a file in memory, which is read before each event is recorded. So an
+//! The process appends them to a file in memory, which is read before each event is recorded. So an
 //! acknowledgement is never placed before an operation that had been answered when it was written.
 
 use std::fs::File;
@@ -13,7 +13,7 @@ const LONGEST_READ: usize = 1 << 14;
 pub struct Receipt {
     pub actor: usize,
     pub version: u64,
-    /// How many events came before it.
+    /// How many events came before the acknowledgement.
     pub event: usize,
     /// The bytes in files that had been removed by then, and were still open.
     pub held: u64,
@@ -31,7 +31,8 @@ impl Receipts {
         self.files.push((actor, file, 0));
     }
 
-    /// Takes in the new lines, which came after `event` events. The error is one that is no version.
+    /// Reads the new lines, which came after `event` events. Fails with a line that is not a
+    /// version.
     pub fn take(&mut self, event: usize, held: impl Fn() -> u64) -> Result<(), Vec<u8>> {
         for (actor, file, read) in &mut self.files {
             let mut bytes = [0; LONGEST_READ];

@@ -37,7 +37,7 @@ pub enum Caller {
     Outside(i32),
 }
 
-/// As the Python worker lays them out: a thread's id, and then its place as text.
+/// The size of a slot that the Python worker fills with a thread's id and its source line.
 const SOURCE_SLOT: usize = 256;
 const SOURCE_SLOTS: usize = 64;
 
@@ -71,7 +71,8 @@ impl Actor {
         Self { node, ..Self::default() }
     }
 
-    /// A thread that runs no Python works for the only one that does, if there is only one.
+    /// The calling thread's source line. A thread that runs no Python is credited to the one that
+    /// does, if there is only one.
     pub(super) fn source_line(&self) -> Option<Arc<str>> {
         let (source, mut slots) = (self.source.as_ref()?, vec![0; SOURCE_SLOT * SOURCE_SLOTS]);
         source.read_at(&mut slots, 0).ok()?;
@@ -129,7 +130,7 @@ impl Live {
         own.map(|(handle, _)| *handle).collect()
     }
 
-    /// Holds all its calls from now on, so that it can be killed.
+    /// Holds all of `actor`'s calls from now on, so that it can be killed.
     pub fn fence(&self, actor: usize) {
         self.state.lock().actors[actor].fence();
     }

@@ -36,17 +36,17 @@ impl Call<'_> {
         }
     }
 
-    /// The process has been shown something that is not modelled, so no other disk is like this.
+    /// Notes that the process saw something that is not modelled, so this run cannot be cached.
     pub fn see_unknown(&mut self) {
         self.state.observer = None;
     }
 
-    /// A step of a path that the process has given.
+    /// Looks up one component of a path.
     pub fn lookup(&mut self, folder: Ino, name: &OsStr) -> Result<Ino, Errno> {
         self.lookup_for(folder, name, &|| false)
     }
 
-    /// The same. `creates` tells whether the process is about to make a name.
+    /// Like `lookup`. `creates` tells whether the process is about to create the name.
     pub fn lookup_for(
         &mut self,
         folder: Ino,
@@ -106,7 +106,7 @@ impl Call<'_> {
         self.list_again(ino)
     }
 
-    /// For going on with a listing that did not fit in one call.
+    /// Continues a listing that did not fit in one call.
     pub fn list_again(&mut self, ino: Ino) -> Result<Vec<Listed>, Errno> {
         self.touch(|| Resource::Listing(ino), Access::Read);
         self.see(ino, Aspect::Listing);
@@ -180,7 +180,7 @@ impl Call<'_> {
         self.filesystem().rename(self, from, to, mode)
     }
 
-    /// Of a length, of space or of attributes.
+    /// Changes a file's length, allocated space or attributes.
     pub fn change(&mut self, change: Change) -> Result<(), Errno> {
         self.filesystem().alter(self, change)
     }
@@ -244,7 +244,7 @@ impl Call<'_> {
         !self.state.actors[self.actor].unclosed.is_empty()
     }
 
-    /// As when the last of the process and its children has exited.
+    /// Closes the actor's files, as when the process and all its children have exited.
     pub fn close_all(&mut self) {
         let mut unclosed: Vec<_> = self.state.actors[self.actor].unclosed.drain().collect();
         unclosed.sort_unstable();

@@ -41,7 +41,7 @@ pub(super) trait Filesystem {
         open_with(self, call, ino, flags)
     }
 
-    /// For `O_TRUNC`.
+    /// Empties a file that is opened with `O_TRUNC`.
     fn empty(&self, call: &mut Call, ino: Ino) -> Result {
         self.alter(call, Change::Resize { ino, len: 0 })
     }

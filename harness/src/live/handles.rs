@@ -30,7 +30,7 @@ pub(super) enum Role {
     Uploads,
     HasUploaded,
     HasFailed(Errno),
-    /// To a later open of the same file.
+    /// The file has given way to a later open of the same file.
     GaveWay,
 }
 
@@ -41,7 +41,8 @@ impl OpenFile {
 }
 
 impl Live {
-    /// Closes the files of processes that are gone. FUSE tells of those too late for the record.
+    /// Closes the files of processes that are gone. FUSE reports those closes too late for the
+    /// trace.
     pub(super) fn release_all(&self) {
         let open = |state: &super::State| {
             Vec::from_iter(state.handles.iter().map(|(handle, open)| (*handle, open.actor)))

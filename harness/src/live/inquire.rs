@@ -1,4 +1,4 @@
-//! The calls that only ask, and yet can fail.
+//! The calls that change nothing, such as `stat`, but can still be made to fail.
 
 use nix::errno::Errno;
 

@@ -12,7 +12,7 @@ pub(super) struct Joining {
     is_on: bool,
     /// The events before this one have been dealt with.
     done: usize,
-    /// How many fewer events there are for it.
+    /// How many events joining has removed from the trace.
     pub removed: usize,
 }
 

@@ -31,7 +31,7 @@ fn levels_below(disk: &Disk, folder: Ino) -> usize {
 }
 
 impl State {
-    /// `op` has just been applied.
+    /// Checks the limits, just after `op` has been applied.
     pub(super) fn check_limits(&self, op: &Op) -> Result<(), Error> {
         if self.trace.events.len() >= MOST_EVENTS {
             let most = grouped(MOST_EVENTS as u64);

@@ -94,7 +94,7 @@ impl Lock {
             }
     }
 
-    /// What is left of it once `hole` is cut out.
+    /// The parts of this lock that are left once `hole` is cut out.
     fn without(self, hole: &Self) -> impl Iterator<Item = Self> + use<> {
         let parts = match (&self.range, &hole.range) {
             (Some(range), Some(hole)) => [

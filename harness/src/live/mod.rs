@@ -63,7 +63,7 @@ pub struct Call<'a> {
     actor: usize,
     /// Whether this is a later piece of the last call.
     continues: bool,
-    /// The open file that it is made through, and the process that makes it, where those matter.
+    /// The open file that the call is made through, and the calling process, where those matter.
     handle: Option<u64>,
     process: Option<u32>,
     was_refused: bool,
@@ -81,7 +81,7 @@ impl Live {
         self.replace(conditions);
     }
 
-    /// Every later call fails, until the next run begins.
+    /// Ends the run and returns its record. Every later call fails, until the next run begins.
     pub fn end(&self) -> Result<Record> {
         self.release_all();
         self.replace(Conditions::plain(0)).into_record()
@@ -189,7 +189,7 @@ impl Call<'_> {
         self.was_refused
     }
 
-    /// Differs from run to run, so that the kernel keeps nothing of the last one.
+    /// A number that differs from run to run, so that the kernel reuses nothing from the last run.
     pub fn generation(&self) -> u64 {
         self.state.generation
     }

@@ -19,11 +19,11 @@ enum Question {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Aspect {
     Status,
-    /// The part of its status that outlasts emptying it.
+    /// The part of a file's status that emptying the file does not change.
     Ownership,
     /// All its bytes, since a mapping or a seek to the end shows more than the reads that arrive.
     Body,
-    /// Nothing: the program opened the file only to append to it.
+    /// No content: the program opened the file only to append to it.
     End,
     Listing,
     Xattrs,
@@ -77,7 +77,7 @@ impl Observer {
         }
     }
 
-    /// An inode without a slot is one that the load made itself.
+    /// Notes a query. An inode without a slot is skipped, since the load made it itself.
     pub(super) fn see(&mut self, ino: Ino, aspect: Aspect) {
         let aspect = match aspect {
             Aspect::Body if self.wiped.contains(&ino) => return,
@@ -135,8 +135,8 @@ impl Questions {
         self.0.iter().filter_map(subject).collect()
     }
 
-    /// Without the size and times of the files that the program appends to and never reads. Most
-    /// libraries ask for those when they open a log, and do nothing with them.
+    /// Drops the queries for the size and times of files that the program appends to and never
+    /// reads. Most libraries ask for those when they open a log, and do nothing with them.
     pub fn without_logs(mut self) -> Self {
         let asked: HashSet<_> = self.0.iter().cloned().collect();
         let has = |slot, aspect| asked.contains(&Question::About(slot, aspect));

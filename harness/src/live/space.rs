@@ -52,7 +52,7 @@ impl State {
         (range.end - range.start, cost)
     }
 
-    /// For anything but a write.
+    /// The space that `change` needs. Writes go through `fit` instead.
     pub(super) fn cost(&self, change: &Change) -> u64 {
         match change {
             Change::Create { .. } | Change::Link { .. } => 1,

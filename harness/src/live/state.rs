@@ -47,7 +47,7 @@ pub(super) struct State {
     pub disk: Disk,
     pub trace: Trace,
     pub injector: Injector,
-    /// Only where faults are given by hand.
+    /// Set only when faults are injected by hand.
     pub hand: Option<Hand>,
     pub gate: Gate,
     pub locks: Locks,
@@ -88,7 +88,7 @@ pub struct Record {
 /// A moment to which a run can be taken back.
 pub struct Mark {
     disk: Disk,
-    /// As if none had been joined.
+    /// The length of the trace, counted as if no events had been joined.
     events: usize,
     /// The space taken and freed.
     space: (u64, u64),

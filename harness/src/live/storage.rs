@@ -89,7 +89,7 @@ impl Storage {
 }
 
 impl Times {
-    /// The disk keeps exact times, and only shows them so.
+    /// `inode` with its times as a program sees them. The disk itself keeps exact times.
     pub(super) fn shown(self, mut inode: Inode) -> Inode {
         let beginning = *BEGINNING;
         for time in [&mut inode.atime, &mut inode.mtime, &mut inode.ctime] {

@@ -51,7 +51,7 @@ impl Call<'_> {
         }
     }
 
-    /// Anything but a write.
+    /// Performs any operation but a write, unless a fault strikes it.
     pub(super) fn perform(&mut self, op: Op) -> Result<(), Errno> {
         let Some((call, len)) = fault::OpKind::of(&op) else { return Ok(()) };
         let ino = op.ino();
@@ -101,7 +101,8 @@ impl Call<'_> {
         outcome.map_err(|errno| self.fail(op, errno))
     }
 
-    /// The kernel marks the pages clean after a failed writeback, and never tries them again.
+    /// Marks the file's dirty writes as lost. After a failed writeback, the kernel never retries
+    /// them.
     pub(super) fn doom_dirty(&mut self, ino: Ino) {
         for event in self.state.writeback.dirty.remove(&ino).unwrap_or_default() {
             self.state.trace.events[event].doomed = true;

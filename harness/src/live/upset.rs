@@ -14,7 +14,7 @@ pub enum Upset {
 #[derive(Default)]
 pub(super) struct Pending {
     upset: Option<Upset>,
-    /// Whose call is stalled, until its backend has taken that on.
+    /// The actor whose call is stalled, until its backend claims the stall.
     unclaimed: Option<usize>,
 }
 

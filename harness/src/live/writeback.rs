@@ -64,7 +64,7 @@ impl Call<'_> {
 
     /// `sync`. Mapped pages that the call writes back arrive just after this.
     pub fn sync_all(&mut self) {
-        // A bucket mount hears nothing of it.
+        // A `sync` never reaches a bucket mount.
         if self.state.storage.model.is_bucket() {
             return;
         }
@@ -73,7 +73,7 @@ impl Call<'_> {
         self.record(Op::SyncAll, 0);
     }
 
-    /// Unlike `sync`, it reports the writes that were lost.
+    /// Handles `syncfs`, which unlike `sync` reports the writes that were lost.
     pub fn syncfs(&mut self) -> Result<(), Errno> {
         if self.state.storage.model.is_bucket() {
             return Ok(());

@@ -28,7 +28,7 @@ pub struct Capture {
 }
 
 impl Capture {
-    /// With the end for the process to write to.
+    /// Returns the capture, and the end of its pipe that the process writes to.
     pub fn new() -> io::Result<(Self, OwnedFd)> {
         let (ours, theirs) = nix::unistd::pipe2(OFlag::O_CLOEXEC)?;
         fcntl(&ours, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
@@ -38,7 +38,7 @@ impl Capture {
         ))
     }
 
-    /// `None` once every writer has closed it.
+    /// The pipe, or `None` once every writer has closed it.
     pub fn pipe(&self) -> Option<BorrowedFd<'_>> {
         self.pipe.as_ref().map(AsFd::as_fd)
     }

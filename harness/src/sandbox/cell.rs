@@ -41,7 +41,7 @@ impl Drop for Init {
 pub struct Cell {
     init: Channel,
     workers: BTreeMap<Worker, Channel>,
-    /// The most that any of its workers has reported.
+    /// The highest level of sharing that any of the cell's workers has reported.
     pub shared: Shared,
     _init: Init,
     driver: Box<dyn Driver>,
@@ -304,7 +304,7 @@ impl Cell {
     }
 }
 
-/// The channel is that to the cell's init.
+/// Mounts are made by the cell's init, at the other end of this channel.
 impl Mounter for Channel {
     fn mount(&mut self, path: &Path) -> io::Result<[OwnedFd; 2]> {
         self.send(&Order::Mount(path.into()), &[])?;

@@ -43,7 +43,7 @@ pub struct Setup {
     pub watch_bypass: bool,
 }
 
-/// Has `at` lead to `folder`. `scaffold` is an empty folder to build that in.
+/// Makes the path `at` lead to `folder`. `scaffold` is an empty folder to build the mounts in.
 #[derive(Serialize, Deserialize)]
 pub struct Relocation {
     #[serde(with = "crate::text::path")]
@@ -83,7 +83,7 @@ pub enum Slot {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Notice {
-    /// With the sender's process id as it sees it.
+    /// The sender is ready. The number is its process id as it sees it.
     Ready(i32),
     Failed(String),
     /// From a warm worker, before `Ready` and whenever it has imported more.
@@ -93,7 +93,7 @@ pub enum Notice {
         id: u64,
         pid: i32,
     },
-    /// With a status as `waitpid` gives it.
+    /// A process has ended. `status` is as `waitpid` gives it.
     Exited {
         id: u64,
         status: i32,
@@ -177,7 +177,7 @@ impl Channel {
         self.ready_after(|_| ())
     }
 
-    /// The same, for a worker.
+    /// Like `ready`, but passes a worker's `Shares` notices to `shares`.
     pub fn ready_after(
         &mut self,
         mut shares: impl FnMut(Shared),
@@ -188,7 +188,7 @@ impl Channel {
                 Notice::Shares(shared) => shares(shared),
                 Notice::Ready(pid) => return Ok((pid, packet.fds)),
                 Notice::Failed(cause) => return Err(io::Error::other(cause)),
-                // Of a process that an earlier run killed.
+                // These notices are about a process that an earlier run killed.
                 Notice::Started { .. } | Notice::Exited { .. } => {}
             }
         }

@@ -18,7 +18,7 @@ use super::{environment, init};
 use crate::disk::empty_folder;
 use crate::sys;
 
-/// A helper is known by its first two arguments. A variable would not do: those are inherited.
+/// A helper is recognised by its first two arguments. Children would inherit a variable.
 const NAME: &str = "savecheck-helper";
 const INIT: &str = "--be-init";
 const REMOVE: &str = "--be-janitor-removing";

@@ -95,7 +95,7 @@ fn serve(channel: &mut Channel, ended: SignalFd) -> io::Result<()> {
             }
             Order::Spawn(spawn) => {
                 if let Some(pid) = spawn.last_pid {
-                    // Without this, ids are still distinct within a cell.
+                    // If this write fails, ids are still distinct within a cell.
                     let _ = fs::write("/proc/sys/kernel/ns_last_pid", pid.to_string());
                 }
                 if let Some(child) = spawn_quickly(&spawn, &packet.fds, home().ok())? {
@@ -159,13 +159,14 @@ fn unshare_namespaces(private_network: bool) -> io::Result<()> {
     Ok(())
 }
 
-/// Only a child is in the new PID namespace. Its parent stays outside, where it knows processes by
-/// the ids that savecheck does, and answers on `handles`.
+/// Forks, since only a child enters the new PID namespace. The parent stays outside, where it sees
+/// the same process ids as savecheck, and answers on `handles`.
 fn become_process_one(channel: &Channel, handles: Option<OwnedFd>) -> io::Result<()> {
     if let Some(init) = sys::fork_single_threaded()? {
         // savecheck learns of init's death by the closing of this socket.
         sys::pass_on(io::stdin().as_fd(), channel.as_fd().as_raw_fd())?;
-        // `handles` closes once init's filter has no user left, and on Linux 6.1 a zombie is one.
+        // `handles` closes once no process uses init's filter, and on Linux 6.1 a zombie still
+        // does.
         sys::leave_no_zombies();
         let _ = handles.map(fuse::find_handles);
         let _ = nix::sys::wait::waitpid(init, None);
@@ -197,7 +198,7 @@ fn furnish(own: &Path, common: &Path, private_network: bool) -> io::Result<()> {
     Ok(())
 }
 
-/// Entering a mount namespace, as each process of a run does, would take it out of a chroot.
+/// Fails inside a chroot, which each process of a run would escape by entering a mount namespace.
 fn refuse_a_chroot() -> io::Result<()> {
     let mounts = || fs::read("/proc/self/mountinfo").ok();
     let (before, folder) = (mounts(), std::env::current_dir());
@@ -236,14 +237,14 @@ fn mount_apart(path: &Path, home: &File) -> io::Result<Vec<OwnedFd>> {
 
 fn greet(path: &Path, namespace: &OwnedFd, home: &File) -> io::Result<Vec<OwnedFd>> {
     setns(namespace, CloneFlags::CLONE_NEWNS)?;
-    // Outside a run the call fails, but it has been served.
+    // The call fails outside a run, but all that matters is that it reaches the mount's server.
     let _ = nix::sys::statvfs::statvfs(path);
     setns(home, CloneFlags::CLONE_NEWNS)?;
     Ok(Vec::new())
 }
 
-/// Starts a plain process on a mount without copying init, which is a good part of a trial's cost.
-/// `None` where it takes a fork: to prepare the process, or to have it say why it cannot start.
+/// Starts a plain process on a mount without forking init, which is a good part of a trial's cost.
+/// `None` if a fork is needed, to prepare the process or to report why it cannot start.
 fn spawn_quickly(spawn: &Spawn, fds: &[OwnedFd], home: Option<&File>) -> io::Result<Option<Pid>> {
     let namespace = spawn.slots.iter().position(|slot| *slot == Slot::Namespace);
     let (Some(namespace), Some(home)) = (namespace.filter(|_| !spawn.privileged), home) else {
@@ -287,7 +288,7 @@ fn spawn_quickly(spawn: &Spawn, fds: &[OwnedFd], home: Option<&File>) -> io::Res
     Ok(child)
 }
 
-/// Copies whose numbers are none of those that the descriptors are about to get.
+/// Duplicates `fds` to high numbers, so that they do not clash with the numbers they are to get.
 fn out_of_the_way(fds: &[OwnedFd]) -> nix::Result<Vec<OwnedFd>> {
     fds.iter().map(|fd| fcntl(fd, FcntlArg::F_DUPFD_CLOEXEC(16)).map(sys::own)).collect()
 }
@@ -297,7 +298,7 @@ fn become_workload(
     spawn: &Spawn,
     fds: Vec<OwnedFd>,
 ) -> io::Result<std::convert::Infallible> {
-    // Not a session: Linux would schedule that as a group of its own, whatever savecheck's `nice`.
+    // Use a process group: Linux would schedule a new session apart, ignoring savecheck's `nice`.
     setpgid(getpid(), getpid())?;
     SigSet::empty().thread_set_mask()?;
     channel.send(&Notice::Started { id: spawn.id, pid: getpid().as_raw() }, &[])?;

@@ -39,7 +39,7 @@ pub struct Mode {
 }
 
 impl Mode {
-    /// The best first. The last is faster than ptrace, but cannot run every plan.
+    /// Every mode, the best first. The last is faster than ptrace, but cannot run every plan.
     pub const ALL: [Self; 4] = [
         Self { backend: Backend::Fuse, namespaces: true },
         Self { backend: Backend::Ptrace, namespaces: true },
@@ -141,7 +141,7 @@ impl Sandbox {
         Ok((sandbox, cell))
     }
 
-    /// Without namespaces there is only one path, and so only one cell.
+    /// Starts a cell. Without namespaces all cells would have one path, so there can be only one.
     pub fn cell(&self) -> Result<Cell> {
         let own = if self.mode.namespaces {
             self.scratch.join(self.cells.fetch_add(1, Relaxed).to_string())

@@ -23,7 +23,7 @@ pub struct Processes {
     private: bool,
     /// Processes that are no part of any run: a warm worker, or the rest of the host.
     bystanders: HashSet<i32>,
-    /// Those of them whose children are.
+    /// The bystanders whose children do belong to a run.
     spawners: HashSet<i32>,
 }
 
@@ -36,7 +36,7 @@ pub struct Process {
 /// A thread's state letter, and how often it has left a processor.
 pub type Pulse = (u8, u64);
 
-/// `read` gives a file of the thread's folder in `/proc`.
+/// Reads a thread's pulse. `read` returns a file from the thread's folder in `/proc`.
 pub fn pulse(read: impl Fn(&str) -> Option<String>) -> Option<Pulse> {
     let status = read("status")?;
     let mut state =
@@ -143,7 +143,7 @@ impl Processes {
     }
 
     pub fn signal(&self, pid: i32, signal: Signal) {
-        // Either fails only if the process is gone already.
+        // Either way of signalling fails only if the process is already gone.
         if !self.private {
             let _ = kill(Pid::from_raw(pid), signal);
         } else if let Ok(handle) = openat(
@@ -156,7 +156,7 @@ impl Processes {
         }
     }
 
-    /// Says how many there were.
+    /// Kills the run's processes, and returns how many there were.
     pub fn kill_all(&mut self) -> usize {
         self.list().iter().map(|process| self.kill(process.pid)).count()
     }
@@ -168,8 +168,8 @@ impl Processes {
         })
     }
 
-    /// Whether time changes nothing until one thread goes on: every other waits without a timeout
-    /// for a child, a pipe or a lock, and no process handles an alarm.
+    /// Whether waiting longer would change nothing: all threads but one wait without a timeout for
+    /// a child, a pipe or a lock, and no process handles an alarm.
     pub fn wait_for_one_thread(&mut self) -> bool {
         let mut others = 0;
         for Process { pid, .. } in self.list() {

@@ -34,7 +34,7 @@ pub fn relocate(at: &Path, folder: &Path, scaffold: &Path) -> io::Result<()> {
         }
         if kind.is_dir() { fs::create_dir(&copy) } else { File::create(&copy).map(drop) }?;
         match mount(Some(&entry.path()), &copy, NONE, MsFlags::MS_BIND | MsFlags::MS_REC, NONE) {
-            // In a busy folder such as /tmp, it may be gone by now.
+            // In a busy folder such as /tmp, the entry may be gone by now.
             Err(nix::errno::Errno::ENOENT) => {}
             bound => bound?,
         }

@@ -30,7 +30,8 @@ impl Scene for Supervisor<'_> {
 }
 
 impl Supervisor<'_> {
-    /// `None` as soon as any thread is awake, or a process has started or ended without a word yet.
+    /// The pulse of every thread. `None` if one is awake, or a process's start or end is
+    /// unreported.
     fn sleepers(&mut self, held: &[bool]) -> Option<Vec<Pulse>> {
         let mut pulses = Vec::new();
         let processes = self.cell.processes.list();

@@ -29,7 +29,7 @@ pub struct Run {
     /// Process ids follow this one, where they can be chosen.
     pub last_pid: u32,
     pub timeout: Duration,
-    /// When it is given up, with no result.
+    /// The time at which the run is abandoned without a result.
     pub cutoff: Option<Instant>,
     pub durations: Durations,
 }
@@ -73,9 +73,9 @@ pub enum Worker {
 pub enum Shared {
     #[default]
     Nothing,
-    /// A library's idea of its rank, so each rank needs a worker of its own.
+    /// The forks share a library's idea of its rank, so each rank needs a worker of its own.
     Rank,
-    /// A lock or other memory, so no process can be a fork.
+    /// The forks share a lock or other memory, so no process can be a fork.
     Memory,
     /// Whatever made a forked save differ from a fresh one. No process can be a fork.
     Unknown,
@@ -85,7 +85,7 @@ pub enum Shared {
 pub enum Termination {
     Code(i32),
     Signal(i32),
-    /// By a fault, or because another rank had failed.
+    /// savecheck killed the process, as a fault or because another rank had failed.
     Killed,
     Hung,
     NeverStarted,

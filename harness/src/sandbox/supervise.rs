@@ -41,7 +41,7 @@ pub(super) struct Supervisor<'a> {
     pub cell: Controls<'a>,
     upsets: Upsets,
     run: &'a Run,
-    /// By actor; `None` until it is started.
+    /// The process of each actor, or `None` until it is started.
     children: Vec<Option<Child>>,
 }
 
@@ -50,7 +50,7 @@ struct Child {
     /// Its id in the cell, which is also its process group's.
     pid: Option<i32>,
     status: Option<Termination>,
-    /// What its status will be, because savecheck has killed it.
+    /// The status to report for this process, once savecheck has killed it.
     sentence: Option<Termination>,
     /// Time that counts toward its timeout.
     spent: Duration,
@@ -187,7 +187,7 @@ impl<'a> Supervisor<'a> {
         (0..self.children.len()).filter(|actor| self.is_thread(*actor)).collect()
     }
 
-    /// The actor that was started as a process, and that `actor` is or is a thread of.
+    /// The actor whose process runs `actor`: itself, unless it is a thread.
     pub fn host(&self, actor: usize) -> usize {
         if self.is_thread(actor) { 0 } else { actor }
     }
@@ -282,7 +282,8 @@ impl<'a> Supervisor<'a> {
             .flatten()
     }
 
-    /// A process that has filled its pipe sleeps, but is not blocked by another.
+    /// Whether output is waiting. A process asleep on a full pipe is not blocked by another
+    /// process.
     pub fn has_unread_output(&self) -> bool {
         let mut fds: Vec<_> = self.pipes().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         ppoll(&mut fds, Some(Duration::ZERO.into()), None) != Ok(0)

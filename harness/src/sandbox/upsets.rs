@@ -11,7 +11,7 @@ const BETWEEN_LOOKS: Duration = Duration::from_millis(2);
 /// How long the faults of a run last.
 #[derive(Clone, Copy, Default)]
 pub struct Durations {
-    /// From a signal to SIGKILL.
+    /// The time from a signal to SIGKILL.
     pub grace: Duration,
     pub stall: Duration,
     /// Whether a stall lasts even while nothing in the run could make use of the time.
@@ -58,12 +58,13 @@ impl Upsets {
         self.grace_left == Some(Duration::ZERO)
     }
 
-    /// The grace or the stall is the only clock that counts meanwhile.
+    /// Whether the timeout is paused, as it is during a grace or a stall.
     pub fn stops_the_timeout(&self) -> bool {
         self.grace_left.is_some() || self.stall_left.is_some()
     }
 
-    /// A shell dies of a signal at once, while the program that it started may still be saving.
+    /// Whether the remaining processes may run on for the grace. A shell dies of a signal at once,
+    /// while the program that it started may still be saving.
     pub fn spares_the_rest(&self, processes: &mut Processes) -> bool {
         self.grace_left.is_some_and(|left| !left.is_zero()) && !processes.list().is_empty()
     }

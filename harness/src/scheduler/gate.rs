@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use super::{Access, Resource, Schedule, Step, Turn};
 use crate::disk::{Digest, Ino};
 
-/// A process that asks this many old questions in a row, changing nothing, waits for another.
+/// A process that repeats this many queries in a row, changing nothing, is taken to be polling.
 const SPIN_LIMIT: usize = 60;
 
 /// How a call takes part in scheduling.
@@ -36,7 +36,7 @@ pub struct Gate {
     left: Option<usize>,
     /// Whether `current` has yet to take the first step of a turn that the schedule named.
     awaited: bool,
-    /// Goes before all others whenever it can: a load that starts as soon as a rank returns.
+    /// The actor that goes first whenever it can: a load that starts as soon as a rank returns.
     urgent: Option<usize>,
     held: Vec<bool>,
     last: HashMap<usize, Pace>,
@@ -50,7 +50,7 @@ pub struct Gate {
     activity: u64,
 }
 
-/// The gate at one instant. Looking at processes takes too long to keep the gate still meanwhile.
+/// A snapshot of the gate. Inspecting processes is too slow to do with the gate locked.
 pub struct Glance {
     pub(super) activity: u64,
     pub(super) current: usize,
@@ -62,7 +62,7 @@ pub struct Glance {
 #[derive(Clone, Copy)]
 pub(super) enum Expectation {
     None,
-    /// The schedule names it, but no run has shown that it has a step to take.
+    /// The schedule names the process, but no run has shown that it has a step to take.
     FirstStep,
     /// An earlier run took the steps.
     Repeat,
@@ -182,7 +182,7 @@ impl Gate {
         if self.stalled.contains(&self.current) { Handover::Nobody } else { Handover::Done }
     }
 
-    /// Does nothing in an earlier turn, or in another process's.
+    /// Ends the schedule's last turn after `steps` more steps, if that turn is on and is `actor`'s.
     pub(crate) fn end_last_turn_after(&mut self, actor: usize, steps: usize) {
         if self.plan.is_empty() && self.follows_plan() && self.current == actor {
             self.left = Some(steps);
@@ -222,7 +222,7 @@ impl Gate {
                 self.left = self.left.map(|left| left - 1);
                 self.awaited &= self.left.is_some();
             } else if matches!(pace, Pace::Lookup(_)) {
-                // A third time is the program's own doing.
+                // The kernel asks at most twice, so a third lookup is a new step by the program.
                 self.last.remove(&actor);
                 return true;
             }
@@ -233,7 +233,7 @@ impl Gate {
         true
     }
 
-    /// True if `actor` was not held already.
+    /// Marks `actor` as held, and returns true if it was not already.
     pub(crate) fn hold(&mut self, actor: usize) -> bool {
         self.held.get_mut(actor).is_some_and(|held| !std::mem::replace(held, true))
     }

@@ -16,7 +16,7 @@ use crate::disk::{Entry, Ino};
 pub struct Schedule {
     pub turns: Vec<Turn>,
     pub then: usize,
-    /// How many more old questions than usual a process may ask before it is taken to be waiting.
+    /// How many extra repeated queries a process may make before it is taken to be polling.
     pub patience: usize,
     /// A bit for each time that a node's cache differs from the server: set if it has not expired.
     pub stale: u64,
@@ -66,8 +66,8 @@ impl Access {
 }
 
 impl Schedule {
-    /// With a last turn that is long enough for something else to end it. It stays finite, since a
-    /// process that polls keeps its turn for as long as the schedule says.
+    /// This schedule with a much longer last turn, so that something else ends that turn. The turn
+    /// stays finite, since a polling process keeps it for as long as the schedule says.
     pub fn open_ended(&self) -> Self {
         let mut schedule = self.clone();
         schedule.turns.last_mut().into_iter().for_each(|last| last.steps = last.steps * 2 + 1000);

@@ -24,7 +24,7 @@ pub trait Scene {
     fn has_stranded(&self) -> bool;
     /// Whether there was an instant, just now, at which every thread slept.
     fn all_asleep(&mut self, held: &[bool]) -> bool;
-    /// Whether it has asked to sleep for a while, rather than to wait for something.
+    /// Whether `actor` is in a timed sleep, rather than waiting for something.
     fn is_napping(&mut self, actor: usize) -> bool;
 }
 
@@ -35,7 +35,7 @@ pub enum Move {
     HandOver(Duration),
 }
 
-/// It outlasts a run, since a workload that spins in one run will do so in the next.
+/// This state outlasts a run, since a workload that spins in one run will do so in the next.
 #[derive(Clone, Copy, Default)]
 pub struct Steering {
     activity: u64,
@@ -63,7 +63,8 @@ impl Steering {
                 return Move::Wait(SHORTEST_PAUSE * 4);
             }
         }
-        // With nobody waiting, the turn matters only once someone asks for it, which rings the bell.
+        // If no process is held, the turn need not move. A process that asks for it wakes the
+        // supervisor.
         if !gate.held.contains(&true) && !scene.has_stranded() {
             return Move::Wait(LONGEST_PAUSE);
         }

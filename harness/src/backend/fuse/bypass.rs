@@ -27,7 +27,7 @@ pub fn watch_bypass(listener: OwnedFd, locks: FolderLocks) -> io::Result<()> {
             if !ready[0].revents().is_some_and(|events| events.contains(PollFlags::POLLIN)) {
                 return;
             }
-            // Either fails if the caller has been killed meanwhile.
+            // Receiving or answering fails if the caller has been killed meanwhile.
             if let Ok(call) = sys::receive_notification(listener.as_fd()) {
                 let listener = listener.clone();
                 let answer = move |proceed| {

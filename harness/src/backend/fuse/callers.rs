@@ -15,7 +15,7 @@ use nix::sys::stat::Mode;
 use crate::backend::maps::shared_within;
 use crate::disk::Ino;
 
-/// A caller is on its way to sleep, so it seldom takes more than one look.
+/// How often to check for a caller to fall asleep in its call. One check is usually enough.
 const MOST_LOOKS: usize = 10_000;
 
 pub struct Callers {

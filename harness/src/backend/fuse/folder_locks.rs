@@ -42,7 +42,8 @@ impl FolderLocks {
         };
         let Some((actor, ino)) = self.folder(call.pid, fd) else { return answer(Ok(())) };
         let locks = self.clone();
-        // It waits for its turn, and meanwhile the listener must answer the process that has it.
+        // Taking the lock waits for the caller's turn, while the listener must go on serving
+        // others.
         let take = move || {
             let handle = locks.handle(actor, ino, call.pid, fd);
             match (locks.live.enter(actor, Pace::Step), handle) {

@@ -74,7 +74,7 @@ impl Mount {
         let _ = self.notifier.inval_inode(INodeNo(ino), 0, 0);
     }
 
-    /// Makes the kernel forget a name in the root, and all below it. Only while nothing runs.
+    /// Makes the kernel forget a name in the root, and all below it. Call this only between runs.
     pub fn forget(&self, name: &OsStr) {
         // It fails if the kernel never knew the name.
         let _ = self.notifier.inval_entry(INodeNo::ROOT, name);

@@ -10,7 +10,7 @@ use crate::sys;
 const INSTRUCTION_LENGTH: u64 = 4;
 const CALL_REGISTER: usize = 8;
 
-/// Of a thread that is stopped at a call.
+/// The registers of a thread that is stopped at a call.
 #[derive(Clone, Copy)]
 pub struct Registers(user_regs_struct);
 
@@ -43,7 +43,7 @@ impl Registers {
         [x0, x1, x2, x3, x4, x5]
     }
 
-    /// It shares its register with the first argument.
+    /// The call's result, which shares its register with the first argument.
     pub fn result(&mut self) -> &mut u64 {
         &mut self.0.regs[0]
     }

@@ -28,7 +28,7 @@ impl Visit<'_> {
         (allowed && flags & libc::O_PATH == 0).then_some(ino)
     }
 
-    /// Before the kernel closes these descriptors. The error is that of the last.
+    /// Closes `fds` on the live disk, before the kernel does. Returns the result of the last close.
     pub(super) fn close(&mut self, fds: &[i32]) -> Result<(), Errno> {
         self.call = None;
         let mut result = Ok(());
@@ -45,7 +45,7 @@ impl Visit<'_> {
         result
     }
 
-    /// For the calls that close files on the way, and report no error of that.
+    /// Closes descriptors for a call that does so as a side effect, and ignores any error.
     pub(super) fn close_where(&mut self, closes: impl Fn(Tracee, i32) -> bool) {
         self.call = None;
         let keeps = !self.mirror.open_files.lock().kept.is_empty();
@@ -68,7 +68,7 @@ impl Visit<'_> {
         })
     }
 
-    /// Before `entry` is removed or replaced.
+    /// Keeps the file's space if it is still open. Call this before `entry` is removed or replaced.
     pub(super) fn keep_if_open(&mut self, entry: &Entry) -> Result<(), Errno> {
         let Ok(ino) = self.call()?.disk().lookup(entry.folder, &entry.name) else { return Ok(()) };
         let was_opened = self.mirror.open_files.lock().ever_opened.contains(&ino);

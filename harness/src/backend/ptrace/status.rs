@@ -9,7 +9,7 @@ use super::decode::StatLayout;
 use super::tracee::Tracee;
 use crate::disk::{Ino, Inode, PAGE, Time};
 
-/// The disk is a filesystem of its own. Linux numbers those without a device from the other end.
+/// The disk's own device number. It is the highest, since Linux hands them out from the lowest.
 const DEVICE_MINOR: u32 = (1 << 20) - 1;
 const NANOS: Time = 1_000_000_000;
 

@@ -12,8 +12,8 @@ use nix::unistd::Pid;
 
 use crate::disk::PAGE;
 
-/// In a process's folder of `/proc`. With none lacking, a `Tracee` misses a field only when its
-/// thread or descriptor has gone, and the kernel then refuses the call itself.
+/// A needed field that this `/proc` folder lacks. If none is lacking, a `Tracee` misses a field
+/// only when its thread or descriptor has gone, and the kernel then refuses the call itself.
 pub fn field_that_proc_lacks(process: &Path) -> Option<&'static str> {
     let read = |file: PathBuf| fs::read(file).ok();
     let descriptors = fs::read_dir(process.join("fdinfo")).into_iter().flatten().flatten();

@@ -58,7 +58,7 @@ impl Tracer {
         )
     }
 
-    /// Until no tracee is left.
+    /// Handles stops until no tracee is left.
     pub fn run(mut self) {
         while let Some((thread, status)) = self.next_stop() {
             if !libc::WIFSTOPPED(status) {
@@ -99,7 +99,8 @@ impl Tracer {
         self.postponed.pop_front().or_else(sys::wait_for_tracee)
     }
 
-    /// A process's mappings end, and then its files are closed. A thread leaves both to the rest.
+    /// Handles an exit. A process's mappings end and its files close, but a thread's exit does
+    /// neither.
     fn see_out(&self, thread: Pid) {
         if Tracee(thread).leader() == Some(thread) {
             let mut visit = self.visit(thread);
@@ -155,7 +156,8 @@ impl Tracer {
         ptrace::cont(thread, None)
     }
 
-    /// Lets the real call happen while every other thread's waits, so that both see one order.
+    /// Lets the real call run while other threads' calls wait, so the disk and the folder see one
+    /// order.
     fn make(
         &mut self,
         tracee: Tracee,
@@ -218,12 +220,12 @@ impl Tracer {
                 let shown = status::overwrite(tracee, result, ino, &inode);
                 return shown.map_or_else(|errno| -(errno as i64), |()| 0);
             }
-            // If it changed anything, the folder will differ from the disk at the end.
+            // If the real call changed anything, the folder will differ from the disk at the end.
             Sequel::IsRefused => call.see_unknown(),
             Sequel::TriesLock if [libc::EAGAIN, libc::EACCES].contains(&(-result as i32)) => {
                 call.deny_lock()
             }
-            // The kernel found fault with it where the disk did not, as with a closed descriptor.
+            // The kernel refused a call that the disk accepted, as with a closed descriptor.
             _ if result < 0 && !out_of_space => before.into_iter().for_each(|mark| call.undo(mark)),
             Sequel::Moves(len, _) if result as u64 == len => {}
             _ if result < 0 || matches!(sequel, Sequel::Moves(..)) => {

@@ -153,7 +153,8 @@ impl Visit<'_> {
             file.read_exact_at(&mut bytes, start + at).map(|()| bytes).map_err(|_| Errno::EINVAL)
         };
         let len = len.min(found.len().saturating_sub(start)).min(MOST_BYTES);
-        // One step with its read: the real call reads the source again, so no rival may come between.
+        // The write shares a step with its read: the real call rereads the source, so no rival may
+        // come between.
         let mode = WriteMode::from_flags(writing);
         self.store(ino, offset(to)?, len, mode, source.is_some(), gather).map(shorten)
     }

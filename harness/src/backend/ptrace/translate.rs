@@ -15,13 +15,13 @@ use crate::live::{Lock, Reach};
 use crate::scheduler::Pace;
 
 pub enum Action {
-    /// It changes nothing on the disk, and may block.
+    /// Let the call through. It changes nothing on the disk, and may block.
     Pass,
     /// Return this without making the call.
     Answer(i64),
-    /// The disk has taken it. Make it for real, and then see to this.
+    /// The disk has accepted the call. Make it for real, and then handle the `Sequel`.
     Make(Sequel),
-    /// It would wait for another process, so have it made again in a moment.
+    /// The call would wait for another process, so have it made again in a moment.
     Repeat,
 }
 
@@ -30,7 +30,7 @@ pub enum Sequel {
     /// The descriptor that it returns is of this new inode.
     Opened(Ino),
     Made(std::path::PathBuf, Ino),
-    /// It must move exactly this many bytes, once its arguments are patched so.
+    /// The call must move exactly this many bytes, once `Patch` is applied to its arguments.
     Moves(u64, Patch),
     FailsAnyway(Errno),
     Space {
@@ -49,7 +49,7 @@ pub enum Sequel {
         position: u64,
         result: i64,
     },
-    /// The disk found fault with it. The kernel will too, and knows which fault to report first.
+    /// The disk refused the call. The kernel will too, and knows which error to report first.
     IsRefused,
 }
 
@@ -240,7 +240,8 @@ impl Visit<'_> {
         }
     }
 
-    /// The disk stands for a filesystem of its own, even if the scratch folder is not one.
+    /// Resolves both places. The disk counts as a filesystem of its own, so crossing it gives
+    /// `EXDEV`.
     fn both(&mut self, from: Place, to: Place) -> Result<Option<(Target, Target)>, Errno> {
         match (self.resolve(from)?, self.resolve(to)?) {
             (Some(from), Some(to)) => Ok(Some((from, to))),

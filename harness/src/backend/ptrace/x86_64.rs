@@ -9,7 +9,7 @@ use super::decode::{self, Alteration, EntryLayout, Place, Syscall, TimeUnit};
 const NATIVE_CODE_SEGMENT: u64 = 0x33;
 const INSTRUCTION_LENGTH: u64 = 2;
 
-/// Of a thread that is stopped at a call.
+/// The registers of a thread that is stopped at a call.
 #[derive(Clone, Copy)]
 pub struct Registers(user_regs_struct);
 

@@ -32,7 +32,7 @@ pub struct Recorded {
     pub control: Arc<Saved>,
     /// One checkpoint's part of the control, for the faults that strike a complete checkpoint.
     pub one_checkpoint: Arc<Saved>,
-    /// The same for the first checkpoint that lacks something or is passed over, if there is one.
+    /// The part for the first checkpoint that is incomplete or passed over, if there is one.
     pub incomplete: Option<Arc<Saved>>,
     pub temp_names: TempNames,
     pub words: Arc<StableWords>,
@@ -64,7 +64,7 @@ fn unbroken(runner: Runner, blank: &Disk, epoch: Epoch) -> Result<(Observed<Cond
     }
 }
 
-/// `None` if forks do otherwise than fresh processes.
+/// Runs the job without faults. `None` if forks behave unlike fresh processes.
 pub fn record(
     runner: Runner,
     command: &JobCommand,
@@ -100,7 +100,7 @@ pub fn record(
         notes.insert(Note::NoResult { difference, would_serve: files.collect() });
     }
 
-    // The fresh run is mostly imports, so it goes beside the restarts.
+    // The fresh run is mostly imports, so it runs in parallel with the restarts.
     let (ladder, fresh) = runner.pool.side_by_side(
         || {
             climb(
@@ -147,7 +147,7 @@ pub fn record(
         let start = index.checked_sub(1).map_or(0, |before| rungs[before].rest);
         control.part(start.min(rungs[index].rest)..rungs[index].rest, rungs[index].version)
     };
-    // With an older checkpoint beside it, and with work left to do after it.
+    // Prefer the second checkpoint, which has an older one beside it and work left after it.
     let one_checkpoint = part(usize::from(rungs.len() > 2));
     notes.extend(
         (job.right.is_some()

@@ -35,14 +35,14 @@ impl Job {
         self.ladder.checkpoints + 1
     }
 
-    /// Whether a restart after a fault of `family` can be told to end with the right result. A
-    /// signal can bring a checkpoint of its own, whose restart nothing predicts if the job's lack
-    /// something.
+    /// Whether the result of a restart after a fault of `family` can be checked. A signal can
+    /// trigger an extra checkpoint, whose result is unknown if the job's checkpoints are
+    /// incomplete.
     pub fn can_compare(&self, family: Family) -> bool {
         self.right.is_some() && !(family == Family::Signal && self.flawed_rung().is_some())
     }
 
-    /// The first checkpoint from which even a clean restart ends otherwise.
+    /// The first checkpoint from which even a clean restart ends with a different result.
     pub(super) fn flawed_rung(&self) -> Option<&Rung> {
         self.ladder.rungs.iter().find(|rung| rung.other_product.is_some())
     }
@@ -129,7 +129,7 @@ impl Job {
         Ok(None)
     }
 
-    /// Restarts the job on `disk`. Says too whether `aim` struck.
+    /// Restarts the job on `disk`, and also returns whether `aim` struck.
     pub fn load(
         &self,
         runner: Runner,

@@ -25,9 +25,9 @@ use crate::workload::{Runner, clear_tmp};
 pub struct Rung {
     pub version: u64,
     pub complete: usize,
-    /// Where its save is over, and the next has not begun.
+    /// The event at which its save is over and the next has not begun.
     pub rest: usize,
-    /// Where the next checkpoint is written, by when this one should survive a power cut.
+    /// The event at which the next checkpoint is written. By then this one should be durable.
     pub superseded: Option<usize>,
     /// What a restart from it ends with, if that is not what an unbroken run does.
     pub other_product: Option<Product>,
@@ -56,7 +56,7 @@ struct Step<'a> {
     product: &'a Product,
 }
 
-/// After each change, but for those in the middle of a run of writes.
+/// The moments to restart from: after each change, except in the middle of a run of writes.
 fn moments(trace: &Trace) -> Vec<usize> {
     let changes: Vec<_> = trace.changes().collect();
     let goes_on = |pair: &[(usize, &Change)]| matches!(pair, [(_, Change::Write(a)), (_, Change::Write(b))] if a.ino == b.ino);
@@ -70,7 +70,7 @@ pub fn left_at(trace: &Trace, moment: usize) -> crate::disk::Disk {
     disk
 }
 
-/// `right` is what an unbroken run ends with, if that can be compared. `read` starts empty.
+/// Finds the checkpoints. `right` is an unbroken run's result, if comparable. `read` starts empty.
 pub fn climb(
     runner: Runner,
     restarter: &Restarter,
@@ -165,7 +165,8 @@ fn rung(
     read: &Needed,
 ) -> Rung {
     let is_right = |step: &&Step| right.is_none_or(|right| step.product == right);
-    // Where no restart from it ends right, it is cleanest where the job went on to compute.
+    // If no restart from this checkpoint ends right, use the moment at which the job paused to
+    // compute.
     let pause_at = |step: &&Step| {
         let earlier = trace.changes().rfind(|(event, _)| *event < step.moment);
         let time = |event: usize| trace.events.get(event).map(|event| event.time);

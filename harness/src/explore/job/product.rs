@@ -39,12 +39,12 @@ impl Product {
         self.parts.is_empty()
     }
 
-    /// Whether all that `right` has is there, whatever it holds.
+    /// Whether this result has every part that `right` has, whatever their content.
     pub fn has_parts_of(&self, right: &Self) -> bool {
         right.parts.keys().all(|name| self.parts.contains_key(name))
     }
 
-    /// The first way in which it is not `right`.
+    /// The first difference between this result and `right`.
     pub fn difference(&self, right: &Self) -> Option<String> {
         let shown = |name: &String| if name == OUTPUT { name.clone() } else { format!("`{name}`") };
         let differs = right.parts.iter().find_map(|(name, digest)| match self.parts.get(name) {

@@ -14,7 +14,7 @@ use crate::workload::{Epoch, Runner, clear_tmp};
 pub struct Ending {
     pub status: Termination,
     pub complaint: String,
-    /// False if it was to meet an error, and did not come there.
+    /// False if the restart never reached the call that was meant to fail.
     pub fired: bool,
 }
 
