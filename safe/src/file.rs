@@ -44,7 +44,7 @@ impl Bytes {
             return Ok(Self { memory: MmapMut::map_anon(len)?, start: 0, len });
         }
         let memory = MmapMut::map_anon(len + HUGE_PAGE)?;
-        // Only for speed.
+        // Huge pages are only an optimisation, so an error is ignored.
         let _ = memory.advise(Advice::HugePage);
         Ok(Self { start: memory.as_ptr().align_offset(HUGE_PAGE), memory, len })
     }
@@ -79,7 +79,7 @@ impl fmt::Debug for Bytes {
 /// Why a file of a checkpoint cannot be used.
 pub enum Problem {
     Damage(String),
-    /// It says nothing about the checkpoint.
+    /// An I/O error, which does not show that the checkpoint is damaged.
     Io(io::Error),
 }
 
@@ -118,7 +118,8 @@ pub fn write_synced(path: &Path, data: &[u8]) -> io::Result<String> {
     let file = File::create_new(path)?;
     let direct = open_direct(path, data.len(), File::options().write(true));
     if let Some(direct) = &direct {
-        // Direct writes that extend a file run one at a time. They report any error themselves.
+        // Allocate first, since direct writes that extend a file run one at a time. The writes
+        // themselves report any error.
         let _ = fallocate(direct, FallocateFlags::empty(), 0, data.len() as _);
     }
     let crcs = in_parallel(data.chunks(PIECE), |offset, piece, buffer| {

@@ -173,7 +173,7 @@ fn try_one<T>(
 /// A name that is surely another saver's checkpoint, or one of this store's without its marker.
 fn foreign(root: &Path) -> io::Result<Option<String>> {
     let names = names_in(root)?;
-    // It is listed again, since a save ends by making its marker and then dropping its note.
+    // List the folder again, since a save ends by making its marker and then dropping its note.
     let staged = names_in(root)?.into_iter().filter(|name| name.starts_with(staging::PREFIX));
     let owned: Vec<_> =
         staged.filter_map(|name| staging::owned_by(&root.join(name)).ok()).flatten().collect();

@@ -31,7 +31,7 @@ pub fn prune(root: &Path, earlier: &[Slot], loss: Option<f64>, keep: Retention) 
         own.iter().skip(last - 1).filter(|old| !old.pinned && !best.contains(&&*old.folder));
     let failure = |old: &Checkpoint| {
         let slot = earlier.iter().find(|slot| old.folder.ends_with(&slot.name))?;
-        // What is not found, a rival has pruned.
+        // A checkpoint that is not found has been pruned by a rival.
         let error =
             discard(root, slot).err().filter(|error| error.kind() != ErrorKind::NotFound)?;
         Some(format!("{}: {error}", slot.name))

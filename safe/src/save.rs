@@ -75,7 +75,7 @@ impl Draft {
             Ok(Entry { name, size, checksum: file::checksum_of(&file, size)? })
         };
         let sync = || files.iter().try_for_each(|(path, _)| disk::sync(&self.folder.join(path)));
-        // One waits for the disk, and one for the CPU.
+        // Sync and checksum in parallel, since one waits for the disk and the other for the CPU.
         thread::scope(|scope| {
             let syncing = is_final.then(|| scope.spawn(sync));
             let entries = files.iter().map(describe).collect();
@@ -182,7 +182,8 @@ fn mark(root: &Path, target: PathBuf, staging: &Staging) -> io::Result<(PathBuf,
     let marker = disk::suffixed(&target, COMMITTED);
     disk::sync(root)?;
     disk::create_synced(&marker, &b"\n"[..])?;
-    // A sweep looks for the marker after it has taken the lock file, so one sees the other.
+    // A sweep removes the lock file before it looks for the marker, so either this save notices the
+    // sweep or the sweep sees the marker.
     if let Err(error) = staging.confirm_whole() {
         disk::remove_file(&marker)?;
         disk::remove_tree(&target)?;

@@ -24,7 +24,8 @@ const LOCK_SUFFIX: &str = ".lock";
 /// A file of this name says that the store's folder named after it goes when the staging folder
 /// does, unless a marker has committed it.
 const OWNS: &str = ".savecheck-owns-";
-/// The last is the kernel's own ENOTSUPP, which Cray's DVS lets out.
+/// The errors that mean locks are unsupported. 524 is the kernel's ENOTSUPP, which Cray's DVS
+/// leaks.
 const NO_LOCKS: [i32; 5] = [ENOLCK, ENOSYS, EOPNOTSUPP, EINVAL, 524];
 const STILL_ON_ANOTHER_HOST: Duration = Duration::from_secs(600);
 const STILL_WITHOUT_LOCKS: Duration = Duration::from_secs(3600);
@@ -66,7 +67,8 @@ impl Staging {
         disk::touch(&self.folder.join(format!("{OWNS}{name}")))
     }
 
-    /// A sweep takes the lock file first, so a save that still has it has lost nothing.
+    /// Fails if a sweep has begun on this folder. A sweep removes the lock file before anything
+    /// else.
     pub fn confirm_whole(&self) -> io::Result<()> {
         if is_listed(&lock_of(&self.folder))? {
             return Ok(());
@@ -118,7 +120,7 @@ pub fn sweep(root: &Path) -> io::Result<Vec<String>> {
 fn sweep_one(root: &Path, name: &str) -> io::Result<()> {
     let folder = root.join(name);
     let lock = File::open(lock_of(&folder));
-    // Shared, so that two who probe do not take each other for the owner.
+    // The lock is shared, so that two sweeps do not take each other for the owner.
     let is_dead = match lock.as_ref().map(File::try_lock_shared) {
         Err(error) if error.kind() == ErrorKind::NotFound => true,
         Ok(Err(TryLockError::WouldBlock)) => false,
@@ -130,7 +132,8 @@ fn sweep_one(root: &Path, name: &str) -> io::Result<()> {
     };
     if is_dead {
         release(&folder)?;
-        // Its save may be alive after all. Of that save's rename and this, one fails.
+        // The folder's save may still be alive. Rename first, so that either its commit or this
+        // fails.
         let doomed = fresh_name(root);
         disk::remove_tree(if fs::rename(&folder, &doomed).is_ok() { &doomed } else { &folder })?;
     }

@@ -36,7 +36,7 @@ pub struct Closures<'a> {
 }
 
 thread_local! {
-    /// Of this test's checks so far. Each test has a thread of its own.
+    /// The conclusions of this test's checks so far. Each test has a thread of its own.
     static CONCLUSIONS: RefCell<Vec<Conclusion>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -52,7 +52,7 @@ pub struct Invocation {
 #[derive(Serialize, Deserialize)]
 struct Briefing {
     site: String,
-    /// A copy gets these from the checks before its own, so that it takes the same path.
+    /// The conclusions of the earlier checks, which a copy reuses so that it takes the same path.
     earlier: Vec<Conclusion>,
 }
 

@@ -16,7 +16,7 @@ use super::child::{GREETING, Invocation, own_words, payload_file};
 use super::faults::Pick;
 use super::payloads::Payloads;
 
-/// Tests run side by side already.
+/// A check runs few trials at once, since tests already run in parallel.
 const MOST_JOBS: usize = 4;
 
 /// All that makes a failure happen again.

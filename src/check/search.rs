@@ -22,7 +22,7 @@ struct Search<'a> {
     rig: &'a Rig,
     runner: TestRunner,
     policy: Policy,
-    /// Of all the cases so far.
+    /// The trials of all the cases so far.
     ledger: Ledger,
     tally: Tally,
 }
@@ -41,7 +41,8 @@ pub fn run(mut settings: Settings, invocation: &Invocation) -> Conclusion {
     let runner = TestRunner::new_with_rng(config, rng);
     // If a save does not load even without a fault, nothing else can be judged.
     let known = settings.known_broken.iter().filter(|(_, fault)| *fault != Family::Control);
-    // Checks were written before `signal` existed, and whatever a kill breaks, it does too.
+    // Excusing `kill` excuses `signal` too: it breaks whatever a kill does, and older checks omit
+    // it.
     let implied =
         known.clone().filter(|(_, fault)| *fault == Family::Kill).map(|it| (it.0, Family::Signal));
     let accepted =
@@ -111,7 +112,7 @@ impl Search<'_> {
         Ok(self.enter(gathered))
     }
 
-    /// Gives the simplest of its findings. Without one, its trials count for the verdict.
+    /// Returns the simplest finding. If there is none, the trials count toward the verdict.
     fn enter(&mut self, gathered: Gathered) -> Option<Finding> {
         let simplest = gathered.findings.iter().min_by_key(|it| (it.faults.len(), it.pair()));
         if simplest.is_some() {
@@ -153,7 +154,7 @@ impl Search<'_> {
             }
         }
         let fails = |pair| self.policy.standing(pair) == Standing::Fails;
-        // What may break, and has in an earlier case, needs no second proof.
+        // A pair that may break, and did in an earlier case, need not be confirmed again.
         let is_known = |pair: Pair| self.ledger.confirmed.contains(&(pair.guarantee, pair.fault));
         books.suspects.retain(|suspect| fails(suspect.pair) || !is_known(suspect.pair));
         let (ledger, findings) = session.settle(books, Shown::Only(&fails))?;

@@ -36,7 +36,7 @@ fn descend<V: PartialEq, F>(
     Ok(smallest)
 }
 
-/// Every step would take the whole timeout.
+/// Whether the finding is a hang, for which every shrinking step would take the whole timeout.
 fn hangs(finding: &Finding) -> bool {
     finding.save == SaveOutcome::Hung || finding.load == Outcome::Hung
 }
@@ -82,7 +82,7 @@ pub fn payloads(rig: &Rig, tree: &mut Tree, found: Found) -> Result<Found> {
             picks => picks_break(session, picks, pair).map(Vec::from_iter),
         });
         let others = match others {
-            // That the save cannot take this payload at all is another failure.
+            // A save that rejects this payload outright is a different failure.
             Err(Error::Workload(_)) => return Ok(None),
             others => others?,
         };

@@ -34,7 +34,7 @@ const USUAL_STALL: Duration = Duration::from_secs(2);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Setup,
-    /// Prints what a load of this version must.
+    /// Prints what a load of this version must print.
     Expect(u64),
     Save {
         version: u64,
@@ -154,12 +154,12 @@ impl<'a> Runner<'a> {
             && self.pool.shared() <= Shared::Rank
     }
 
-    /// The same, with every process started afresh.
+    /// This runner, with every process started afresh.
     pub fn fresh(self) -> Self {
         Self { isolation: Isolation::Spawn, ..self }
     }
 
-    /// The same, with every folder listed the other way round.
+    /// This runner, with every folder listed in reverse order.
     pub fn reversed(self) -> Self {
         Self { order: ListingOrder { reversed: !self.order.reversed, ..self.order }, ..self }
     }

@@ -14,7 +14,7 @@ use crate::sandbox::{Cell, Sandbox, Shared, Walls};
 use crate::scenario::{Execution, Options, Scenario};
 
 pub struct Pool {
-    /// Before the sandbox, so that cells end before their folders are removed.
+    /// Declared before the sandbox, so that cells end before their folders are removed.
     idle: Mutex<Vec<Cell>>,
     pub sandbox: Sandbox,
     pub sees_bypass: bool,
@@ -66,7 +66,7 @@ impl Pool {
         self.jobs.load(Relaxed)
     }
 
-    /// Says whether that is fewer than before.
+    /// Caps the number of jobs, and returns whether that lowered it.
     pub fn limit_to(&self, jobs: usize) -> bool {
         self.jobs.fetch_min(jobs, Relaxed) > jobs
     }

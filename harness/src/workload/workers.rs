@@ -15,7 +15,7 @@ macro_rules! sources {
     ($($name:literal),* $(,)?) => { [$(($name, include_str!(concat!("python/", $name)))),*] };
 }
 
-/// The first is the one to run.
+/// The worker's source files. The first is the one to run.
 const PYTHON_SOURCES: &[(&str, &str)] = &sources![
     "savecheck_worker.py",
     "savecheck_addresses.py",
@@ -79,7 +79,7 @@ impl Runner<'_> {
                 }
             }
         }
-        // Only its import shows whether forks of one worker will do.
+        // Only importing the file shows whether forks of one worker will do.
         if self.forks() {
             self.warm(cell, Worker::Common, Vec::new())?;
             self.pool.note_shared(cell.shared);
