@@ -205,3 +205,24 @@ def save(state, dir):
     Lab::new().python(&source, &[], "--faults concurrent --races rivals").exits(0);
     run(RENAME, CAT, "--races threads").exits(2).says("needs a Python file or Rust closures");
 }
+
+#[test]
+fn the_schedule_decides_which_thread_takes_a_mutex_first() {
+    if lacks_python() || lacks("FUSE with namespaces", works("fuse with namespaces")) {
+        return;
+    }
+    // Left to themselves, the threads would always go in the order that spares this saver.
+    let source = "
+guard, order = threading.Lock(), []
+def save(state, dir):
+    is_main = threading.current_thread() is threading.main_thread()
+    for _ in range(0 if is_main else 300_000): pass
+    with guard:
+        order.append(is_main)
+        (dir / 'next').write_bytes(state[:9] if order == [False, True] else state)
+        os.rename(dir / 'next', dir / 'model')";
+    let source = format!("{VERSIONS}{source}");
+    let flags = "--faults concurrent --races threads";
+    let done = Lab::new().python(&source, &[], flags);
+    done.exits(1).breaks("atomic/concurrent detectable/concurrent honest/concurrent");
+}

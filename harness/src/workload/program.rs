@@ -56,6 +56,11 @@ pub fn play_several<E: Display>(
         ));
     }
     let (threads, here) = (number("SAVECHECK_THREADS")?, std::env::current_dir().ok()?);
+    let saves = |version| {
+        // The schedule holds each thread at this lookup, so it decides who takes a mutex first.
+        let _ = folder.join(".savecheck-turn").exists();
+        saves(version)
+    };
     let rival = |index: u64| {
         let mount = crate::sys::own(FIRST_MOUNT_FD + index as i32 - 1);
         let entered =

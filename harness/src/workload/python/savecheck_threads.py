@@ -8,16 +8,19 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
+from pathlib import Path
 
 CLONE_FS, CLONE_NEWNS = 0x200, 0x20000
 FIRST_MOUNT_FD = 6
 
 
-def race(saves: list[Callable[[], None]]) -> None:
+def race(saves: list[Callable[[], None]], under_test: Path) -> None:
     """The first runs in this thread. The process succeeds if any of them does."""
     libc, folder, succeeded = ctypes.CDLL(None, use_errno=True), os.getcwd(), []
 
     def attempt(save: Callable[[], None]) -> None:
+        # The schedule holds each thread at this lookup, so it decides who takes a mutex first.
+        os.access(under_test / ".savecheck-turn", os.F_OK)
         try:
             save()
             succeeded.append(True)
