@@ -66,7 +66,7 @@ def _prepare(folder: Path, stack: ExitStack, *, overwrite: bool) -> tuple[Path, 
     _remove_unused(folder)
     stack.callback(_remove_unused, folder)
     staged = stack.enter_context(_staging.staging(folder))
-    draft = folder / f"savecheck-{staged.name.removeprefix(_staging.PREFIX).partition('@')[0]}"
+    draft = folder / f"savecheck-{_staging.token_of(staged)}"
     draft.mkdir()
     return staged, draft
 

@@ -52,6 +52,11 @@ def token() -> str:
     return os.urandom(8).hex()
 
 
+def token_of(staged: Path) -> str:
+    """The token in the name of a staging folder that has no label."""
+    return staged.name.removeprefix(PREFIX)[: len(token())]
+
+
 def _this_host() -> str:
     return hashlib.sha256(os.fsencode(platform.node())).hexdigest()[:8]
 
