@@ -153,6 +153,21 @@ fn deleting_before_saving() {
 }
 
 #[test]
+fn cleaning_up_the_old_checkpoint_after_an_error() {
+    let save = "{ data > new && mv new model; } || { rm -f new model; exit 1; }";
+    Flaw {
+        cause: "deleted-before-saving",
+        pairs: "atomic/enospc atomic/error",
+        flags: "",
+        summary: "after an error the save deletes `model`, which is the old checkpoint",
+        fix: "after an error remove only that temp file",
+        flawed: [save, CAT],
+        fixed: [&save.replace("-f new model", "-f new"), CAT],
+    }
+    .check();
+}
+
+#[test]
 fn a_rank_killed_just_after_it_deletes() {
     if lacks_scheduling() {
         return;

@@ -189,6 +189,23 @@ pub fn deleted_first(evidence: &Evidence) -> Option<Explanation> {
     unless_moved(evidence, found(Cause::DeletedBeforeSaving, &files, summary, fix))
 }
 
+/// The save's clean-up after an error takes the old checkpoint for its own half-written file.
+pub fn deleted_on_failure(evidence: &Evidence) -> Option<Explanation> {
+    let (old, is_old) = (Paths::new(&evidence.trace.base), is_old_checkpoint(evidence));
+    let failed = evidence.trace.events.iter().position(|it| matches!(it.op, Op::Failed(..)))?;
+    let (_, change) = done(evidence).find(|(index, change)| {
+        *index > failed
+            && matches!(change, Change::Unlink { .. })
+            && is_old(change.ino())
+            && evidence.holds_read_file(change.ino(), &old)
+            && evidence.left.find(old.of(change.ino())).is_none()
+    })?;
+    let name = evidence.masks.quoted(&old.of(change.ino()));
+    let summary = format!("after an error the save deletes {name}, which is the old checkpoint");
+    let fix = "write to a temp file and rename it, and after an error remove only that temp file";
+    found(Cause::DeletedBeforeSaving, &[change.ino()], summary, fix)
+}
+
 /// A link or a small file that already has its new content, and names something that does not.
 pub fn pointer_before_data(evidence: &Evidence) -> Option<Explanation> {
     let (base, seen) = (&evidence.trace.base, seen(evidence));

@@ -75,6 +75,7 @@ pub fn explain(evidence: &Evidence) -> Explanation {
             order::pointer_before_data,
             order::in_place,
             order::deleted_first,
+            order::deleted_on_failure,
             order::mixed_versions,
             order::unfinished,
             order::named_before_written,

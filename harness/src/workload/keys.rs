@@ -88,8 +88,10 @@ pub fn differences(loaded: &[u8], references: &[&[u8]], saved: u64) -> Vec<Diffe
         };
         Some((shown(sides.0), shown(sides.1)))
     };
-    changed
-        .chain(extra)
+    let mut changed = Vec::from_iter(changed);
+    // Keys that differ only in a number go in that number's order: `[2]` comes before `[10]`.
+    changed.sort_by_cached_key(|(key, _)| (key.replace(char::is_numeric, ""), key.len()));
+    (changed.into_iter().chain(extra))
         .take(MOST_LISTED)
         .map(|(key, how)| Difference {
             key: visible(format!("state{key}").as_bytes(), false),
