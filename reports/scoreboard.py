@@ -4,81 +4,71 @@ Run it with the Python that has the libraries. SAVECHECK_BIN names the command.
 """
 
 import argparse
-import json
-import os
 import platform
-import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
-Json = dict[str, Any]
+from scenario_runs import (
+    ROOT,
+    Json,
+    description,
+    field_findings,
+    judge,
+    on_all_cores,
+    scenario_files,
+    table,
+    worst_fate,
+)
+from scoreboard_notes import ADVICE, NOTES
 
-ROOT = Path(__file__).resolve().parent.parent
 READY = ROOT / "scenarios/libraries"
 RUNS = ROOT / "target/scoreboard"
 PACKAGES = "torch safetensors transformers accelerate lightning fsspec orbax-checkpoint numpy onnx"
 GUARANTEES = ("honest", "detectable", "atomic", "durable", "verified", "recoverable")
-#: Each column of the first table is the worst that a load gave under this family.
+#: A column for each of these families, on a local disk.
 EVENTS = {
-    "enospc": "The disk fills",
     "kill": "The job is killed",
+    "enospc": "The disk fills",
     "power": "The power fails",
     "concurrent": "Processes race",
 }
-#: What a load gave, the worst first.
-FATES = {
-    "wrong": "**loads wrong**",
-    "hung": "hangs",
-    "refused": "will not load",
-    "nothing": "gone",
-    "older": "an older one",
-    "old": "intact",
-    "new": "intact",
-}
+#: A column for each of these models, with the one family that is run on it.
+STORES = {"nfs": ("enospc", "NFS fills"), "mountpoint-s3": ("kill", "Killed on an S3 mount")}
 
 
-def ready_files() -> list[Path]:
-    """A scenario file stands for the Python file of the same name."""
-    return sorted({f.stem: f for f in [*READY.glob("*.py"), *READY.glob("*.toml")]}.values())
+def judge_everywhere(file: Path, depth: str, reuse: bool) -> Json:
+    def run(folder: str, flags: str) -> Json:
+        return judge(file, RUNS / depth / folder, f"--depth {depth} {flags}", reuse)
 
-
-def judge(file: Path, depth: str, reuse: bool) -> Json:
-    out = RUNS / depth / file.stem
-    report = out / "report.json"
-    if not (reuse and report.exists() and json.loads(report.read_text())["scenarios"]):
-        command = os.environ.get("SAVECHECK_BIN", ROOT / "target/debug/savecheck")
-        flags = ["--python", sys.executable, "--depth", depth, "--jobs", "1", "--out", str(out)]
-        flags.append("--timeout=300")  # A busy host can need a minute to import a library.
-        ran = subprocess.run(
-            [command, "run", file, *flags],
-            env={**os.environ, "PYTHONPATH": str(ROOT / "python")},
-            capture_output=True,
-            text=True,
-        )
-        if ran.returncode not in (0, 1):
-            sys.exit(f"{file.name} got no verdict:\n{ran.stdout}{ran.stderr}")
-        print(f"judged {file.stem}", file=sys.stderr)
-    written = json.loads(report.read_text())
-    return {**written["scenarios"][0], "file": file, "release": written["savecheck"]}
-
-
-def table(head: list[str], rows: list[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [head, ["---"] * len(head), *rows])
+    stores = {
+        model: run(f"{file.stem}-{model}", f"--model {model} --faults {fault}")
+        for model, (fault, _) in STORES.items()
+    }
+    return {**run(file.stem, ""), "stores": stores}
 
 
 def link(scenario: Json) -> str:
     return f"[{scenario['name']}](#{scenario['name']})"
 
 
-def worst_fate(scenario: Json, fault: str) -> str:
-    family = next(family for family in scenario["families"] if family["fault"] == fault)
-    if family["guarantees"].get("atomic", "untested") == "untested":
-        return "untested"
-    loads = {outcome["load"] for outcome in family["outcomes"]}
-    return next(fate for load, fate in FATES.items() if load in loads)
+def broken_promise(finding: Json) -> str:
+    if "reported" in finding:
+        tracker = f"It has been [reported]({finding['reported']})."
+    elif "related" in finding:
+        tracker = f"Only [a related report]({finding['related']}) was found."
+    else:
+        tracker = "No report of it was found."
+    return (
+        f"- **{finding['package']} {finding['version']}.** *{finding['promise']}* {finding['harm']}"
+        f" Workaround: {finding['workaround']} {tracker}"
+        f" [Script](../scenarios/field/confirm/{finding['script']})."
+    )
+
+
+def fates(scenario: Json) -> list[str]:
+    local = [worst_fate(scenario, fault) for fault in EVENTS]
+    stores = [worst_fate(scenario["stores"][model], fault) for model, (fault, _) in STORES.items()]
+    return [link(scenario), *local, *stores, ADVICE[scenario["name"]]]
 
 
 def standing(scenario: Json, guarantee: str) -> str:
@@ -148,8 +138,9 @@ def section(scenario: Json, depth: str) -> str:
     for finding in sorted(scenario["findings"], key=lambda f: families.index(f["fault"])):
         causes.setdefault(finding["cause"], []).append(finding)
     lines = [cause_line(scenario, findings, depth) for findings in causes.values()]
-    summary = scenario["file"].read_text().partition("\n")[0].strip('"# ')
-    parts = [f"### {scenario['name']}", f"{summary} {scenario['coverage']['trials']} trials."]
+    trials = scenario["coverage"]["trials"]
+    parts = [f"### {scenario['name']}", f"{description(scenario)} {trials} trials."]
+    parts += [NOTES[scenario["name"]]] if scenario["name"] in NOTES else []
     parts += [
         f"Untested, {f['fault']}: {f['untested']}." for f in scenario["families"] if f["untested"]
     ]
@@ -162,31 +153,38 @@ def render(scenarios: list[Json], depth: str) -> str:
     versions = ", ".join(f"{package} {version(package)}" for package in PACKAGES.split())
     parts = [
         "# Scoreboard",
+        "## Broken promises",
+        "savecheck found each of these in a released package, and a standalone script confirms it"
+        " on a real filesystem. The promise is in italics. [The field report](field.md) has the"
+        " counts, and the packages that held.",
+        "\n".join(map(broken_promise, field_findings())),
+        "## Ways to save a model",
         headline(scenarios),
-        f"Generated by `python reports/scoreboard.py --depth {depth}` with savecheck"
-        f" {first['release']}: model `{options['model']}`, seed {options['seed']}, backend"
-        f" {first['backend']}, {sum(s['coverage']['trials'] for s in scenarios):,} trials."
-        f" Python {platform.python_version()} on {platform.machine()}, {versions}.",
-        "Each scenario saves a small state where one checkpoint already is. A broken guarantee is"
-        " not always a bug: few of these libraries promise any. `held` means that no sampled fault"
-        " broke it. [The scenarios](../docs/scenarios.md) has the setup and some notes.",
-        "## What the worst load gave",
-        "In a race, that can be a load that ran during the save.",
+        "Each scenario saves a small state where one checkpoint already is. A cell is the worst"
+        " that a load gave afterwards, or in a race also during the save. A job that saves each"
+        " step under a new name keeps its older files, but can still leave a broken newest one.",
         table(
-            ["Scenario", *EVENTS.values()],
-            [[link(s), *(worst_fate(s, fault) for fault in EVENTS)] for s in scenarios],
+            ["Scenario", *EVENTS.values(), *(head for _, head in STORES.values()), "What to do"],
+            list(map(fates, scenarios)),
         ),
+        f"Generated by `python reports/scoreboard.py --depth {depth}` with savecheck"
+        f" {first['release']}: model `{options['model']}` but for the last two columns, seed"
+        f" {options['seed']}, backend {first['backend']},"
+        f" {sum(s['coverage']['trials'] for s in scenarios):,} trials."
+        f" Python {platform.python_version()} on {platform.machine()}, {versions}.",
         "## Guarantees",
+        "A broken [guarantee](../docs/guarantees.md) is not always a bug: few of these libraries"
+        " promise any. `held` means that no sampled fault broke it.",
         table(
             ["Scenario", *GUARANTEES],
             [[link(s), *(standing(s, guarantee) for guarantee in GUARANTEES)] for s in scenarios],
         ),
         "## Findings",
-        "One entry for each cause. The trial and its outcomes are observed; the cause is inferred"
-        " from the trace. In brackets are the models of real filesystems under which that family"
-        " also breaks that guarantee. Run a command in the repository's root, with the libraries"
-        " installed for `python3`. It exits 1 while the entry's first guarantee is broken under its"
-        " first family, and prints the trial's operations with a `savecheck replay` command.",
+        "There is one entry for each cause. In brackets are the models of real filesystems under"
+        " which that family also breaks that guarantee. Run a command in the repository's root,"
+        " with the libraries installed for `python3`. It exits 1 while the entry's first guarantee"
+        " is broken under its first family, and prints the trial's operations with a"
+        " `savecheck replay` command.",
         *(section(scenario, depth) for scenario in scenarios),
     ]
     return "\n\n".join(parts) + "\n"
@@ -197,10 +195,8 @@ def main() -> None:
     parser.add_argument("--depth", default="quick", choices=["quick", "standard", "thorough"])
     parser.add_argument("--resume", action="store_true", help="keep the runs that have finished")
     args = parser.parse_args()
-    # One job each, since every job imports its libraries anew.
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        scenarios = list(pool.map(lambda f: judge(f, args.depth, args.resume), ready_files()))
-    (ROOT / "reports").mkdir(exist_ok=True)
+    files = scenario_files(READY)
+    scenarios = on_all_cores(lambda file: judge_everywhere(file, args.depth, args.resume), files)
     (ROOT / "reports/scoreboard.md").write_text(render(scenarios, args.depth))
 
 

@@ -6,7 +6,6 @@ from typing import Any
 import lightgbm
 import numpy as np
 
-
 ROWS = np.random.default_rng(0).standard_normal((200, 4))
 
 

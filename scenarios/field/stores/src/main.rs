@@ -2,7 +2,7 @@
 
 use std::{env, error::Error, path::Path};
 
-use redb::ReadableDatabase;
+use redb::{ReadableDatabase, ReadableTable};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 type Save = fn(&Path, &[u8]) -> Result<()>;
