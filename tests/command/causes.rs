@@ -168,6 +168,23 @@ fn cleaning_up_the_old_checkpoint_after_an_error() {
 }
 
 #[test]
+fn a_temp_name_that_the_load_accepts() {
+    let save =
+        "t=step-$SAVECHECK_VERSION.tmp; data > $t && sync $t && mv $t step-$SAVECHECK_VERSION";
+    let load = "cat $(ls step-* | tail -n 1) < /dev/null";
+    Flaw {
+        cause: "visible-before-complete",
+        pairs: "atomic/kill atomic/enospc atomic/power",
+        flags: "",
+        summary: "the load takes the unfinished temp file `step-2.tmp` for a checkpoint",
+        fix: "give temp files a name that the load ignores",
+        flawed: [save, load],
+        fixed: [&save.replace("t=step", "t=.step"), load],
+    }
+    .check();
+}
+
+#[test]
 fn a_rank_killed_just_after_it_deletes() {
     if lacks_scheduling() {
         return;

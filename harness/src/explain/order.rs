@@ -378,3 +378,23 @@ pub fn named_before_written(evidence: &Evidence) -> Option<Explanation> {
     let fix = "flush and close the file, and unmap it if it is mapped, before renaming it";
     found(Cause::VisibleBeforeComplete, &[change.ino()], summary, fix)
 }
+
+/// The load opens a file that a finished save would have renamed or removed.
+pub fn temp_is_loaded(evidence: &Evidence) -> Option<Explanation> {
+    let moves = |change: &Change, ino| {
+        change.ino() == ino && matches!(change, Change::Rename { .. } | Change::Unlink { .. })
+    };
+    let (path, ino, _) = evidence.left.walk(ROOT).into_iter().find(|(path, ino, inode)| {
+        !inode.is_folder()
+            && evidence.control.changes().any(|(_, change)| moves(change, *ino))
+            && !done(evidence).any(|(_, change)| moves(change, *ino))
+            && evidence.is_read(*ino)
+            && [&evidence.trace.base, evidence.complete].iter().all(|it| it.find(path).is_none())
+    })?;
+    let summary = format!(
+        "the load takes the unfinished temp file {} for a checkpoint",
+        evidence.masks.quoted(&path)
+    );
+    let fix = "give temp files a name that the load ignores, such as one that starts with a dot";
+    found(Cause::VisibleBeforeComplete, &[ino], summary, fix)
+}

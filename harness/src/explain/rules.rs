@@ -53,6 +53,7 @@ pub fn explain(evidence: &Evidence) -> Explanation {
             no_folder_sync,
             order::unfinished,
             order::named_before_written,
+            order::temp_is_loaded,
         ],
         Family::Concurrent => &[
             races::no_barrier,
@@ -79,6 +80,7 @@ pub fn explain(evidence: &Evidence) -> Explanation {
             order::mixed_versions,
             order::unfinished,
             order::named_before_written,
+            order::temp_is_loaded,
         ],
     };
     let first: [Rule; 6] = [
