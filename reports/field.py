@@ -8,13 +8,13 @@ import os
 import subprocess
 import sys
 
-import tomllib
 from scenario_runs import (
     FIELD,
     ROOT,
     Json,
     description,
     field_findings,
+    field_versions,
     judge,
     on_all_cores,
     scenario_files,
@@ -36,24 +36,17 @@ SETTINGS = {
 }
 
 
-def packages() -> list[str]:
-    pins = (ROOT / "requirements/field.txt").read_text().splitlines()
-    # torch is there only for the packages that are built on it.
-    python = [pin.replace("==", " ") for pin in pins if "==" in pin and "torch==" not in pin]
-    stores = tomllib.loads((FIELD / "stores/Cargo.toml").read_text())["dependencies"]
-    locked = tomllib.loads((FIELD / "stores/Cargo.lock").read_text())["package"]
-    return python + [f"{it['name']} {it['version']}" for it in locked if it["name"] in stores]
-
-
 def confirm(finding: Json) -> str:
     """The last line that the finding's script prints, or nothing if it does not reproduce."""
     script = FIELD / "confirm" / finding["script"]
-    ran = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=900)
+    command = [script.stem] if script.suffix == ".rs" else [sys.executable, str(script)]
+    ran = subprocess.run(command, capture_output=True, text=True, timeout=900)
     return ran.stdout.splitlines()[-1] if ran.returncode == 0 else ""
 
 
 def render(scenarios: list[Json], findings: list[Json], proofs: list[str]) -> str:
-    tried, confirmed = packages(), sum(map(bool, proofs))
+    tried = [f"{package} {version}" for package, version in field_versions().items()]
+    confirmed = sum(map(bool, proofs))
     reported = sum("reported" in finding for finding in findings)
     parts = [
         "# In the field",

@@ -87,9 +87,16 @@ def worst_fate(scenario: Json, fault: str) -> str:
     return "; ".join(fates)
 
 
-def field_findings() -> list[Json]:
-    """Each has the version of its package that `requirements/field.txt` pins."""
+def field_versions() -> dict[str, str]:
+    """The pinned version of each package that is tried."""
     pins = (ROOT / "requirements/field.txt").read_text().splitlines()
     versions = dict(pin.split("==") for pin in pins if "==" in pin)
+    del versions["torch"]  # It is there only for the packages that are built on it.
+    stores = tomllib.loads((FIELD / "stores/Cargo.toml").read_text())["dependencies"]
+    locked = tomllib.loads((FIELD / "stores/Cargo.lock").read_text())["package"]
+    return versions | {it["name"]: it["version"] for it in locked if it["name"] in stores}
+
+
+def field_findings() -> list[Json]:
     findings = tomllib.loads((FIELD / "findings.toml").read_text())["finding"]
-    return [{**finding, "version": versions[finding["package"]]} for finding in findings]
+    return [{**finding, "version": field_versions()[finding["package"]]} for finding in findings]

@@ -22,7 +22,8 @@ fn save_redb(path: &Path, value: &[u8]) -> Result<()> {
 
 fn load_redb(path: &Path, key: &str) -> Result<Option<Vec<u8>>> {
     let db = redb::Database::open(path)?;
-    let value = db.begin_read()?.open_table(TABLE)?.get(key)?;
+    let table = db.begin_read()?.open_table(TABLE)?;
+    let value = table.get(key)?;
     Ok(value.map(|value| value.value().to_vec()))
 }
 
