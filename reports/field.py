@@ -94,7 +94,7 @@ def main() -> None:
     os.environ.update(SETTINGS)
     build = ["cargo", "build", "--quiet", "--locked", "--target-dir", str(STORES)]
     subprocess.run(build, cwd=FIELD / "stores", check=True)
-    files = [file for file in scenario_files(FIELD) if file.name != "findings.toml"]
+    files = scenario_files(FIELD)
     scenarios = on_all_cores(lambda file: judge(file, RUNS / file.stem, FLAGS, resume), files)
     findings = field_findings()
     (ROOT / "reports/field.md").write_text(render(scenarios, findings, [*map(confirm, findings)]))

@@ -98,5 +98,5 @@ def field_versions() -> dict[str, str]:
 
 
 def field_findings() -> list[Json]:
-    findings = tomllib.loads((FIELD / "findings.toml").read_text())["finding"]
+    findings = tomllib.loads((FIELD / "confirm/findings.toml").read_text())["finding"]
     return [{**finding, "version": field_versions()[finding["package"]]} for finding in findings]

@@ -188,7 +188,7 @@ def test_real_reports_fit_their_schema() -> None:
 def test_real_scenario_files_fit_their_schema() -> None:
     schema = validator("scenario")
     files = [CHECKOUT / "src/starters/scenario.toml", *CHECKOUT.glob("tests/samples/*/*.toml")]
-    files += [file for file in CHECKOUT.glob("scenarios/**/*.toml") if file.name != "Cargo.toml"]
+    files += CHECKOUT.glob("scenarios/*/*.toml")
     for file in files:
         schema.validate(tomllib.loads(file.read_text()))
     schema.validate({"faults": "enospc, kill", "timeout": 1.5, "cumulative": True, "shard": "1/2"})
