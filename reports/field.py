@@ -56,9 +56,10 @@ def render(scenarios: list[Json], findings: list[Json], proofs: list[str]) -> st
         ),
         "[The scoreboard](scoreboard.md) explains each broken promise. A promise is counted if a"
         " save reports success although it failed, a kill or a full disk leads to wrong data with"
-        " no error, the program cannot go on afterwards, or a documented guarantee fails. Two"
-        " wrong loads below are not counted: a CSV file has no way to mark its end, and the PEFT"
-        " scenario changes its configuration between saves, which a training run does not."
+        " no error, the program cannot go on afterwards, or a documented guarantee fails. Three"
+        " wrong loads below are not counted: a CSV file has no way to mark its end, the PEFT"
+        " scenario changes its configuration between saves, which a training run does not, and"
+        " the LightGBM model loses only its list of parameters, and predicts the same."
         " Trackers were searched by keywords, so a report may have been missed.",
         f"Written by `python reports/field.py`, which runs each scenario with `{FLAGS}` under the"
         f" `posix` model. The packages are {', '.join(tried)}.",

@@ -53,6 +53,7 @@ fn with_scratch(lab: &Lab, mut command: Command, save: &str) -> Command {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn a_save_that_hangs_on_a_full_disk_is_reported_after_a_few_trials() {
     let done = run(
         "until data > tmp; do sleep 0.05; done; mv tmp model",
@@ -104,6 +105,7 @@ fn daemons_are_killed_and_reported() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn nothing_remains_whenever_and_however_savecheck_is_ended() {
     let save = format!("{DAEMON}; head -c 3M /dev/zero > $TMPDIR/large; {RENAME}");
     let signals =

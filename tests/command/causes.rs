@@ -168,6 +168,7 @@ fn cleaning_up_the_old_checkpoint_after_an_error() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn a_temp_name_that_the_load_accepts() {
     let save =
         "t=step-$SAVECHECK_VERSION.tmp; data > $t && sync $t && mv $t step-$SAVECHECK_VERSION";
@@ -270,6 +271,7 @@ fn a_pointer_before_its_data() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn files_not_committed_together() {
     Flaw {
         cause: "not-committed-together",
@@ -365,6 +367,7 @@ fn a_file_that_two_saves_write() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn a_rank_that_returns_early() {
     if lacks_scheduling() {
         return;

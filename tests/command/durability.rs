@@ -76,6 +76,7 @@ fn ignoring_a_short_write_breaks_honest() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn ignoring_close_breaks_honest_under_nfs_alone() {
     if !lacks_python() {
         let families = "--faults enospc,error --depth standard";

@@ -26,6 +26,7 @@ pub fn backends() -> Vec<&'static str> {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn a_lock_on_a_folder_belongs_to_the_descriptor_that_took_it() {
     let workload = |closed: &str| {
         format!(
@@ -45,6 +46,7 @@ def save(state, dir):
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn an_msync_stores_only_its_range() {
     let workload = |range: &str| {
         format!(
@@ -163,6 +165,7 @@ fn states_that_differ_only_in_a_time_are_loaded_apart() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn a_failed_stat_or_listing_that_is_taken_for_nothing_there_breaks_honest() {
     let workload = |earlier: &str| {
         format!(
@@ -186,6 +189,7 @@ def save(state, dir):
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn syncfs_reports_lost_writes() {
     let workload = |check: &str| {
         format!(
@@ -247,6 +251,7 @@ def save(state, dir):
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn a_pass_in_forks_counts_only_if_fresh_processes_do_the_same() {
     if lacks_python() {
         return;

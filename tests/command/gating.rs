@@ -91,6 +91,7 @@ fn comparable(done: &Done) -> Value {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn merged_shards_equal_one_whole_run() {
     let lab = Lab::new();
     let save = "data > model.tmp && mv model.tmp model";
@@ -152,6 +153,7 @@ fn a_missing_or_foreign_shard_is_refused() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn init_writes_starters_that_pass_and_replaces_nothing() {
     let lab = Lab::new();
     lab.savecheck(&["init", "ci/save.toml"]).exits(0).says("savecheck run ci/save.toml");

@@ -77,6 +77,7 @@ fn a_forked_python_save_has_no_capabilities() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn without_namespaces_ptrace_runs_the_races_that_fusermount3_cannot() {
     if !lacks_root()
         && !lacks("fusermount3", Lab::new().shell("command -v fusermount3").code == Some(0))
@@ -104,6 +105,7 @@ fn without_fuse_ptrace_takes_over() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn a_default_container_runs_every_family_and_a_kill_leaves_nothing() {
     if !lacks_root() {
         let host = format!("{HIDE_FUSE} && {}", without_namespaces());
@@ -115,6 +117,7 @@ fn a_default_container_runs_every_family_and_a_kill_leaves_nothing() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn too_little_scratch_space_is_an_error_and_never_a_finding() {
     if lacks_root() {
         return;

@@ -27,6 +27,7 @@ fn edit(lab: &Lab, file: &str, change: impl FnOnce(&mut Value)) {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn neither_depth_nor_a_cap_samples_a_commit_point_away() {
     if lacks_python() {
         return;
@@ -101,6 +102,7 @@ fn a_fault_that_never_fires_gives_no_verdict() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn a_family_that_hangs_cut_short_neither_holds_nor_counts_as_fixed() {
     let (lab, flags) = (Lab::new(), "--faults enospc --depth quick --timeout 1 --require atomic");
     lab.run(IN_PLACE, CAT, &format!("{flags} --out before")).exits(1);
@@ -121,6 +123,7 @@ fn a_load_that_looks_around_a_lot_still_meets_the_save() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn a_reader_that_hangs_once_it_is_denied_a_lock_is_not_excused() {
     if lacks_scheduling() {
         return;

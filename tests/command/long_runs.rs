@@ -43,6 +43,7 @@ def save(state, dir):
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn a_command_acknowledges_on_a_descriptor_and_a_later_save_hides_no_error() {
     let row = |each: &str, acks: &str| {
         format!(
@@ -160,6 +161,7 @@ fn a_handler_has_until_the_end_of_the_grace() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn a_stall_lets_the_next_step_overtake_a_background_writer() {
     if lacks_python() {
         return;

@@ -226,6 +226,7 @@ fn tree(path: &Path) -> String {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn random_calls_give_the_results_and_errnos_of_a_real_folder() {
     let Some(mounted) = Mounted::new() else { return };
     let config = ProptestConfig {

@@ -32,6 +32,7 @@ fn states_of_a_temp_file_that_the_load_never_opens_share_their_loads() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn a_load_that_repairs_is_pruned_soundly() {
     let load = "if test -e tmp; then mv tmp model; fi; cat model";
     pruned_soundly("data > tmp && sync tmp && mv tmp model", load, CRASHES);
@@ -52,6 +53,7 @@ fn a_load_that_lists_the_folder_or_looks_at_sizes_and_times_is_pruned_soundly() 
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn a_load_that_maps_its_file_is_pruned_soundly() {
     if lacks_python() {
         return;

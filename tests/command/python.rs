@@ -158,6 +158,7 @@ fn an_operation_has_its_source_line() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn a_slow_import_does_not_count_toward_the_timeout() {
     if !lacks_python() {
         let workload = format!("{JSON}import time; time.sleep(1.2){SAVE_BY_RENAME}");

@@ -34,6 +34,7 @@ fn a_fixed_temp_name_is_caught_and_a_unique_one_holds() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn a_save_that_takes_other_steps_in_each_run_is_preempted_at_the_same_places() {
     if lacks_scheduling() {
         return;
@@ -49,6 +50,7 @@ fn a_save_that_takes_other_steps_in_each_run_is_preempted_at_the_same_places() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn each_kind_of_lock_keeps_rivals_apart() {
     if lacks_scheduling() || lacks_python() {
         return;
@@ -68,6 +70,7 @@ fn each_kind_of_lock_keeps_rivals_apart() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn appends_of_ranks_are_neither_lost_nor_split() {
     if lacks_scheduling() {
         return;
@@ -86,6 +89,7 @@ fn appends_of_ranks_are_neither_lost_nor_split() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn a_rank_that_returns_before_the_save_is_done_is_caught_and_a_barrier_holds() {
     if lacks_scheduling() {
         return;
@@ -117,6 +121,7 @@ fn a_reader_sees_a_file_that_is_written_in_place_and_not_one_behind_a_lock() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn a_deadlock_is_a_hang() {
     if lacks_scheduling() {
         return;
@@ -158,6 +163,7 @@ fn a_fault_can_hit_one_rank_while_the_rest_go_on() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn eight_ranks_finish_and_the_report_counts_their_schedules() {
     if lacks_scheduling() {
         return;

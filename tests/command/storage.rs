@@ -49,6 +49,7 @@ fn blames(done: Done, pair: &str, cause: &str) -> Done {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn a_rank_that_looked_too_early_misses_the_folder_after_the_barrier() {
     let workload = |after_barrier: &str| {
         format!(
@@ -101,6 +102,7 @@ def load(dir):
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn two_nodes_pass_a_lock_that_binds_one() {
     let workload = |lock: &str| {
         format!(
@@ -132,6 +134,7 @@ def save(state, dir):
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn rotation_by_mtime_removes_the_newest_where_times_do_not_order_saves() {
     let workload = |key: &str| {
         format!(
@@ -156,6 +159,7 @@ def load(dir): return max(dir.glob('step*')).read_bytes()"
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn a_killed_writer_publishes_a_short_object_and_a_power_cut_does_not() {
     let in_place = "def save(state, dir): write(dir / 'weights', state)";
     for model in ["mountpoint-s3", "gcsfuse"].into_iter().filter(|_| !lacks_nodes()) {
@@ -169,6 +173,7 @@ fn a_killed_writer_publishes_a_short_object_and_a_power_cut_does_not() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn mountpoint_has_no_rename_and_gcsfuse_renames_a_folder_in_pieces() {
     if lacks_nodes() {
         return;

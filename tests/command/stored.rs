@@ -68,6 +68,7 @@ fn only_what_savecheck_wrote_is_replaced_or_removed() {
 
 /// `merge` writes what `run` does, and needs no sandbox inside the sandbox.
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn writing_a_report_passes_savecheck() {
     let lab = samples();
     let save = r#"set -e

@@ -33,7 +33,7 @@ fn run_all(execution: Execution) -> Vec<ScenarioReport> {
     let run = |entry: &Entry| {
         // Beside a second thread, each stall would last its whole time.
         let mut argv = vec![env::current_exe().unwrap().into()];
-        argv.extend([PLAYER, "--exact", "--test-threads=1"].map(Into::into));
+        argv.extend([PLAYER, "--exact", "--include-ignored", "--test-threads=1"].map(Into::into));
         let env = vec![(STRATEGY.into(), entry.strategy.name.into())];
         let scenario = Scenario {
             name: entry.strategy.name.into(),
@@ -90,6 +90,7 @@ fn assert_as_usual(reports: &[ScenarioReport]) {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn the_matrix_is_as_the_catalogue_says() {
     play_if_asked();
     insta::assert_snapshot!("matrix", usual_reports().iter().map(rows).collect::<String>());

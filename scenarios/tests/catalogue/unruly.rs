@@ -37,6 +37,7 @@ fn an_abort_is_a_failed_save_or_a_refusal() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn a_hang_breaks_detectable() {
     let save = |dir: &Path, _, payload: &[u8]| {
         let mut temp = tempfile::NamedTempFile::new_in(dir)?;
