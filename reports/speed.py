@@ -174,8 +174,9 @@ def report(table: str) -> str:
     return f"""# Speed
 
 Written by `.venv/bin/python reports/speed.py`, which holds the method and its workloads. Each
-figure compares two measurements from one run. [The architecture](../docs/architecture.md#speed)
-says where the time goes.
+ratio compares two measurements from one run. A *cold import* is the time that a new Python process
+takes to import torch, and a *plain run* is the workload's time without savecheck.
+[The architecture](../docs/architecture.md#speed) says where the time goes.
 
 {os.cpu_count()} cores of {cpu}, Linux \
 {platform.release().split("-")[0]}, Python {platform.python_version()}, torch {version("torch")}, \

@@ -199,6 +199,29 @@ def load(dir):
 }
 
 #[test]
+fn a_refused_call_is_named_when_only_the_first_save_needs_it() {
+    let workload = |on_error: &str| {
+        format!(
+            "
+def save(state, dir):
+    write(dir / 'weights', state)
+    if (dir / 'index').exists(): return
+    write(dir / 'part', b'weights')
+    try: os.rename(dir / 'part', dir / 'index')
+    except OSError: {on_error}
+def load(dir): return (dir / (dir / 'index').read_text()).read_bytes()"
+        )
+    };
+    if lacks_nodes() {
+        return;
+    }
+    for (on_error, pair) in [("pass", "honest/control"), ("raise", "atomic/control")] {
+        let done = judged(&workload(on_error), "--model mountpoint-s3 --faults kill");
+        blames(done, pair, "unsupported-call").says("refuses to rename");
+    }
+}
+
+#[test]
 fn a_save_that_fails_on_any_disk_is_not_blamed_on_the_storage() {
     if !lacks_nodes() {
         judged(&format!("{BY_RENAME}; 1 / 0"), "--model mountpoint-s3").exits(2);

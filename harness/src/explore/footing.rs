@@ -12,7 +12,7 @@ use super::row::in_a_row;
 use super::save::{Saved, save};
 use super::stage::Stage;
 use super::subject::Subject;
-use crate::disk::{InquiryKind, ListingOrder};
+use crate::disk::{Disk, InquiryKind, ListingOrder};
 use crate::error::Result;
 use crate::history::Answer;
 use crate::judge::SaveOutcome;
@@ -96,7 +96,12 @@ impl Footing<'_> {
         let mut local = Footing { runner, notes: BTreeSet::new(), ..*self };
         let Some(on_a_disk) = local.as_programs_run().ok().filter(is_sound) else { return subject };
         local.runner.storage = storage;
-        let stopped = rerun(local.runner, on_a_disk)?;
+        let stage = on_a_disk.stage.clone();
+        let mut stopped = rerun(local.runner, on_a_disk, &stage.control.trace.base, stage.version)?;
+        // What the earlier saves left on the local disk can stand in for what the storage refuses.
+        if is_sound(&stopped) {
+            stopped = rerun(local.runner, stopped, &blank_disk(runner)?, 1)?;
+        }
         if is_sound(&stopped) {
             return subject;
         }
@@ -159,17 +164,16 @@ fn is_sound(subject: &Subject) -> bool {
         && subject.loads[1].said.answer == Answer::Version(subject.stage.version)
 }
 
-/// Takes a subject recorded on a local disk, and reruns its control and loads on `runner`'s
-/// storage.
-fn rerun(runner: Runner, mut subject: Subject) -> Result<Subject> {
-    let Stage { version, previous, ref control, .. } = *subject.stage;
+/// Takes a subject recorded on a local disk, and makes its control the save of `version` onto
+/// `base`, on `runner`'s storage.
+fn rerun(runner: Runner, mut subject: Subject, base: &Disk, version: u64) -> Result<Subject> {
     let runner = Runner { with_sources: true, ..runner };
-    let control = Saved::new(save(runner, &control.trace.base, version, None, Epoch::Attempt(0))?);
+    let control = Saved::new(save(runner, base, version, None, Epoch::Attempt(0))?);
     for (loaded, disk) in subject.loads.iter_mut().zip([&control.trace.base, &control.disk]) {
         let ran = runner.load(disk, Epoch::Load)?;
         *loaded = subject.references.loaded(runner, version, ran);
     }
-    let earlier = Vec::new();
+    let (previous, earlier) = (Some(version - 1).filter(|it| *it > 0), Vec::new());
     subject.stage =
         Arc::new(Stage { version, previous, earlier, control, works_only_locally: true });
     Ok(subject)
