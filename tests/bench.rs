@@ -114,6 +114,7 @@ fn with_no_workload_it_times_the_built_in_strategies_that_can_run() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn guarantees_come_from_running_the_engine() {
     let place = Place::new();
     let text = place.run(&["in-place", "safe"], 0);
@@ -155,6 +156,7 @@ def load(dir): return next(loads)(dir)";
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn bad_input_is_named() {
     let place = Place::new();
     place.workload("raises.py", "def save(*_): raise OSError('no luck')");

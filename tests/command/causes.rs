@@ -388,6 +388,7 @@ fn a_rank_that_returns_early() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn pruning_under_a_reader() {
     if lacks_scheduling() {
         return;

@@ -127,6 +127,7 @@ def save(state, dir):
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn a_save_can_start_children_in_every_way() {
     let workload = "
 def save(state, dir):
@@ -208,6 +209,7 @@ def save(state, dir):
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn a_load_that_takes_the_first_name_of_a_listing_is_found_out_under_every_seed() {
     for seed in 0..4 {
         // The two names are there together only after a kill.

@@ -93,6 +93,7 @@ fn without_namespaces_ptrace_runs_the_races_that_fusermount3_cannot() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn without_fuse_ptrace_takes_over() {
     if !lacks_root() {
         judged_with(&format!("{HIDE_FUSE} && exec {AS_NOBODY}"), "ptrace")

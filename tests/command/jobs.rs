@@ -154,6 +154,7 @@ fn the_folder_can_be_put_at_a_built_in_path_and_what_is_there_stays() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn a_job_that_cannot_be_judged_is_turned_away_with_the_cause() {
     if lacks_python() {
         return;

@@ -129,6 +129,7 @@ def load(dir):
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn a_signal_reaches_cleanup_code_that_a_kill_does_not() {
     if lacks_python() {
         return;

@@ -26,6 +26,7 @@ fn pruned_soundly(save: &str, load: &str, flags: &str) -> (u64, u64) {
 const CRASHES: &str = "--faults kill,power,torn --depth quick";
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn states_of_a_temp_file_that_the_load_never_opens_share_their_loads() {
     let (pruned, unpruned) = pruned_soundly(FSYNC_RENAME_FSYNC, CAT, "--faults kill,power,torn");
     assert!(pruned * 20 <= unpruned, "{pruned} and {unpruned}");

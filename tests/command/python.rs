@@ -104,6 +104,7 @@ def load(dir): return [(dir / rank).read_text() for rank in '01']";
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn trouble_in_the_file_is_shown_as_its_traceback() {
     if lacks_python() {
         return;

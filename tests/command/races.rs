@@ -15,6 +15,7 @@ const EARLY: &str = "--ranks 2 --faults concurrent --races early-reader";
 const SHARDS: &str = "data > tmp.$$ && mv tmp.$$ shard$RANK";
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn a_fixed_temp_name_is_caught_and_a_unique_one_holds() {
     if lacks_scheduling() {
         return;
@@ -151,6 +152,7 @@ fn a_rank_left_at_a_barrier_by_a_dead_one_is_killed_and_not_hung() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn a_fault_can_hit_one_rank_while_the_rest_go_on() {
     if lacks_scheduling() {
         return;

@@ -26,6 +26,7 @@ fn small_writes_get_the_findings_of_large_ones_on_both_backends() {
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn a_finding_replays_its_own_trial_whether_or_not_it_counts_each_write() {
     let lab = Lab::new();
     // Only a file that is cut far in is taken for whole.

@@ -75,6 +75,7 @@ def save(state, dir):
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn a_size_is_read_from_a_stale_cache() {
     let workload = |size: &str| {
         format!(
@@ -199,6 +200,7 @@ def load(dir):
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
 fn a_refused_call_is_named_when_only_the_first_save_needs_it() {
     let workload = |on_error: &str| {
         format!(
