@@ -133,6 +133,18 @@ fn too_little_scratch_space_is_an_error_and_never_a_finding() {
 }
 
 #[test]
+fn idle_openmp_threads_sleep_unless_the_user_has_chosen() {
+    for (chosen, seen) in [(None, "PASSIVE"), (Some("ACTIVE"), "ACTIVE")] {
+        let lab = Lab::new();
+        let mut command = lab.command(SAVECHECK);
+        command.args(["run", "--save", r#"echo "waits: $OMP_WAIT_POLICY" >&2; exit 1"#]);
+        command.args(["--load", "true"]).env_remove("OMP_WAIT_POLICY");
+        command.envs(chosen.map(|value| ("OMP_WAIT_POLICY", value)));
+        lab.finish(&mut command).exits(2).says(&format!("waits: {seen}"));
+    }
+}
+
+#[test]
 fn variables_of_a_launcher_or_of_savecheck_itself_divert_nothing_and_reach_no_lone_save() {
     let inherited =
         "SAVECHECK_HELPER SAVECHECK_ROLE RANK WORLD_SIZE SLURM_PROCID TORCHELASTIC_RUN_ID";

@@ -1,4 +1,4 @@
-//! The variables of savecheck's own environment that a workload does not inherit.
+//! How a workload's environment differs from savecheck's own.
 //!
 //! savecheck may itself run under a launcher, or inside another savecheck. What those say of a
 //! process's place in a job is true of savecheck, and not of the saves that it starts.
@@ -44,6 +44,10 @@ const PREFIXES: [&str; 11] = [
     "HOROVOD_LOCAL_",
     "JAX_COORDINATOR_",
 ];
+
+/// Set unless the user has. OpenMP's idle threads spin as if they had the cores to themselves, which
+/// makes torch runs ten times slower side by side. Their number stays, since it can change a result.
+pub const DEFAULTS: [(&str, &str); 1] = [("OMP_WAIT_POLICY", "PASSIVE")];
 
 pub fn is_withheld(name: &OsStr) -> bool {
     name.to_str().is_some_and(|name| {

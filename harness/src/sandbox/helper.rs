@@ -39,6 +39,9 @@ pub fn start_init(channel: OwnedFd) -> io::Result<Child> {
     for (name, _) in std::env::vars_os().filter(|(name, _)| environment::is_withheld(name)) {
         init.env_remove(name);
     }
+    init.envs(
+        environment::DEFAULTS.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()),
+    );
     init.spawn()
 }
 
