@@ -148,7 +148,7 @@ impl Search<'_> {
         let (clerk, mut books) = (Clerk::new(executor), Books::default());
         for (row, attempts) in results.iter().enumerate() {
             for (place, (family, attempt)) in attempts.iter().enumerate() {
-                books.absorb(clerk.enter(TrialId(*family, row, place), None, *family, attempt));
+                books.absorb(clerk.enter(TrialId(*family, row, place), None, *family, attempt)?);
                 let in_a_row = attempt.as_ref().map_or(0, |trial| trial.faults.len());
                 self.tally.most_in_a_row = self.tally.most_in_a_row.max(in_a_row);
             }

@@ -94,6 +94,21 @@ fn a_checkpoint_that_no_restart_reads_is_a_finding_unless_that_is_the_design() {
 }
 
 #[test]
+fn a_folder_that_is_named_too_early_is_the_one_cause_whatever_strikes_its_first_call() {
+    if lacks_python() {
+        return;
+    }
+    let lab = Lab::new();
+    lab.write("folders.py", include_str!("workloads/folder_job.py"));
+    let flags = "--result total --faults signal,power,torn --signals TERM";
+    let done = job_in(&lab, "", flags, "folders.py {dir}").exits(1);
+    assert_eq!(causes(&done), ["visible-before-complete"]);
+    for pair in ["atomic/signal", "durable/power"] {
+        assert_eq!(done.finding(pair)["load"], "refused");
+    }
+}
+
+#[test]
 fn an_incomplete_checkpoint_is_reported_once_and_hides_no_other_fault() {
     if !lacks_python() {
         let done = job("reseeds", "--result total --faults kill,enospc").exits(1);

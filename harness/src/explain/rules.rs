@@ -40,9 +40,19 @@ pub fn explain(evidence: &Evidence) -> Explanation {
         ],
         Family::Stall => &[unaided::live_buffers],
         Family::Truncate | Family::Corrupt => &[unnoticed_damage],
-        Family::Power | Family::Torn if evidence.guarantee == Guarantee::Durable => {
-            &[skipped_sync, no_file_sync, no_folder_sync]
-        }
+        // A version that was synced can still be hidden or destroyed by the save after it.
+        Family::Power | Family::Torn if evidence.guarantee == Guarantee::Durable => &[
+            skipped_sync,
+            no_file_sync,
+            no_folder_sync,
+            order::pointer_before_data,
+            order::in_place,
+            order::deleted_first,
+            order::mixed_versions,
+            order::unfinished,
+            order::named_before_written,
+            order::temp_is_loaded,
+        ],
         Family::Power | Family::Torn => &[
             skipped_sync,
             order::pointer_before_data,

@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::episode::Episode;
-use super::executor::{Attempt, Executor, Miss};
+use super::executor::{Attempt, Executor, Miss, Then};
 use super::mappings::precedes_unknown_states;
 use super::save::Saved;
 use super::stage::Stage;
 use super::trial::Trial;
 use crate::disk::Digest;
+use crate::error::Result;
 use crate::explain::{Cause, explain, litter};
 use crate::fault::{Family, Fault, Locator};
 use crate::history::Answer;
@@ -69,11 +70,13 @@ impl<'a> Clerk<'a> {
         sequel: Option<Sequel>,
         family: Family,
         attempt: &Attempt,
-    ) -> Books {
+    ) -> Result<Books> {
         let mut books = Books::default();
         match attempt {
             Ok(trial) => {
-                books.suspects = self.suspects(id, trial);
+                let lossless = self.without_losses(trial)?;
+                books.hangs.extend(lossless.iter().filter_map(Trial::hang));
+                books.suspects = self.suspects(id, trial, lossless.as_ref());
                 books.ledger.records.push(self.record(id, sequel, trial, &books.suspects));
                 books.hangs.extend(trial.hang());
                 let conduct = &trial.saved.conduct;
@@ -89,14 +92,31 @@ impl<'a> Clerk<'a> {
             Err(Miss::Gap(gap)) => books.ledger.omit(family, sequel, Omitted::Gap(*gap), 1),
             Err(Miss::ChangesNothing) => {}
         }
-        books
+        Ok(books)
     }
 
-    fn suspects(&self, id: TrialId, trial: &Trial) -> Vec<Suspect> {
+    /// For a power cut that broke something: the same cut with nothing lost or torn.
+    fn without_losses(&self, trial: &Trial) -> Result<Option<Trial>> {
+        let fault = trial.fault().without_losses().filter(|_| {
+            trial.hang().is_none() && trial.verdicts().iter().any(|(_, witness)| witness.is_some())
+        });
+        let Some(fault) = fault else { return Ok(None) };
+        Ok(self.executor.conclude(&trial.stage, &trial.saved, &fault, Then::Stop)?.ok())
+    }
+
+    /// Where `lossless` fails in the same way, what `trial` lost is not to blame, so that trial
+    /// is the suspect.
+    fn suspects(&self, id: TrialId, trial: &Trial, lossless: Option<&Trial>) -> Vec<Suspect> {
         let (subject, options) = (self.executor.subject, self.executor.options());
         let origin = trial.fault().derived.as_ref().map(|_| (&trial.stage, &trial.saved));
-        let episode = LazyCell::new(|| Episode::of(trial, subject));
+        let lossless = lossless.filter(|it| it.loaded.said.answer == trial.loaded.said.answer);
+        let episodes = Vec::from_iter(
+            (lossless.into_iter().chain([trial]))
+                .map(|trial| (trial, LazyCell::new(move || Episode::of(trial, subject)))),
+        );
         let suspect = |guarantee: Guarantee| {
+            let simplest = episodes.iter().find(|(trial, _)| trial.breaks(guarantee).is_some());
+            let (trial, episode) = simplest.expect("the trial itself breaks the guarantee");
             let evidence = episode.evidence(options, guarantee);
             let guess = explain(&evidence);
             Suspect {

@@ -50,7 +50,9 @@ impl<'t> Episode<'t> {
         if let Some(anchor) =
             anchor(trial, subject).filter(|_| !saved.is_part && trial.faults.len() == 1)
         {
-            let struck = trial.fault().moment().map_or(anchor, |moment| moment.begun(&saved.trace));
+            // An injected fault belongs to the save that its own call is part of, even as the first.
+            let struck =
+                trial.fault().moment().map_or(anchor + 1, |moment| moment.begun(&saved.trace));
             let before = subject
                 .rests
                 .iter()

@@ -95,13 +95,13 @@ pub fn run_race(
                         novel.push((id, fault, saved));
                     }
                 }
-                Err(miss) => books.absorb(clerk.enter(id, None, FAMILY, &Err(miss))),
+                Err(miss) => books.absorb(clerk.enter(id, None, FAMILY, &Err(miss))?),
             }
         }
         let judged = pool.map(&novel, |(id, fault, saved)| {
             let attempt =
                 unless_interrupted(executor.conclude(stage, saved, fault, Then::Recover))?;
-            Ok(clerk.enter(*id, None, FAMILY, &attempt.unwrap_or(Err(Miss::Gap(limits.gap())))))
+            clerk.enter(*id, None, FAMILY, &attempt.unwrap_or(Err(Miss::Gap(limits.gap()))))
         })?;
         for ((_, fault, saved), one) in novel.iter().zip(judged) {
             let left_out = add_stale(&mut explorer, options, fault, saved, &one);

@@ -85,7 +85,7 @@ impl Search<'_> {
             Ok((_, saved)) => executor.conclude(stage, &saved, &none, Then::Stop)?,
             Err(miss) => Err(miss),
         };
-        let mut books = self.clerk.enter(TrialId::CONTROL, None, Family::Control, &control);
+        let mut books = self.clerk.enter(TrialId::CONTROL, None, Family::Control, &control)?;
         // An incomplete checkpoint is reported once, and other faults are judged against its restart.
         let is_sound =
             books.suspects.is_empty() || subject.job.is_some() && !stage.works_only_locally;
@@ -204,7 +204,7 @@ impl Search<'_> {
         let try_one = |planned: &Planned| {
             let Planned { id, sequel, stage, fault, cuts } = planned;
             let attempt = self.executor.attempt(stage, fault, Then::Recover)?;
-            let mut books = self.clerk.enter(*id, *sequel, family, &attempt);
+            let mut books = self.clerk.enter(*id, *sequel, family, &attempt)?;
             if let Ok(trial) = &attempt {
                 self.ways.note(*id, trial);
                 books.absorb(self.stop_after_error(*id, trial)?);
@@ -247,12 +247,7 @@ impl Search<'_> {
         let fault =
             Fault { derived: Some(Derivation::Stop(Moment::before(ack.event))), ..fault.clone() };
         let attempt = self.executor.conclude(&trial.stage, &trial.saved, &fault, Then::Stop)?;
-        Ok(self.clerk.enter(
-            id.continued(TrialId::MOST_OFFSPRING - 1),
-            None,
-            trial.family(),
-            &attempt,
-        ))
+        self.clerk.enter(id.continued(TrialId::MOST_OFFSPRING - 1), None, trial.family(), &attempt)
     }
 
     /// Power cuts after an error that the save survived, perhaps by skipping a sync.
@@ -279,7 +274,12 @@ impl Search<'_> {
         for (position, cut) in cuts.into_iter().enumerate() {
             let fault = Fault { derived: cut.derived, ..trial.fault().clone() };
             let attempt = executor.conclude(&trial.stage, saved, &fault, Then::Recover)?;
-            books.absorb(self.clerk.enter(id.continued(position), None, Family::Power, &attempt));
+            books.absorb(self.clerk.enter(
+                id.continued(position),
+                None,
+                Family::Power,
+                &attempt,
+            )?);
         }
         Ok(books)
     }

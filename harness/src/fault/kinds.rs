@@ -239,6 +239,15 @@ impl Fault {
         fault
     }
 
+    /// The same power cut with everything stored. `None` if this fault loses and tears nothing.
+    pub fn without_losses(&self) -> Option<Self> {
+        let mut fault = self.clone();
+        if let Some(Derivation::Power(crash) | Derivation::Torn(crash)) = &mut fault.derived {
+            *crash = Crash { at: crash.at, lost: Vec::new(), torn: Vec::new() };
+        }
+        (fault != *self).then_some(fault)
+    }
+
     /// Variants of this fault in which less goes wrong, the greatest simplification first.
     pub fn simplifications(&self) -> Vec<Self> {
         let without = |len: usize| {
