@@ -50,7 +50,9 @@ fn assert_same_verdicts(seeds: Range<u32>) {
             let timeline = &done.report["scenarios"][0]["timeline"];
             let steps = timeline.as_array().into_iter().flatten();
             let steps: Vec<Value> = steps.map(|step| step["operation"].clone()).collect();
-            let pairs = done.report.is_object().then(|| ["broken", "held"].map(|s| done.pairs(s)));
+            let pairs = done.report["scenarios"][0]
+                .is_object()
+                .then(|| ["broken", "held"].map(|s| done.pairs(s)));
             (done.code, pairs, steps)
         });
         assert_eq!(fuse, ptrace, "seed {seed}");

@@ -26,6 +26,8 @@ pub struct Actor {
     pub(super) syncing: bool,
     /// It ran out of space in a mapping, so what it stored from there on never happened.
     pub(super) faulted: bool,
+    /// The files that it can read without a call.
+    pub(super) reads_unseen: HashSet<Ino>,
     pub(super) unclosed: HashSet<Ino>,
     pub(super) looked_up: HashSet<Ino>,
 }

@@ -10,8 +10,8 @@ use super::filesystem::Filesystem;
 use super::observe::Aspect;
 use super::{WriteMode, remote};
 use crate::disk::{
-    Change, Content, Entry, Ino, Inode, InquiryKind, Listed, Name, Node, Op, RenameMode, Seed,
-    SyncScope,
+    Change, Content, Entry, Ino, Inode, InquiryKind, Listed, Name, Node, Op, PAGE, RenameMode,
+    Seed, SyncScope,
 };
 use crate::scheduler::{Access, Resource};
 
@@ -128,6 +128,23 @@ impl Call<'_> {
             self.perform(Op::Read { ino, len })?;
         }
         Ok(content)
+    }
+
+    /// Maps a file on a backend that sees no page faults. That counts as reading the pages, and
+    /// any later step of the process may read them again.
+    pub fn read_unseen(&mut self, ino: Ino, offset: u64, len: u64) -> Result<(), Errno> {
+        self.read(ino, offset, len.div_ceil(PAGE).saturating_mul(PAGE))?;
+        self.state.actors[self.actor].reads_unseen.insert(ino);
+        Ok(())
+    }
+
+    pub(super) fn touch_unseen(&mut self) {
+        let state = &mut *self.state;
+        if state.gate.is_scheduled() {
+            for ino in &state.actors[self.actor].reads_unseen {
+                state.gate.touch(self.actor, Resource::File(*ino), Access::Read);
+            }
+        }
     }
 
     pub fn open(&mut self, ino: Ino, flags: i32) -> Result<u64, Errno> {

@@ -156,15 +156,10 @@ impl Live {
             if passes {
                 state.actors[actor].syncing &= pace == Pace::Writeback;
                 let (handle, process, was_refused) = Default::default();
-                return Ok(Call {
-                    live: self,
-                    state,
-                    actor,
-                    continues,
-                    handle,
-                    process,
-                    was_refused,
-                });
+                let mut call =
+                    Call { live: self, state, actor, continues, handle, process, was_refused };
+                call.touch_unseen();
+                return Ok(call);
             }
             if state.gate.hold(actor) {
                 self.ring();

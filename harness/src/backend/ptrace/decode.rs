@@ -126,7 +126,12 @@ pub enum Syscall {
     },
     Sync(i32, SyncScope),
     SyncAll(Option<i32>),
-    Map(i32),
+    Map {
+        fd: i32,
+        offset: u64,
+        len: u64,
+        shared: bool,
+    },
     Unmap {
         addresses: Range<u64>,
         sync: bool,
@@ -156,7 +161,7 @@ const SYS_fchmodat2: c_long = 452;
 pub fn decode(number: c_long, args: [u64; 6]) -> Option<Syscall> {
     use Alteration::*;
     use Syscall::*;
-    let [a, b, c, d, e, _] = args;
+    let [a, b, c, d, e, f] = args;
     let at = |from: u64, path: u64, follow| Place {
         from: from as i32,
         path: Some(path).filter(|path| *path != 0),
@@ -261,7 +266,7 @@ pub fn decode(number: c_long, args: [u64; 6]) -> Option<Syscall> {
         SYS_fdatasync => Sync(a as i32, SyncScope::Data),
         SYS_sync => SyncAll(None),
         SYS_syncfs => SyncAll(Some(a as i32)),
-        SYS_mmap => Map(e as i32),
+        SYS_mmap => Map { fd: e as i32, offset: f, len: b, shared: d as i32 & MAP_SHARED != 0 },
         SYS_munmap | SYS_msync => Unmap {
             addresses: a..a.saturating_add(b),
             sync: number == SYS_msync && c as i32 & MS_SYNC != 0,

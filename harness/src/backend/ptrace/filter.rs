@@ -19,13 +19,11 @@ pub fn filter() -> Vec<u64> {
     for request in [FICLONE, FICLONERANGE] {
         filter.rule(SYS_ioctl, When::ArgumentIs(1, request as u32), refuse(EOPNOTSUPP));
     }
-    filter.rule(SYS_mmap, When::ArgumentHas(3, MAP_SHARED as u32), SECCOMP_RET_TRACE);
+    filter.rule(SYS_mmap, When::ArgumentHas(3, MAP_ANONYMOUS as u32), SECCOMP_RET_ALLOW);
     for command in [F_SETLK, F_SETLKW, F_OFD_SETLK, F_OFD_SETLKW] {
         filter.rule(SYS_fcntl, When::ArgumentIs(1, command as u32), SECCOMP_RET_TRACE);
     }
-    for call in (0..512)
-        .filter(|call| ![SYS_mmap, SYS_fcntl].contains(call) && decode(*call, [0; 6]).is_some())
-    {
+    for call in (0..512).filter(|call| *call != SYS_fcntl && decode(*call, [0; 6]).is_some()) {
         filter.rule(call, When::Always, SECCOMP_RET_TRACE);
     }
     filter.finish()

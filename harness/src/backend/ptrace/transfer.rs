@@ -34,7 +34,7 @@ impl Visit<'_> {
     }
 
     /// The file behind `fd`, unless it is elsewhere, or a pipe or folder.
-    fn regular_file(&self, fd: i32, need: Need) -> Option<Ino> {
+    pub(super) fn regular_file(&self, fd: i32, need: Need) -> Option<Ino> {
         self.open_file(fd, need).filter(|ino| self.live.disk().content(*ino).is_ok())
     }
 

@@ -202,9 +202,10 @@ impl Visit<'_> {
                 self.take_all_stores();
                 self.call()?.syncfs().map(|()| Action::Answer(0))
             }
-            Syscall::Map(fd) => {
-                let ino = or_pass!(self.open_file(fd, Need::Reading));
-                if self.tracee.flags(fd) & libc::O_ACCMODE == libc::O_RDWR {
+            Syscall::Map { fd, offset, len, shared } => {
+                let ino = or_pass!(self.regular_file(fd, Need::Reading));
+                self.enter(Pace::Step)?.read_unseen(ino, offset, len)?;
+                if shared && self.tracee.flags(fd) & libc::O_ACCMODE == libc::O_RDWR {
                     self.mirror.note_mapping(
                         self.actor,
                         ino,
