@@ -217,7 +217,7 @@ mod tests {
 
     #[test]
     fn the_old_version_after_a_power_cut_breaks_only_a_save_that_had_returned() {
-        let cut = Derivation::Power(Crash { at: Moment::End, lost: vec![], torn: vec![] }).into();
+        let cut = Derivation::Power(Crash::lossless(Moment::End)).into();
         assert_eq!(broken(&cut, SaveOutcome::Ok, Outcome::Old, None), [Guarantee::Durable]);
         assert_eq!(broken(&cut, SaveOutcome::Killed, Outcome::Old, None), []);
         assert_eq!(broken(&cut, SaveOutcome::Killed, Outcome::Older, None), [Guarantee::Atomic]);

@@ -69,6 +69,13 @@ pub struct Crash {
     pub torn: Vec<Tear>,
 }
 
+impl Crash {
+    /// Everything before `at` is stored whole.
+    pub fn lossless(at: Moment) -> Self {
+        Self { at, lost: Vec::new(), torn: Vec::new() }
+    }
+}
+
 /// A unit that landed in part. That is a run of writes, or more rarely:
 ///
 /// - a truncation, whose `Unit::zeroed` bytes landed though it is lost, or are `missing` though it

@@ -26,7 +26,7 @@ pub fn part(trace: &Trace, events: Range<usize>) -> Trace {
 
 /// The disk once all that will ever be written back has been: without the doomed writes.
 pub fn settled(trace: &Trace, model: Model) -> Disk {
-    Units::new(trace, model).state(&Crash { at: Moment::End, lost: Vec::new(), torn: Vec::new() })
+    Units::new(trace, model).state(&Crash::lossless(Moment::End))
 }
 
 /// How much of the write at `index` has happened at `moment`, if not all.

@@ -46,7 +46,7 @@ pub fn torn_writes(units: &Units, effort: &Effort) -> Vec<Crash> {
     let mut crashes = thin(crashes, effort.trials, &mut rng);
     // With nothing left to tear once the save has returned, this state is the evidence for it.
     if !crashes.iter().any(|crash| crash.at == Moment::End) {
-        crashes.push(Crash { at: Moment::End, lost: Vec::new(), torn: Vec::new() });
+        crashes.push(Crash::lossless(Moment::End));
     }
     crashes
 }

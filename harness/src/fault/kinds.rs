@@ -243,7 +243,7 @@ impl Fault {
     pub fn without_losses(&self) -> Option<Self> {
         let mut fault = self.clone();
         if let Some(Derivation::Power(crash) | Derivation::Torn(crash)) = &mut fault.derived {
-            *crash = Crash { at: crash.at, lost: Vec::new(), torn: Vec::new() };
+            *crash = Crash::lossless(crash.at);
         }
         (fault != *self).then_some(fault)
     }

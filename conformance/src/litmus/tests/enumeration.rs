@@ -85,7 +85,7 @@ proptest! {
     fn losing_nothing_leaves_what_the_program_saw(trace in any_trace(), model in select(&MODELS[..])) {
         let units = Units::new(&trace, model);
         for at in (0..=trace.events.len()).map(Moment::before) {
-            let state = units.state(&Crash { at, lost: Vec::new(), torn: Vec::new() });
+            let state = units.state(&Crash::lossless(at));
             prop_assert_eq!(state.digest(), applied(&trace, at).digest());
         }
     }
