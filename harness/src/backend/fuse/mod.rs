@@ -6,6 +6,7 @@ mod callers;
 mod crew;
 mod folder_locks;
 mod handles;
+mod linger;
 mod mount;
 mod server;
 

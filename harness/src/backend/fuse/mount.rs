@@ -33,7 +33,10 @@ impl Mount {
             actor,
             callers,
             || (),
-            |server| Session::from_fd(server, device, SessionACL::All, Config::default()),
+            |server| {
+                let server = server.lingering_on(device.try_clone()?);
+                Session::from_fd(server, device, SessionACL::All, Config::default())
+            },
         )
     }
 

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::io::{self, IoSlice};
+use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
@@ -21,6 +22,7 @@ use parking_lot::Mutex;
 use super::attributes::{disk_time, file_attr, file_type};
 use super::callers::Callers;
 use super::handles::TELL_HANDLE;
+use super::linger::Linger;
 use crate::disk::{
     Attributes, Backing, Change, Entry, Hasher, Ino, Listed, PAGE, PIECE, RenameMode, Seed,
     SyncScope,
@@ -40,6 +42,7 @@ pub struct Server {
     thread: Arc<AtomicI32>,
     listings: Mutex<HashMap<u64, Vec<Listed>>>,
     maps_direct_files: bool,
+    linger: Option<Linger>,
 }
 
 /// What the kernel is told of an inode that it reached by name.
@@ -83,7 +86,16 @@ impl Server {
         callers: Arc<Callers>,
         thread: Arc<AtomicI32>,
     ) -> Self {
-        Self { live, actor, callers, thread, listings: Mutex::default(), maps_direct_files: false }
+        let listings = Mutex::default();
+        Self { live, actor, callers, thread, listings, maps_direct_files: false, linger: None }
+    }
+
+    pub fn lingering_on(self, device: OwnedFd) -> Self {
+        Self { linger: Some(Linger::on(device)), ..self }
+    }
+
+    fn linger(&self) {
+        self.linger.iter().for_each(Linger::wait);
     }
 
     fn meet(&self, request: &Request) {
@@ -93,7 +105,8 @@ impl Server {
     /// Answers a call that may be stalled from another thread, so that this one serves the rest.
     fn when_due(&self, answer: impl FnOnce() + Send + 'static) {
         if !self.live.claim_stall(self.actor) {
-            return answer();
+            answer();
+            return self.linger();
         }
         let live = self.live.clone();
         std::thread::spawn(move || {
@@ -234,6 +247,7 @@ impl Filesystem for Server {
     fn getattr(&self, _: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
         let attr = self.serve(Pace::Step, |call| Ok(file_attr(ino.0, &call.stat(ino.0)?)));
         answer!(reply, attr, attr => reply.attr(&NEVER_CACHED, &attr));
+        self.linger();
     }
 
     fn setattr(
@@ -440,6 +454,7 @@ impl Filesystem for Server {
                 reply.data_vectored(&pieces.iter().map(|piece| IoSlice::new(piece)).collect::<Vec<_>>());
             }
         });
+        self.linger();
     }
 
     fn write(
@@ -575,6 +590,7 @@ impl Filesystem for Server {
             TELL_HANDLE => reply.ioctl(0, &handle.0.to_ne_bytes()),
             _ => reply.error(fuser::Errno::ENOTTY),
         }
+        self.linger();
     }
 
     fn fsyncdir(
@@ -664,6 +680,7 @@ impl Filesystem for Server {
                 .ok_or(Errno::ENODATA)
         });
         reply_xattr(reply, value, room);
+        self.linger();
     }
 
     fn listxattr(&self, _: &Request, ino: INodeNo, room: u32, reply: ReplyXattr) {
