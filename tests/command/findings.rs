@@ -155,6 +155,37 @@ def save(state, dir):
 }
 
 #[test]
+fn an_emptied_mapping_only_lacks_its_keys() {
+    if lacks_python() {
+        return;
+    }
+    let source = "def state(version): return {'step': str(version)}
+def load(dir): return {'step': step for step in (dir / 'a').read_text()}
+def save(state, dir): (dir / 'a').write_text(state['step'])";
+    let done = Lab::new().python(source, &[], "--faults kill").exits(1);
+    assert_eq!(done.finding("detectable/kill")["load_message"], "state['step'] is missing");
+}
+
+#[test]
+fn a_helper_that_has_returned_is_not_the_source() {
+    if lacks_python() {
+        return;
+    }
+    let lab = Lab::new();
+    lab.write("site-packages/settings.py", "import os\ndef mode(): return os.getpid() and 'w'\n");
+    let stash = "import io, settings\ndef put(path): return io.FileIO(path, settings.mode())\n";
+    lab.write("site-packages/stash.py", stash);
+    let source = "import stash
+def state(version): return b'%d' % version * 9
+def load(dir): return (dir / 'a').read_bytes()
+def save(state, dir): stash.put(f'{dir}/a').write(state)";
+    let path = lab.path("site-packages");
+    let done =
+        lab.python(source, &[("PYTHONPATH", path.to_str().unwrap())], "--faults kill").exits(1);
+    assert_eq!(done.scenario()["timeline"][0]["source"], "workload.py:4, in stash.py:2");
+}
+
+#[test]
 fn a_small_baseline_excuses_only_its_own_causes() {
     let (lab, flags) = (Lab::new(), "--faults kill --require atomic");
     lab.run("rm -f model; data > next; mv next model", CAT, &format!("{flags} --out before"))

@@ -77,7 +77,13 @@ pub fn differences(loaded: &[u8], references: &[&[u8]], saved: u64) -> Vec<Diffe
             (key, how)
         },
     );
-    let extra = loaded.keys().filter(|key| !wanted.contains_key(*key)).map(|key| (key, How::Extra));
+    // An emptied container is a leaf of its own, but what it lacks is already listed as missing.
+    let holds_wanted = |key: &str| {
+        let mut below = wanted.range(key.to_owned()..).map_while(|(it, _)| it.strip_prefix(key));
+        below.any(|rest| rest.starts_with(['[', '.']))
+    };
+    let is_extra = |key: &&String| !wanted.contains_key(*key) && !holds_wanted(key);
+    let extra = loaded.keys().filter(is_extra).map(|key| (key, How::Extra));
     let shown = |text: &String| visible(text.as_bytes(), false);
     let sides = |key: &String, how| {
         let (got, wanted) = loaded.get(key).zip(wanted.get(key))?;

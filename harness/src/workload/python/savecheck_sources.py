@@ -49,6 +49,8 @@ def tell_source_lines(project: Project) -> None:
     shared = mmap.mmap(SOURCE_FD, SLOT * SLOTS)
     names: dict[str, tuple[bool, str | None]] = {}
     slots: dict[int, int] = {}
+    # Only ids are kept: holding a frame would keep its files open.
+    noted_frames: dict[int, int] = {}
 
     def place(frame: FrameType | None) -> str:
         library = ""
@@ -67,6 +69,7 @@ def tell_source_lines(project: Project) -> None:
 
     def note(frame: FrameType | None) -> None:
         thread = threading.get_native_id()
+        noted_frames[threading.get_ident()] = id(frame)
         start = slots.setdefault(thread, len(slots) % SLOTS * SLOT)
         text = os.fsencode(place(frame))[: SLOT - ID_BYTES].ljust(SLOT - ID_BYTES, b"\0")
         shared[start : start + SLOT] = thread.to_bytes(ID_BYTES, "little") + text
@@ -74,6 +77,8 @@ def tell_source_lines(project: Project) -> None:
     def profile(frame: FrameType, event: str, function: Any) -> None:
         if event == "c_call" and not _is_pure(function):
             note(frame)
+        elif event == "return" and noted_frames.get(threading.get_ident()) == id(frame):
+            note(frame.f_back)
 
     def trace(frame: FrameType, event: str, _: object) -> Any:
         """Leaving a `with` and making an object call into C unannounced, so the user's lines count
