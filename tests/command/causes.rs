@@ -56,6 +56,13 @@ impl Flaw<'_> {
     }
 }
 
+fn causes_of(done: &Done, guarantee: &str) -> Vec<String> {
+    let findings = done.scenario()["findings"].as_array().unwrap().iter();
+    let causes = findings.filter(|it| it["guarantee"] == guarantee).map(|it| &it["cause"]);
+    let causes: BTreeSet<_> = causes.map(|cause| cause.as_str().unwrap().to_owned()).collect();
+    causes.into_iter().collect()
+}
+
 /// Each operation, followed by its mark.
 fn operations(finding: &Value) -> Vec<String> {
     let line = |operation: &Value| {
@@ -102,6 +109,18 @@ fn no_file_sync() {
     let operations = operations(&finding);
     assert!(operations.iter().any(|line| line.starts_with("write") && line.ends_with("[lost]")));
     assert!(operations.contains(&"rename <temp> -> model".into()), "{operations:?}");
+}
+
+#[test]
+fn no_file_sync_does_not_blame_a_rename_that_no_load_sees() {
+    let save =
+        "data > step-$SAVECHECK_VERSION; sync .; date > note; sync note; mv note notes; sync .";
+    let flags = "--faults power --require durable";
+    let done = Lab::new().run(save, "cat $(ls step-* | tail -n 1)", flags).exits(1);
+    assert_eq!(
+        done.finding("durable/power")["summary"],
+        "the data of `step-2` is not synced, although the load relies on it"
+    );
 }
 
 #[test]
@@ -536,6 +555,28 @@ fn litter_is_not_blamed_for_a_checkpoint_that_was_lost() {
     let finding = done.finding("recoverable/kill");
     assert_eq!(finding["cause"], "blocked-by-damage");
     assert!(finding["summary"].as_str().unwrap().contains("`model`"), "{finding}");
+}
+
+#[test]
+fn damage_is_not_blamed_for_a_save_that_only_litter_stops() {
+    let save = "set -e; mkdir lock; data | gzip -n > model; rmdir lock";
+    let done = run(save, "gzip -d < model", "--faults kill,enospc --depth quick").exits(1);
+    assert_eq!(causes_of(&done, "recoverable"), ["blocked-by-litter"], "\n{}", done.stdout);
+}
+
+#[test]
+fn files_that_differ_in_every_save_are_still_not_committed_together() {
+    let save = "set -e; { date +%N; data; } > a.tmp; data > b.tmp; mv a.tmp a; mv b.tmp b";
+    let done = run(save, "tail -n +2 a && cat b", "--faults error --depth quick").exits(1);
+    assert_eq!(causes_of(&done, "atomic"), ["not-committed-together"], "\n{}", done.stdout);
+}
+
+#[test]
+fn a_file_that_was_moved_out_of_sight_is_not_blamed_for_its_content() {
+    let save = "set -e; date +%N >> model; mv model backup; data > new; mv new model";
+    let load = "grep -vx '[0-9]\\{9\\}' model";
+    let done = run(save, load, "--faults error --depth quick").exits(1);
+    assert_eq!(causes_of(&done, "atomic"), ["deleted-before-saving"], "\n{}", done.stdout);
 }
 
 #[test]

@@ -125,6 +125,8 @@ pub struct Evidence<'a> {
     pub by_reader: bool,
     /// The files that the load reads, on any of these disks. Empty if that is not known.
     pub read: HashSet<Ino>,
+    /// The files that the load opened on `left`, if that is known.
+    pub opened: Option<HashSet<Ino>>,
     /// The inodes of `trace` that have, at some time, a name like one that loads read or pass through.
     pub needed: HashSet<Ino>,
     /// How many events came before the injected fault.
@@ -154,6 +156,8 @@ pub struct Probed {
     pub harmless: HashSet<Ino>,
     /// Files of an earlier save without which the load is right.
     pub stale: Vec<Ino>,
+    /// Whether the next save works once the fault's litter is removed.
+    pub only_litter_blocks: bool,
     pub acknowledged_early: bool,
     pub moves_from_tmp: bool,
 }
@@ -196,6 +200,11 @@ impl Evidence<'_> {
 
     fn is_read(&self, ino: Ino) -> bool {
         (self.read.is_empty() || self.read.contains(&ino)) && !self.probed.harmless.contains(&ino)
+    }
+
+    /// Whether this trial's own load came to it. `is_read` also counts its names on other disks.
+    fn is_opened(&self, ino: Ino) -> bool {
+        self.by_reader || self.opened.as_ref().is_none_or(|opened| opened.contains(&ino))
     }
 
     /// Whether it is read, or would have been had the save got as far as to name it.

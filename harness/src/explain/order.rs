@@ -87,8 +87,14 @@ pub fn in_place(evidence: &Evidence) -> Option<Explanation> {
         .filter(|(_, change)| change.alters_content())
         .map(|(_, change)| change.ino());
     let (mut checked, is_old) = (HashSet::new(), is_old_checkpoint(evidence));
+    let old = Paths::new(base);
+    let is_in_sight = |ino| seen.find(old.of(ino)) == Some(ino) || evidence.is_opened(ino);
     let ino = altered.find(|&ino| {
-        checked.insert(ino) && is_old(ino) && evidence.is_read(ino) && is_partial(ino)
+        checked.insert(ino)
+            && is_old(ino)
+            && evidence.is_read(ino)
+            && is_partial(ino)
+            && is_in_sight(ino)
     })?;
     let (name, old_len) = (evidence.name(ino), base.content(ino).ok()?.len());
     let appends =
@@ -293,7 +299,13 @@ fn source(
     let (written, _) = trace
         .changes()
         .rfind(|(_, change)| change.ino() == ino && !matches!(change, Change::Rename { .. }))?;
-    (evidence.writers > 1 || body == Some(new))
+    // Bytes that hold a time or a random number differ in each save, so a rename vouches for them.
+    let is_put_in_place = || {
+        let last = done(evidence).filter(|(_, change)| change.ino() == ino).last();
+        let whole = applied(trace, evidence.moment()).get(ino).ok().map(Inode::body_digest) == body;
+        whole && last.is_some_and(|(_, change)| matches!(change, Change::Rename { .. }))
+    };
+    (evidence.writers > 1 || body == Some(new) || is_put_in_place())
         .then_some((Some(trace.events[written].actor / ranks), ino))
 }
 
@@ -389,6 +401,7 @@ pub fn temp_is_loaded(evidence: &Evidence) -> Option<Explanation> {
             && evidence.control.changes().any(|(_, change)| moves(change, *ino))
             && !done(evidence).any(|(_, change)| moves(change, *ino))
             && evidence.is_read(*ino)
+            && evidence.is_opened(*ino)
             && [&evidence.trace.base, evidence.complete].iter().all(|it| it.find(path).is_none())
     })?;
     let summary = format!(

@@ -24,7 +24,7 @@ fn damaged(evidence: &Evidence) -> Option<Ino> {
 }
 
 pub fn blocked_by_damage(evidence: &Evidence) -> Option<Explanation> {
-    let ino = damaged(evidence)?;
+    let ino = damaged(evidence).filter(|_| !evidence.probed.only_litter_blocks)?;
     let summary = format!(
         "the interrupted save leaves {} damaged, and the next save does not get past it",
         evidence.name(ino)
@@ -46,7 +46,7 @@ pub fn blocked_by_litter(evidence: &Evidence) -> Option<Explanation> {
     );
     // If the checkpoint itself is lost, that is more likely to be what stops the next save.
     let is_whole = matches!(evidence.first_load, Outcome::Old | Outcome::New);
-    (is_whole || missing(evidence).is_none()).then_some(())?;
+    (is_whole || evidence.probed.only_litter_blocks || missing(evidence).is_none()).then_some(())?;
     found(
         Cause::BlockedByLitter,
         &[evidence.left.find(tops.first()?)?],

@@ -333,6 +333,9 @@ fn no_file_sync(evidence: &Evidence) -> Option<Explanation> {
     let relies_on_it = later
         .iter()
         .find(|change| publishes(change) && holders.contains(&change.ino()))
+        .or_else(|| {
+            later.iter().rfind(|change| publishes(change) && evidence.matters(change.ino()))
+        })
         .or_else(|| later.iter().rfind(|change| publishes(change)))
         .or_else(|| {
             later.iter().find(|change| removes_old(change) && evidence.is_read(change.ino()))
@@ -348,6 +351,11 @@ fn no_file_sync(evidence: &Evidence) -> Option<Explanation> {
         Some(change) if change.ino() == ino => (
             format!("{name} is renamed into place before its data is synced"),
             "fsync the temp file first".into(),
+        ),
+        // A rename of what no load reads is no part of the cause.
+        Some(change) if !holders.contains(&change.ino()) && !evidence.matters(change.ino()) => (
+            format!("the data of {name} is not synced, although the load relies on it"),
+            format!("fsync {name} as soon as it is written"),
         ),
         Some(change) => (
             format!(

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use super::episode::Episode;
 use super::executor::Executor;
 use super::subject::opened;
+use super::trial::Trial;
 use crate::disk::{Disk, Ino, Paths, ROOT};
 use crate::error::Result;
-use crate::explain::{Cause, Evidence, Explanation, explain};
+use crate::explain::{Cause, Evidence, Explanation, explain, litter};
 use crate::fault::Family;
 use crate::history::Answer;
 use crate::judge::{Guarantee, Outcome};
@@ -51,6 +52,8 @@ impl Inquest<'_> {
             return Ok(explain(evidence));
         }
         self.probe(evidence)?;
+        evidence.probed.only_litter_blocks =
+            explain(evidence).cause == Cause::BlockedByDamage && self.recovers_without_litter()?;
         let is_of_the_files = !matches!(evidence.first_load, Outcome::New | Outcome::Old)
             && (evidence.guarantee != Guarantee::Recoverable || evidence.is_job)
             && !self.episode.trial.fault().strikes_afterwards();
@@ -99,6 +102,19 @@ impl Inquest<'_> {
             harmless.extend(is_whole.then_some(ino));
         }
         Ok(if harmless.is_empty() { files.into() } else { harmless })
+    }
+
+    /// Whether the save that followed the fault, and went wrong, works once the litter is gone.
+    fn recovers_without_litter(&self) -> Result<bool> {
+        let Episode { trial, trace, complete, .. } = self.episode;
+        let litter = litter(&trial.disk, &trace.base, complete);
+        if litter.is_empty() || trial.recoveries.len() != 1 {
+            return Ok(false);
+        }
+        let disk = grafted(&trial.disk, litter.iter().rev(), &Disk::default());
+        let loaded = self.executor.load(&disk, trial.family())?;
+        let cleaned = Trial { disk, loaded, recoveries: Vec::new(), ..(*trial).clone() };
+        Ok(self.executor.recover(&cleaned, false)?.works())
     }
 
     /// Adds the evidence that the trace cannot give, by running more loads.

@@ -130,6 +130,8 @@ impl<'t> Episode<'t> {
             by_reader: trial.breaks(guarantee) == Some(Witness::Reader),
             is_job: self.subject.job.is_some(),
             read: self.read(),
+            opened: (trial.loaded.questions.as_ref())
+                .map(|_| opened(&trial.loaded, &trial.disk).into_iter().collect()),
             needed: self.subject.needed.inodes(&self.trace),
             probed: Probed::default(),
             works_only_locally: trial.stage.works_only_locally,

@@ -362,7 +362,7 @@ impl<'a> Executor<'a> {
     }
 
     /// Saves once more, on what the trial's latest load left.
-    fn recover(&self, trial: &Trial, recalls: bool) -> Result<Recovery> {
+    pub fn recover(&self, trial: &Trial, recalls: bool) -> Result<Recovery> {
         let (loaded, version) = match trial.recoveries.last() {
             Some(Recovery { stage, loaded: Some(loaded) }) => (loaded, stage.version + 1),
             _ => (&trial.loaded, trial.next_version()),
