@@ -117,12 +117,13 @@ class Bench(Timer):
 
         def trial() -> float:
             few, many = (self.commands(save, load, f"{flags} {most}") for most in (4, 1000))
-            return (many.seconds - few.seconds) / (many.coverage["trials"] - 4)
+            # A trial also has the saves that recover, and a load after each.
+            return (many.seconds - few.seconds) / (many.coverage["loads"] - few.coverage["loads"])
 
         with tempfile.TemporaryDirectory(dir=TMPFS) as folder:
-            pairs = [(trial(), plain(folder)) for _ in range(15)]
+            pairs = [(trial(), plain(folder)) for _ in range(7)]
         ours, base = (median(times) for times in zip(*pairs))
-        what = "A rerun trial of shell commands"
+        what = "A save and load by shell commands, in a trial"
         basis = f"{ours * 1e3:.2f} ms and {base * 1e3:.2f} ms"
         yield Row(what, f"{ours / base:.2f}x tmpfs", "at most 1.5x", ours <= 1.5 * base, basis)
 

@@ -86,7 +86,8 @@ class Sizes(Timer):
         def run(size: str) -> Run:
             save = saver(f"echo $SAVECHECK_VERSION > tmp && truncate -s {size} tmp")
             load = "cd $SAVECHECK_DIR && head -c 1 model"
-            runs = [self.commands(save, load, "--faults corrupt --depth quick") for _ in range(5)]
+            flags = "--faults corrupt --require verified --depth quick"
+            runs = [self.commands(save, load, flags) for _ in range(5)]
             return sorted(runs)[2]
 
         yield slower("`corrupt` on a sparse file, 8 MiB to 8 GiB", run("8G"), run("8M"), 1.5)
