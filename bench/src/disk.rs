@@ -51,7 +51,7 @@ impl RawIo {
     fn write_and_read(self, folder: &Path, size: u64) -> io::Result<RawSpeed> {
         let cores = thread::available_parallelism().map_or(1, usize::from);
         let (flags, threads) = match self {
-            Self::Direct => (OFlag::O_DIRECT, (2 * cores).clamp(4, 16)),
+            Self::Direct => (OFlag::O_DIRECT, (2 * cores).clamp(8, 16)),
             Self::Buffered => (OFlag::empty(), 1),
         };
         let threads = size.div_ceil(REQUEST as u64).min(threads as u64);

@@ -125,8 +125,7 @@ pub fn write_synced(path: &Path, data: &[u8]) -> io::Result<String> {
     let crcs = in_parallel(data.chunks(PIECE), |offset, piece, buffer| {
         if let Some(direct) = direct.as_ref().filter(|_| piece.len() == PIECE) {
             let aligned = piece_of(buffer, PIECE)?;
-            aligned.copy_from_slice(piece);
-            let crcs = checksum::crcs(aligned);
+            let crcs = checksum::copy_with_crcs(piece, aligned);
             match direct.write_all_at(aligned, offset) {
                 // The filesystem wants another alignment, or a short write has upset it.
                 Err(error) if error.kind() == ErrorKind::InvalidInput => {}
@@ -227,7 +226,7 @@ fn in_parallel<P: Send>(
 ) -> io::Result<Vec<Vec<u32>>> {
     // Enough requests in flight to keep a fast disk busy while some threads copy and checksum.
     let cores = thread::available_parallelism().map_or(1, usize::from);
-    let threads = (2 * cores).clamp(4, 16).min(pieces.len());
+    let threads = (2 * cores).clamp(8, 16).min(pieces.len());
     let mut results = vec![Vec::new(); pieces.len()];
     let queue = Mutex::new(pieces.zip(&mut results).enumerate());
     let next = || queue.lock().expect("taking a piece cannot panic").next();
