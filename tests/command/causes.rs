@@ -558,6 +558,21 @@ fn litter_is_not_blamed_for_a_checkpoint_that_was_lost() {
 }
 
 #[test]
+fn a_file_that_is_renamed_before_its_close_fails() {
+    if lacks_python() || lacks_nodes() {
+        return;
+    }
+    let source = "def state(version): return b'%d' % version * 9
+def load(dir): return (dir / 'a').read_bytes()
+def save(state, dir):
+    with open(dir / 'tmp', 'wb', buffering=0) as file:
+        file.write(state)
+        (dir / 'tmp').rename(dir / 'a')";
+    let done = Lab::new().python(source, &[], "--model nfs --faults enospc --depth quick").exits(1);
+    assert_eq!(causes_of(&done, "atomic"), ["ignored-close"], "\n{}", done.stdout);
+}
+
+#[test]
 fn damage_is_not_blamed_for_a_save_that_only_litter_stops() {
     let save = "set -e; mkdir lock; data | gzip -n > model; rmdir lock";
     let done = run(save, "gzip -d < model", "--faults kill,enospc --depth quick").exits(1);

@@ -38,10 +38,6 @@ fn judged(workload: &str, flags: &str) -> Done {
     Lab::new().python(&format!("{BASE}{workload}"), &[], &format!("--depth quick {flags}"))
 }
 
-fn lacks_nodes() -> bool {
-    lacks_python() || lacks("FUSE with namespaces", works("fuse with namespaces"))
-}
-
 #[track_caller]
 fn blames(done: Done, pair: &str, cause: &str) -> Done {
     assert_eq!(done.finding(pair)["cause"], cause, "{}", done.stdout);

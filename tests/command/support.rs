@@ -231,6 +231,10 @@ pub fn lacks_scheduling() -> bool {
     )
 }
 
+pub fn lacks_nodes() -> bool {
+    lacks_python() || lacks("FUSE with namespaces", works("fuse with namespaces"))
+}
+
 pub fn lacks_python() -> bool {
     lacks("python3", PYTHON.is_some())
 }

@@ -91,6 +91,7 @@ pub fn explain(evidence: &Evidence) -> Explanation {
             order::unfinished,
             order::named_before_written,
             order::temp_is_loaded,
+            published_before_closed,
         ],
     };
     let first: [Rule; 6] = [
@@ -198,6 +199,24 @@ fn failures<'a>(
         Op::Failed(op, errno) => Some((index, &**op, format!("{errno:?}"))),
         _ => None,
     })
+}
+
+/// The error of a write comes from a close, when the file has already replaced the old one.
+fn published_before_closed(evidence: &Evidence) -> Option<Explanation> {
+    let is_renamed_before = |index, ino| {
+        let mut earlier = evidence.trace.changes().take_while(|(event, _)| *event < index);
+        earlier.any(|(_, change)| matches!(change, Change::Rename { .. }) && change.ino() == ino)
+    };
+    let (_, op, errno) = failures(evidence).find(|(index, op, _)| {
+        matches!(op, Op::Close { .. })
+            && evidence.matters(op.ino())
+            && is_renamed_before(*index, op.ino())
+    })?;
+    let name = evidence.name(op.ino());
+    let summary =
+        format!("{name} is put in place before it is closed, and that fails with {errno}");
+    let fix = "fsync the file, and check the result, before renaming it: a network filesystem reports write errors late";
+    found(Cause::IgnoredClose, &[op.ino()], summary, fix)
 }
 
 fn ignored_failure(evidence: &Evidence) -> Option<Explanation> {
