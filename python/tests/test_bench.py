@@ -55,6 +55,7 @@ def test_every_strategy_saves_the_whole_state_once(tmp_path: Path, device: str, 
         assert (strategy["copy_to_host_seconds"] is not None) == (device == "cuda")
 
 
+@pytest.mark.slow
 def test_guarantees_stand_beside_the_speed(tmp_path: Path) -> None:
     strategies = measured(tmp_path, "torch-save", "safe-background")
     assert strategies["torch-save"]["guarantees"]["atomic"] == "broken"

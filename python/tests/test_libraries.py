@@ -45,7 +45,7 @@ def test_a_copy_runs_where_it_is_put(tmp_path: Path) -> None:
     ("name", "cause"),
     [
         ("torch_jit", "overwritten-in-place"),
-        ("lightning_trainer", "moved-across-filesystems"),
+        pytest.param("lightning_trainer", "moved-across-filesystems", marks=slow),
         pytest.param("torch_save", "overwritten-in-place", marks=slow),
         pytest.param("torch_legacy", "overwritten-in-place", marks=slow),
         pytest.param("transformers_single", "overwritten-in-place", marks=slow),
