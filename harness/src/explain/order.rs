@@ -1,5 +1,6 @@
 //! The rules about the order of a save's own steps, which any interruption can expose.
 
+use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
@@ -280,6 +281,7 @@ fn changed(evidence: &Evidence) -> Vec<(PathBuf, Ino, u128)> {
 fn source(
     evidence: &Evidence,
     seen: &Disk,
+    without_loss: &LazyCell<Disk, impl FnOnce() -> Disk>,
     path: &Path,
     new: u128,
 ) -> Option<(Option<usize>, Ino)> {
@@ -302,8 +304,8 @@ fn source(
     // Bytes that hold a time or a random number differ in each save, so a rename vouches for them.
     let is_put_in_place = || {
         let last = done(evidence).filter(|(_, change)| change.ino() == ino).last();
-        let whole = applied(trace, evidence.moment()).get(ino).ok().map(Inode::body_digest) == body;
-        whole && last.is_some_and(|(_, change)| matches!(change, Change::Rename { .. }))
+        last.is_some_and(|(_, change)| matches!(change, Change::Rename { .. }))
+            && Disk::get(without_loss, ino).ok().map(Inode::body_digest) == body
     };
     (evidence.writers > 1 || body == Some(new) || is_put_in_place())
         .then_some((Some(trace.events[written].actor / ranks), ino))
@@ -322,9 +324,12 @@ pub fn mixed_versions(evidence: &Evidence) -> Option<Explanation> {
     let finished: HashMap<_, _> =
         evidence.control.changes().map(|(index, change)| (change.ino(), index)).collect();
     replaced.sort_by_key(|(_, ino, _)| finished.get(ino));
+    let without_loss = LazyCell::new(|| applied(evidence.trace, evidence.moment()));
     let sources: Vec<_> = replaced
         .iter()
-        .filter_map(|(path, _, new)| Some((path, source(evidence, &seen, path, *new)?)))
+        .filter_map(|(path, _, new)| {
+            Some((path, source(evidence, &seen, &without_loss, path, *new)?))
+        })
         .collect();
     let one = sources.first()?;
     let other = sources.iter().find(|other| other.1.0 != one.1.0)?;

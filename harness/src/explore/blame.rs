@@ -52,8 +52,9 @@ impl Inquest<'_> {
             return Ok(explain(evidence));
         }
         self.probe(evidence)?;
-        evidence.probed.only_litter_blocks =
-            explain(evidence).cause == Cause::BlockedByDamage && self.recovers_without_litter()?;
+        evidence.probed.only_litter_blocks = evidence.guarantee == Guarantee::Recoverable
+            && explain(evidence).cause == Cause::BlockedByDamage
+            && self.recovers_without_litter()?;
         let is_of_the_files = !matches!(evidence.first_load, Outcome::New | Outcome::Old)
             && (evidence.guarantee != Guarantee::Recoverable || evidence.is_job)
             && !self.episode.trial.fault().strikes_afterwards();
