@@ -220,6 +220,32 @@ def load(dir): return (dir / (dir / 'index').read_text()).read_bytes()"
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
+fn a_refused_call_is_named_when_only_a_later_save_needs_it() {
+    // As in DuckDB: the log outlives a save only where it cannot be folded into the main file.
+    let by_log = "
+def save(state, dir):
+    with open(dir / 'log', 'ab') as log: log.write(state)
+    with contextlib.suppress(OSError): os.rename(dir / 'log', dir / 'weights')
+def load(dir): return (dir / ('log' if (dir / 'log').exists() else 'weights')).read_bytes()";
+    let appends_from_its_second = "
+saves = []
+def save(state, dir):
+    write(dir / 'weights', state)
+    with open(dir / 'log', 'ab' if saves else 'wb') as log: log.write(b'saved')
+    saves.append(state)";
+    if lacks_nodes() {
+        return;
+    }
+    for (workload, flags) in [(by_log, ""), (appends_from_its_second, "--saves 3")] {
+        let done = judged(workload, &format!("--model mountpoint-s3 --faults kill {flags}"));
+        blames(done, "atomic/control", "unsupported-call").says("refuses to append to");
+    }
+    let fails_anywhere = format!("{appends_from_its_second}; assert len(saves) < 2");
+    judged(&fails_anywhere, "--model mountpoint-s3 --saves 3").exits(2).says("in a row fails");
+}
+
+#[test]
 fn a_save_that_fails_on_any_disk_is_not_blamed_on_the_storage() {
     if !lacks_nodes() {
         judged(&format!("{BY_RENAME}; 1 / 0"), "--model mountpoint-s3").exits(2);

@@ -98,9 +98,14 @@ impl Footing<'_> {
         local.runner.storage = storage;
         let stage = on_a_disk.stage.clone();
         let mut stopped = rerun(local.runner, on_a_disk, &stage.control.trace.base, stage.version)?;
-        // What the earlier saves left on the local disk can stand in for what the storage refuses.
-        if is_sound(&stopped) {
-            stopped = rerun(local.runner, stopped, &blank_disk(runner)?, 1)?;
+        // The storage may refuse only the first save, or only a save onto what it let the last leave.
+        let mut disk = blank_disk(runner)?;
+        for version in 1..=stopped.references.versions.len() as u64 {
+            if !is_sound(&stopped) {
+                break;
+            }
+            stopped = rerun(local.runner, stopped, &disk, version)?;
+            disk = stopped.stage.control.disk.clone();
         }
         if is_sound(&stopped) {
             return subject;
