@@ -79,6 +79,11 @@ impl Acknowledged {
     }
 }
 
+/// The events of those `acks` that came while the run went on.
+pub fn before_exit(acks: &[Ack]) -> Vec<usize> {
+    acks.iter().map(|ack| ack.event).filter(|event| *event != AFTER_EXIT).collect()
+}
+
 fn latest(acks: &[Ack], event: usize) -> Option<u64> {
     acks.iter().filter(|ack| ack.event <= event).map(|ack| ack.version).max()
 }

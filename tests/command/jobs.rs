@@ -62,9 +62,8 @@ fn a_restart_that_ends_right_but_repeats_saved_work_breaks_atomic() {
 
 #[test]
 fn a_checkpoint_that_a_power_cut_takes_back_breaks_only_durable() {
-    if !lacks_python() {
-        let done =
-            job("unsynced", "--result total --faults power").exits(0).breaks("durable/power");
+    for flaw in ["unsynced", "synced-last"].into_iter().filter(|_| !lacks_python()) {
+        let done = job(flaw, "--result total --faults power").exits(0).breaks("durable/power");
         assert_eq!(causes(&done), ["no-folder-sync"]);
     }
 }

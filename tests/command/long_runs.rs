@@ -86,6 +86,38 @@ def save(state, dir):
 }
 
 #[test]
+fn a_sync_at_exit_is_too_late_for_the_versions_acknowledged_before_it() {
+    if lacks_python() {
+        return;
+    }
+    // As in sled, whose `flush` leaves the fsync to the closing of the database.
+    let source = "
+import atexit
+def sync(path): os.fsync(os.open(path, os.O_RDONLY))
+def save(state, dir):
+    (dir / 'next').write_bytes(state)
+    sync(dir / 'next')
+    (dir / 'next').rename(dir / 'model')
+    sync(dir) if FIXED else atexit.register(sync, dir)";
+    let log = "
+import atexit
+def sync(path): os.fsync(os.open(path, os.O_RDONLY))
+def load(dir):
+    log = (dir / 'model').read_bytes()
+    return [it for it in map(state, range(1, 10)) if it in log][-1]
+def save(state, dir):
+    with open(dir / 'model', 'ab') as file: file.write(state)
+    sync(dir)
+    sync(dir / 'model') if FIXED else atexit.register(sync, dir / 'model')";
+    for (source, model) in [(source, "posix"), (log, "posix"), (log, "xfs")] {
+        let flags = format!("--saves 3 --faults power --model {model} --require durable");
+        let [flawed, fixed] = flawed_and_fixed(source, &flags);
+        flawed.exits(1).breaks("durable/power");
+        fixed.exits(0).breaks("");
+    }
+}
+
+#[test]
 fn a_descriptor_that_each_save_leaks_is_reported() {
     if lacks_python() {
         return;

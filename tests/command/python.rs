@@ -149,6 +149,23 @@ def load(dir):
 }
 
 #[test]
+fn among_several_saves_a_mix_is_compared_with_the_save_that_was_struck() {
+    if lacks_python() {
+        return;
+    }
+    let workload = "
+def state(version): return {'first': version, 'second': version}
+def save(state, dir):
+    for key, value in state.items():
+        (dir / 'part').write_text(str(value))
+        (dir / 'part').rename(dir / key)
+def load(dir): return {key: int((dir / key).read_text()) for key in ['first', 'second']}";
+    let done = python(workload, "--faults kill --saves 3").exits(1);
+    let message = &done.finding("detectable/kill")["load_message"];
+    assert_eq!(message, "state['second']: got 1, expected 2");
+}
+
+#[test]
 fn an_operation_has_its_source_line() {
     if !lacks_python() {
         python(&format!("{JSON}{SAVE_BY_RENAME}"), "--faults power --depth quick")

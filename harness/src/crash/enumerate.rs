@@ -143,13 +143,15 @@ impl Units<'_> {
     }
 
     /// The same state at the first moment that can leave it, so that it is tried only once.
-    /// After the return a state means more, since it is judged for durability, and stays there.
+    /// A state means more after a promise or the return, since it is judged for durability, so it
+    /// is not moved back past one.
     fn earliest(&self, at: Moment, mut lost: Vec<usize>) -> Crash {
         if at == Moment::End || self.model.is_bucket() {
             return Crash { at, lost, torn: Vec::new() };
         }
         let begun = at.begun(self.trace);
-        let (mut event, mut stalled) = (0, false);
+        let promised = self.promises.iter().filter(|event| **event <= at.completed(self.trace));
+        let (mut event, mut stalled) = (promised.copied().max().unwrap_or(0), false);
         for unit in self.all.iter().take_while(|unit| unit.first < begun) {
             match (lost.binary_search(&unit.first), unit.order) {
                 (Ok(_), _) => stalled |= unit.is_metadata(),

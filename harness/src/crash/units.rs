@@ -50,11 +50,13 @@ pub struct Units<'a> {
     pub trace: &'a Trace,
     pub model: Model,
     pub all: Vec<Unit>,
+    /// The events from which a version must survive a power cut, before the save returns.
+    pub promises: Vec<usize>,
 }
 
 impl<'a> Units<'a> {
     pub fn new(trace: &'a Trace, model: Model) -> Self {
-        Self { trace, model, all: cut::into_units(trace, model.rules()) }
+        Self { trace, model, all: cut::into_units(trace, model.rules()), promises: Vec::new() }
     }
 
     /// The units begun and not yet forced at `moment`, as indices into `all`.

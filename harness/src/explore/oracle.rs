@@ -59,7 +59,7 @@ impl References {
         }
     }
 
-    /// Reads a load's exits. Any differences are reported against version `wanted`.
+    /// Reads a load's exits. `wanted` is the last version that was being saved.
     pub fn interpret(&self, runner: Runner, wanted: u64, exits: &[Exit]) -> Reading {
         let exit = &together(exits);
         let answer = self.answer(exit);
@@ -81,7 +81,8 @@ impl References {
             Answer::Other if runner.is_python() => {
                 let references: Vec<_> =
                     self.versions.iter().map(|version| &version.head[..]).collect();
-                reading.differences = differences(&exit.answer.head, &references, wanted);
+                let first = wanted.min(runner.scenario.options.history + 1);
+                reading.differences = differences(&exit.answer.head, &references, first..=wanted);
                 let listed: Vec<_> =
                     reading.differences.iter().take(4).map(ToString::to_string).collect();
                 reading.message = listed.join(", ")

@@ -13,7 +13,7 @@ use crate::disk::{Change, Digest, Disk, Ino, Op, Trace};
 use crate::error::{Error, Result};
 use crate::explain::actor_name;
 use crate::fault::{Aim, Injection, Race};
-use crate::history::{AFTER_EXIT, Ack, Acknowledged};
+use crate::history::{AFTER_EXIT, Ack, Acknowledged, before_exit};
 use crate::judge::SaveOutcome;
 use crate::live::{Item, Receipt};
 use crate::sandbox::{Exit, Ran, Termination, worst_of};
@@ -102,6 +102,7 @@ impl Saved {
             trace: &self.trace,
             model,
             all: self.units.lock().entry(model).or_insert_with(cut).clone(),
+            promises: before_exit(&self.conduct.acknowledged.promises),
         }
     }
 

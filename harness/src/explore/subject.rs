@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::explain::TempNames;
 use crate::fault::{Family, OpKind, Site};
 use crate::fault::{Masking, Needed, Planner, StableWords, commits, inquiry_sites, sites};
-use crate::history::{AFTER_EXIT, Ack};
+use crate::history::{Ack, before_exit};
 use crate::scenario::Options;
 use crate::workload::{FOLDER, Runner};
 use std::collections::{HashMap, HashSet};
@@ -119,16 +119,13 @@ impl Subject {
         options: &'a Options,
     ) -> Planner<'a> {
         let (trace, run) = (&saved.trace, &saved.conduct.acknowledged);
-        let events = |acks: &[Ack]| {
-            Vec::from_iter(acks.iter().map(|ack| ack.event).filter(|event| *event != AFTER_EXIT))
-        };
         let inodes = needed.inodes(trace);
         Planner {
             units: saved.units(model),
             sites: sites(trace, &self.words, Masking::Random),
             inquiries: inquiry_sites(trace, &self.words, Masking::Random),
             nodes: self.nodes,
-            commits: commits(trace, &inodes, &events(&run.acks)),
+            commits: commits(trace, &inodes, &before_exit(&run.acks)),
             needed: inodes,
             staged: needed.staged(trace),
             saved: &saved.disk,
@@ -136,7 +133,6 @@ impl Subject {
             opened: opened(&self.loads[1], &saved.disk).into_iter().collect(),
             ranks: options.ranks,
             signals: &options.signals,
-            acks: events(&run.promises),
             routine: if self.job.is_none() { HashSet::new() } else { routine(saved, needed) },
             load_sites: Vec::new(),
         }

@@ -38,8 +38,6 @@ pub struct Planner<'a> {
     pub ranks: usize,
     pub nodes: usize,
     pub signals: &'a [Signal],
-    /// The events at which versions were acknowledged, or are due to be durable.
-    pub acks: Vec<usize>,
     /// Files that a job writes just as it writes another. Their first and last bytes are only
     /// sampled.
     pub routine: HashSet<Ino>,
@@ -332,7 +330,7 @@ impl Planner<'_> {
             let around = [Moment::before(commit.event), after(commit.event)];
             stops.extend(around.map(|moment| (Claim::of(commit), moment)));
         }
-        stops.extend(self.acks.iter().map(|ack| (Claim::Decisive, Moment::before(*ack))));
+        stops.extend(self.units.promises.iter().map(|ack| (Claim::Decisive, Moment::before(*ack))));
         stops.sort_by_key(|(_, moment)| *moment);
         stops
     }
@@ -400,7 +398,7 @@ impl Planner<'_> {
         cuts.crashes.into_iter().for_each(|crash| add(Claim::Kept, crash));
         add(Claim::Decisive, units.cut(Moment::End, |_| true));
         add(Claim::Decisive, units.cut(Moment::End, |unit| !unit.is_metadata()));
-        for at in self.acks.iter().map(|ack| Moment::before(*ack)) {
+        for at in units.promises.iter().map(|ack| Moment::before(*ack)) {
             add(Claim::Decisive, units.cut(at, |_| true));
             add(Claim::Decisive, units.cut(at, |unit| !unit.is_metadata()));
         }

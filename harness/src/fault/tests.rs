@@ -87,7 +87,6 @@ fn plan(trace: &Trace, saved: &Disk, model: Model, family: Family) -> (Vec<Effec
         ranks: 1,
         nodes: 1,
         signals: &[Signal::Term],
-        acks: Vec::new(),
         routine: HashSet::new(),
         load_sites: Vec::new(),
     };

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::RangeInclusive;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -59,16 +60,26 @@ fn leaves(description: &[u8]) -> Leaves {
     lines.map(|(key, kind, bits, zeros, small)| (key, (kind, bits, zeros, small))).collect()
 }
 
-/// `references` are the descriptions of versions 1, 2, ..., of which `saved` was wanted.
-pub fn differences(loaded: &[u8], references: &[&[u8]], saved: u64) -> Vec<Difference> {
+/// `references` are the descriptions of versions 1, 2, ..., of which `saved` were being saved.
+/// The load is compared with the newest of those that it has a part of, or else with the first.
+pub fn differences(
+    loaded: &[u8],
+    references: &[&[u8]],
+    saved: RangeInclusive<u64>,
+) -> Vec<Difference> {
     let versions: Vec<_> = references.iter().map(|reference| leaves(reference)).collect();
-    let Some(wanted) = versions.get(saved as usize - 1) else { return Vec::new() };
     let loaded = leaves(loaded);
+    let first_with = |key: &String, leaf| {
+        (1..).zip(&versions).find(|(_, it)| it.get(key) == Some(leaf)).map(|(version, _)| version)
+    };
+    let newest = loaded.iter().filter_map(|(key, leaf)| first_with(key, leaf)).max();
+    let saved: u64 = newest.unwrap_or(0).clamp(*saved.start(), *saved.end());
+    let Some(wanted) = versions.get(saved as usize - 1) else { return Vec::new() };
     let changed = wanted.iter().filter(|(key, leaf)| loaded.get(*key) != Some(leaf)).map(
         |(key, (kind, _, zeros, _))| {
             let Some(found) = loaded.get(key) else { return (key, How::Missing) };
-            let how = match versions.iter().position(|version| version.get(key) == Some(found)) {
-                Some(index) if (index as u64) < saved => How::Old,
+            let how = match first_with(key, found) {
+                Some(version) if version <= saved => How::Old,
                 Some(_) => How::Rival,
                 None if found.0 != *kind => How::Retyped,
                 None if found.2 > *zeros => How::Zeroed,

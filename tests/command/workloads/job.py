@@ -27,7 +27,7 @@ def store(name, value):
     if (FLAW, name) != ("unsynced-result", "total"):
         sync(target)
     target.rename(out / name)
-    if FLAW != "unsynced":
+    if FLAW != "unsynced" and (FLAW, name) != ("synced-last", "state"):
         sync(out)
 
 
