@@ -7,6 +7,7 @@ import argparse
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 from scenario_runs import (
     FIELD,
@@ -24,7 +25,23 @@ from scenario_runs import (
 
 RUNS = ROOT / "target/field"
 STORES = ROOT / "target/field-stores"
-FLAGS = "--depth quick --faults enospc,kill"
+#: The flags of each run of a scenario.
+FLAGS = {
+    "local": "--faults enospc,kill",
+    "ext4": "--model ext4 --faults enospc,kill,power --saves 3",
+    "nfs": "--model nfs --faults enospc",
+    "s3": "--model mountpoint-s3 --faults kill",
+}
+#: The run and the family behind each column.
+COLUMNS = {
+    "The job is killed": ("local", "kill"),
+    "The disk fills": ("local", "enospc"),
+    "Killed in three saves": ("ext4", "kill"),
+    "The disk fills in three saves": ("ext4", "enospc"),
+    "The power fails in three saves": ("ext4", "power"),
+    "NFS fills": ("nfs", "enospc"),
+    "Killed on an S3 mount": ("s3", "kill"),
+}
 SETTINGS = {
     "DO_NOT_TRACK": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -34,6 +51,24 @@ SETTINGS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "PATH": f"{STORES / 'debug'}:{os.environ['PATH']}",
 }
+
+
+def judge_everywhere(file: Path, reuse: bool) -> Json:
+    def run(name: str, flags: str) -> Json:
+        if file.stem.startswith("job_"):
+            flags = flags.partition(" --saves")[0]
+        return judge(file, RUNS / name / file.stem, f"--depth quick {flags}", reuse)
+
+    return {name: run(name, flags) for name, flags in FLAGS.items()}
+
+
+def row(runs: Json) -> list[str]:
+    local = runs["local"]
+    return [
+        f"[{local['name']}](../scenarios/field/{local['file'].name})",
+        description(local),
+        *(worst_fate(runs[run], fault) for run, fault in COLUMNS.values()),
+    ]
 
 
 def confirm(finding: Json) -> str:
@@ -60,23 +95,19 @@ def render(scenarios: list[Json], findings: list[Json], proofs: list[str]) -> st
         " wrong loads below are not counted: a CSV file has no way to mark its end, the PEFT"
         " scenario changes its configuration between saves, which a training run does not, and"
         " the LightGBM model loses only its list of parameters, and predicts the same."
+        " A loss after a power cut is counted only where the package promises durability."
         " Trackers were searched by keywords, so a report may have been missed.",
-        f"Written by `python reports/field.py`, which runs each scenario with `{FLAGS}` under the"
-        f" `posix` model. The packages are {', '.join(tried)}.",
+        "Written by `python reports/field.py`, which runs each scenario at `--depth quick` with"
+        f" each of {', '.join(f'`{flags}`' for flags in FLAGS.values())}. A job saves several"
+        f" times by itself, and gets no `--saves`. The packages are {', '.join(tried)}.",
         "## The worst that a load gave",
-        table(
-            ["Scenario", "The way to save", "The job is killed", "The disk fills"],
-            [
-                [
-                    f"[{it['name']}](../scenarios/field/{it['file'].name})",
-                    description(it),
-                    *(worst_fate(it, fault) for fault in ("kill", "enospc")),
-                ]
-                for it in scenarios
-            ],
-        ),
+        table(["Scenario", "The way to save", *COLUMNS], list(map(row, scenarios))),
         "## Confirmed without savecheck",
-        "Each script uses a real SIGKILL, or the kernel's limit on a file's size.",
+        "Each script uses a real SIGKILL, the kernel's limit on a file's size, or a copy of a"
+        " mounted ext4 image, which needs root. The results on NFS and S3 come from savecheck's"
+        " models alone. One of them is an unconfirmed broken promise, and is not counted: when NFS"
+        " fills, sled trusts an `fsync` that follows a failed one, and reports success. That may be a false"
+        " alarm, since on a real server the `sync_file_range` before it can report the error.",
         table(
             ["Script", "What it printed"],
             [
@@ -96,7 +127,7 @@ def main() -> None:
     build = ["cargo", "build", "--quiet", "--locked", "--target-dir", str(STORES)]
     subprocess.run(build, cwd=FIELD / "stores", check=True)
     files = scenario_files(FIELD)
-    scenarios = on_all_cores(lambda file: judge(file, RUNS / file.stem, FLAGS, resume), files)
+    scenarios = on_all_cores(lambda file: judge_everywhere(file, resume), files)
     findings = field_findings()
     (ROOT / "reports/field.md").write_text(render(scenarios, findings, [*map(confirm, findings)]))
 

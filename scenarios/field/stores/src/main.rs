@@ -1,23 +1,41 @@
-//! `field-stores STORE save|load`: one durable commit of two keys, or a load that prints both.
+//! `field-stores STORE save|load`: a durable commit of two keys for each version, or a load that
+//! prints both.
 
-use std::{env, error::Error, path::Path};
+use std::{env, error::Error, fs::OpenOptions, io::Write, path::Path};
 
 use redb::{ReadableDatabase, ReadableTable};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
-type Save = fn(&Path, &[u8]) -> Result<()>;
+type Save = fn(&Path) -> Result<()>;
 type Load = fn(&Path, &str) -> Result<Option<Vec<u8>>>;
 
 const KEYS: [&str; 2] = ["model", "optimizer"];
 const TABLE: redb::TableDefinition<&str, &[u8]> = redb::TableDefinition::new("state");
 
-fn save_redb(path: &Path, value: &[u8]) -> Result<()> {
-    let db = redb::Database::create(path)?;
-    let transaction = db.begin_write()?;
-    for key in KEYS {
-        transaction.open_table(TABLE)?.insert(key, value)?;
+/// Commits each version that savecheck asks for, and acknowledges it while the store is still open.
+fn each_version(commit: impl Fn(&[u8]) -> Result<()>) -> Result<()> {
+    let first = env::var("SAVECHECK_VERSION")?;
+    let last = env::var("SAVECHECK_LAST_VERSION").unwrap_or(first.clone());
+    for version in first.parse::<usize>()?..=last.parse()? {
+        let numbers: Vec<String> = (0..600).map(|n| (n * version).to_string()).collect();
+        commit(numbers.join(" ").as_bytes())?;
+        if let Ok(descriptor) = env::var("SAVECHECK_ACKS") {
+            let mut acks = OpenOptions::new().append(true).open(format!("/dev/fd/{descriptor}"))?;
+            acks.write_all(format!("{version}\n").as_bytes())?;
+        }
     }
-    Ok(transaction.commit()?)
+    Ok(())
+}
+
+fn save_redb(path: &Path) -> Result<()> {
+    let db = redb::Database::create(path)?;
+    each_version(|value| {
+        let transaction = db.begin_write()?;
+        for key in KEYS {
+            transaction.open_table(TABLE)?.insert(key, value)?;
+        }
+        Ok(transaction.commit()?)
+    })
 }
 
 fn load_redb(path: &Path, key: &str) -> Result<Option<Vec<u8>>> {
@@ -33,14 +51,16 @@ fn open_fjall(path: &Path) -> Result<(fjall::Database, fjall::Keyspace)> {
     Ok((db, keyspace))
 }
 
-fn save_fjall(path: &Path, value: &[u8]) -> Result<()> {
+fn save_fjall(path: &Path) -> Result<()> {
     let (db, keyspace) = open_fjall(path)?;
-    let mut batch = db.batch();
-    for key in KEYS {
-        batch.insert(&keyspace, key, value);
-    }
-    batch.commit()?;
-    Ok(db.persist(fjall::PersistMode::SyncAll)?)
+    each_version(|value| {
+        let mut batch = db.batch();
+        for key in KEYS {
+            batch.insert(&keyspace, key, value);
+        }
+        batch.commit()?;
+        Ok(db.persist(fjall::PersistMode::SyncAll)?)
+    })
 }
 
 fn load_fjall(path: &Path, key: &str) -> Result<Option<Vec<u8>>> {
@@ -48,15 +68,17 @@ fn load_fjall(path: &Path, key: &str) -> Result<Option<Vec<u8>>> {
     Ok(keyspace.get(key)?.map(|value| value.to_vec()))
 }
 
-fn save_sled(path: &Path, value: &[u8]) -> Result<()> {
+fn save_sled(path: &Path) -> Result<()> {
     let db = sled::open(path)?;
-    let mut batch = sled::Batch::default();
-    for key in KEYS {
-        batch.insert(key, value);
-    }
-    db.apply_batch(batch)?;
-    db.flush()?;
-    Ok(())
+    each_version(|value| {
+        let mut batch = sled::Batch::default();
+        for key in KEYS {
+            batch.insert(key, value);
+        }
+        db.apply_batch(batch)?;
+        db.flush()?;
+        Ok(())
+    })
 }
 
 fn load_sled(path: &Path, key: &str) -> Result<Option<Vec<u8>>> {
@@ -76,9 +98,7 @@ fn main() -> Result<()> {
     };
     let path = Path::new(&env::var("SAVECHECK_DIR")?).join("db");
     if action == "save" {
-        let version: usize = env::var("SAVECHECK_VERSION")?.parse()?;
-        let numbers: Vec<String> = (0..600).map(|n| (n * version).to_string()).collect();
-        return save(&path, numbers.join(" ").as_bytes());
+        return save(&path);
     }
     for key in KEYS {
         let value = load(&path, key)?.ok_or(format!("`{key}` is missing"))?;
