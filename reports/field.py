@@ -105,9 +105,10 @@ def render(scenarios: list[Json], findings: list[Json], proofs: list[str]) -> st
         "## Confirmed without savecheck",
         "Each script uses a real SIGKILL, the kernel's limit on a file's size, or a copy of a"
         " mounted ext4 image, which needs root. The results on NFS and S3 come from savecheck's"
-        " models alone. One of them is an unconfirmed broken promise, and is not counted: when NFS"
-        " fills, sled trusts an `fsync` that follows a failed one, and reports success. That may be a false"
-        " alarm, since on a real server the `sync_file_range` before it can report the error.",
+        " models alone, and are not counted. They hold three unconfirmed broken promises: when NFS"
+        " fills, PEFT and tokenizers ignore the error from `close`, and sled trusts an `fsync` that"
+        " follows a failed one. That last may be a false alarm, since on a real server sled's"
+        " `sync_file_range` can report the error.",
         table(
             ["Script", "What it printed"],
             [

@@ -80,6 +80,8 @@ def worst_fate(scenario: Json, fault: str) -> str:
         return "untested"
     loads = {outcome["load"] for outcome in family["outcomes"]}
     fates = [next(fate for load, fate in FATES.items() if load in loads)]
+    if fates == ["intact"] and family["guarantees"].get("durable") == "broken":
+        fates = ["an older one"]
     if family["guarantees"].get("honest") == "broken":
         fates.append("**reports success**")
     if family["guarantees"].get("recoverable") == "broken":

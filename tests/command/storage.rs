@@ -246,6 +246,29 @@ def save(state, dir):
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
+fn a_save_or_a_load_that_needs_an_empty_folder_is_told_so() {
+    let for_the_load = "
+def save(state, dir):
+    (dir / 'extras').mkdir(exist_ok=True)
+    write(dir / 'weights', state)
+def load(dir): return os.listdir(dir / 'extras') or (dir / 'weights').read_bytes()";
+    let for_the_next_save = "
+def save(state, dir):
+    os.listdir(dir / 'extras') if (dir / 'weights').exists() else (dir / 'extras').mkdir()
+    write(dir / 'weights', state)";
+    if lacks_nodes() {
+        return;
+    }
+    for (workload, pair) in
+        [(for_the_load, "honest/control"), (for_the_next_save, "atomic/control")]
+    {
+        let done = judged(workload, "--model mountpoint-s3 --faults kill");
+        blames(done, pair, "unsupported-call").says("no empty folder, such as `extras`");
+    }
+}
+
+#[test]
 fn a_save_that_fails_on_any_disk_is_not_blamed_on_the_storage() {
     if !lacks_nodes() {
         judged(&format!("{BY_RENAME}; 1 / 0"), "--model mountpoint-s3").exits(2);

@@ -94,7 +94,7 @@ pub fn explain(evidence: &Evidence) -> Explanation {
             published_before_closed,
         ],
     };
-    let first: [Rule; 6] = [
+    let first: [Rule; 7] = [
         storage::unsupported_call,
         storage::ordered_by_time,
         |evidence| {
@@ -102,6 +102,7 @@ pub fn explain(evidence: &Evidence) -> Explanation {
                 .filter(|_| evidence.faults[0].family() == Family::Control)
         },
         storage::stale_view,
+        storage::empty_folder,
         storage::renamed_in_pieces,
         storage::lost_with_its_node,
     ];

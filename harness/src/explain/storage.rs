@@ -1,10 +1,11 @@
 //! The rules about what the storage does otherwise than a local disk, and fixes that work on it.
 
 use super::{Cause, Evidence, Explanation, found};
-use crate::crash::Model;
-use crate::disk::{Change, Op, Refusal, Unsupported};
+use crate::crash::{Model, Moment, applied};
+use crate::disk::{Change, Disk, Op, Paths, Refusal, Unsupported};
 use crate::fault::Injection;
 use crate::live::{Item, Times};
+use crate::workload::FOLDER;
 
 /// The way to commit that every store has.
 const BY_MARKER: &str = "write each save to a new folder, close its files, and then write a small marker with their sizes and checksums; load only folders whose marker verifies";
@@ -68,6 +69,24 @@ fn wording(what: Unsupported) -> (&'static str, &'static str) {
         Allocate => ("fallocate for {}", SKIP),
         Xattr => ("extended attributes for {}", SKIP),
     }
+}
+
+/// For a workload that goes wrong only on Mountpoint, where no call was refused.
+pub(super) fn empty_folder(evidence: &Evidence) -> Option<Explanation> {
+    (evidence.works_only_locally && evidence.options.model.forgets_empty_folders()).then_some(())?;
+    let first_empty = |disk: &Disk| {
+        let top = disk.find(FOLDER)?;
+        let is_empty = |ino| ino != top && disk.folder(ino).is_ok_and(|it| it.entries.is_empty());
+        let (_, ino, _) = disk.walk(top).into_iter().find(|(_, ino, _)| is_empty(*ino))?;
+        Some(evidence.masks.quoted(&Paths::new(disk).of(ino)))
+    };
+    let name = first_empty(&evidence.trace.base)
+        .or_else(|| first_empty(&applied(evidence.trace, Moment::End)))?;
+    let summary = format!(
+        "the workload works on a local disk, but mountpoint-s3 stores no empty folder, such as {name}"
+    );
+    let fix = "take a missing folder for an empty one, or put a file in each folder";
+    found(Cause::UnsupportedCall, &[], summary, fix)
 }
 
 pub(super) fn ordered_by_time(evidence: &Evidence) -> Option<Explanation> {
