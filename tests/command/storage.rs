@@ -269,6 +269,26 @@ def save(state, dir):
 }
 
 #[test]
+#[ignore = "slow, and run by .ci/run"]
+fn on_nfs_the_kernel_checks_a_renames_target_before_its_flags_are_refused() {
+    let workload = "
+import ctypes, errno
+def error_of(old, new, flags):
+    ctypes.CDLL(None, use_errno=True).renameat2(-100, bytes(old), -100, bytes(new), flags)
+    return errno.errorcode[ctypes.get_errno()]
+def save(state, dir):
+    write(dir / 'part', state)
+    write(dir / 'taken', b'')
+    tries = [(name, flags) for flags in (1, 2) for name in ('taken', 'free')]
+    errors = [error_of(dir / 'part', dir / name, flags) for name, flags in tries]
+    assert errors == ['EEXIST', 'EINVAL', 'EINVAL', 'ENOENT'], errors
+    os.rename(dir / 'part', dir / 'weights')";
+    for backend in crate::fidelity::backends() {
+        judged(workload, &format!("--model nfs --faults kill {backend}")).exits(0);
+    }
+}
+
+#[test]
 fn a_save_that_fails_on_any_disk_is_not_blamed_on_the_storage() {
     if !lacks_nodes() {
         judged(&format!("{BY_RENAME}; 1 / 0"), "--model mountpoint-s3").exits(2);

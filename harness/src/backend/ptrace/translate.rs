@@ -126,11 +126,14 @@ impl Visit<'_> {
             }
             Syscall::Rename { from, to, flags } => {
                 let (from, to) = or_pass!(self.both(from, to)?);
-                self.rename(
-                    or_pass!(from.entry),
-                    or_pass!(to.entry),
-                    RenameMode::from_flags(flags)?,
-                )
+                let (source, target) = (or_pass!(from.entry), or_pass!(to.entry));
+                let mode = RenameMode::from_flags(flags)?;
+                // The kernel answers these itself, even on a filesystem that refuses the flags.
+                match (mode, from.ino, to.ino) {
+                    (RenameMode::NoReplace, Ok(_), Ok(_)) => Err(Errno::EEXIST),
+                    (RenameMode::Exchange, Ok(_), Err(Errno::ENOENT)) => Err(Errno::ENOENT),
+                    _ => self.rename(source, target, mode),
+                }
             }
             Syscall::Alter(place, alteration) => {
                 let writes =
