@@ -23,7 +23,7 @@ profile.dev.debug = false
 [dependencies]
 fastrand = "2"
 savecheck-safe.path = "../savecheck/safe"
-xxhash-rust = "0.8"
+xxhash-rust = { version = "0.8", features = ["xxh3"] }
 """
 
 
