@@ -73,6 +73,12 @@ def test_they_hold_for_ranks_that_save_again_and_again(tmp_path: Path, storage: 
     assert list(verdicts(WORKLOADS / "safe_shards.py", flags, tmp_path).values()) == ["held"] * 6
 
 
+@pytest.mark.slow
+def test_an_error_that_a_first_save_survives_leaves_no_folder_unsynced(tmp_path: Path) -> None:
+    flags = "--history 0 --faults error,power --depth standard"
+    assert verdicts(WORKLOADS / "safe_shards.py", flags, tmp_path)["durable"] == "held"
+
+
 def test_on_nfs_the_stores_fsync_hears_what_a_writers_close_ignored(tmp_path: Path) -> None:
     flags = "--model nfs --faults error --depth standard"
     assert verdicts(WORKLOADS / "safe_safetensors.py", flags, tmp_path)["honest"] == "held"

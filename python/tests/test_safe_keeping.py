@@ -76,6 +76,24 @@ for step in (1, 2):
     assert names(tmp_path / "store") == ["000002-step-2"]
 
 
+def test_a_first_save_works_below_a_folder_that_it_cannot_read(tmp_path):
+    code = """
+os.chdir(sys.argv[1])
+if os.geteuid() == 0:
+    os.chroot(".")
+    os.setuid(65534)
+with savecheck.safe.Store("closed/open/store").save(1) as folder:
+    (folder / "model").write_text("a")
+"""
+    (tmp_path / "closed/open").mkdir(parents=True)
+    for folder, mode in [(".", 0o755), ("closed/open", 0o777), ("closed", 0o111)]:
+        (tmp_path / folder).chmod(mode)
+    ended = python(code, tmp_path)
+    (tmp_path / "closed").chmod(0o755)
+    assert (ended.returncode, ended.stderr) == (0, "")
+    assert names(tmp_path / "closed/open/store") == ["000001-step-1"]
+
+
 def test_what_cannot_be_removed_is_logged_and_tried_again(tmp_path, monkeypatch, caplog):
     store, unlink = safe.Store(tmp_path, keep=1), os.unlink
 

@@ -92,7 +92,9 @@ RUST = [
     Removal("fsync of the manifest", "disk.rs", "    file.sync_all()?;", "", POWER),
     Removal("fsync of each subfolder", "save.rs", "disk::sync(&target.join(path))?;", "", POWER),
     Removal("fsync of the staged folder", "save.rs", "disk::sync(&target)?;", "", POWER),
-    Removal("fsync of the store's parents", "disk.rs", "sync(parent)?;", "", FIRST_SAVE),
+    Removal(
+        "fsync of the store's parents", "disk.rs", "sync(parent)", "io::Result::Ok(())", FIRST_SAVE
+    ),
     Removal("fsync of the store", "save.rs", "disk::sync(root).map(", "Ok(()).map(", POWER),
     Removal("checksum on load", "file.rs", "!= entry.checksum", '== ""', CORRUPT),
     Removal(

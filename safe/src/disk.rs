@@ -66,11 +66,15 @@ pub fn sync_path_to(folder: &Path) -> io::Result<()> {
     let folder = folder.canonicalize()?;
     let device = folder.metadata()?.dev();
     for parent in folder.ancestors().skip(1) {
-        let is_writable = access(parent, AccessFlags::R_OK | AccessFlags::W_OK).is_ok();
-        if parent.metadata()?.dev() != device || !is_writable {
+        if parent.metadata()?.dev() != device {
             break;
         }
-        sync(parent)?;
+        // The sync comes first, since `access` also says no when it meets an I/O error.
+        let is_ours = || access(parent, AccessFlags::R_OK | AccessFlags::W_OK).is_ok();
+        match sync(parent) {
+            Err(error) if error.kind() == ErrorKind::PermissionDenied && !is_ours() => break,
+            synced => synced?,
+        }
     }
     Ok(())
 }

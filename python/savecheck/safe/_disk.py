@@ -111,12 +111,18 @@ def sync(path: Path) -> None:
 
 def sync_path_to(folder: Path) -> None:
     """Syncs the folders above this one: this save, or a dead one, may have made any of them."""
-    folder = folder.resolve()
+    folder = folder.resolve(strict=True)
     device = folder.stat().st_dev
     for parent in folder.parents:
-        if parent.stat().st_dev != device or not os.access(parent, os.R_OK | os.W_OK):
+        if parent.stat().st_dev != device:
             return
-        sync(parent)
+        try:
+            sync(parent)
+        except PermissionError:
+            # The sync comes first, since `access` also says no when it meets an I/O error.
+            if os.access(parent, os.R_OK | os.W_OK):
+                raise
+            return
 
 
 def create(path: Path, data: bytes = b"\n", *, synced: bool = False) -> None:

@@ -3,6 +3,7 @@
 mod api;
 mod catalogue;
 mod crates;
+mod first_save;
 mod long_runs;
 mod matrix;
 mod planted;
