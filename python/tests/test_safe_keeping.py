@@ -12,6 +12,13 @@ from safe_support import names, put, python, read
 from savecheck import safe
 
 SAMPLE = Path(__file__).parents[2] / "safe/samples/safe-format-1"
+AS_A_USER = """
+os.chdir(sys.argv[1])
+if os.geteuid() == 0:
+    # Root may do anything. The store's parents are closed to others, so it becomes the root.
+    os.chroot(".")
+    os.setuid(65534)
+"""
 
 
 def steps(store):
@@ -58,11 +65,6 @@ def test_a_checkpoint_whose_manifest_is_unreadable_is_not_pruned(tmp_path, caplo
 
 def test_a_read_only_subfolder_is_pruned(tmp_path):
     code = """
-os.chdir(sys.argv[1])
-if os.geteuid() == 0:
-    # Root may remove anything. The store's parents are closed to others, so it becomes the root.
-    os.chroot(".")
-    os.setuid(65534)
 store = savecheck.safe.Store("store", keep=1)
 for step in (1, 2):
     with store.save(step) as folder:
@@ -71,24 +73,20 @@ for step in (1, 2):
         (folder / "tokenizer").chmod(0o555)
 """
     tmp_path.chmod(0o777)
-    ended = python(code, tmp_path)
+    ended = python(AS_A_USER + code, tmp_path)
     assert (ended.returncode, ended.stderr) == (0, "")
     assert names(tmp_path / "store") == ["000002-step-2"]
 
 
 def test_a_first_save_works_below_a_folder_that_it_cannot_read(tmp_path):
     code = """
-os.chdir(sys.argv[1])
-if os.geteuid() == 0:
-    os.chroot(".")
-    os.setuid(65534)
 with savecheck.safe.Store("closed/open/store").save(1) as folder:
     (folder / "model").write_text("a")
 """
     (tmp_path / "closed/open").mkdir(parents=True)
     for folder, mode in [(".", 0o755), ("closed/open", 0o777), ("closed", 0o111)]:
         (tmp_path / folder).chmod(mode)
-    ended = python(code, tmp_path)
+    ended = python(AS_A_USER + code, tmp_path)
     (tmp_path / "closed").chmod(0o755)
     assert (ended.returncode, ended.stderr) == (0, "")
     assert names(tmp_path / "closed/open/store") == ["000001-step-1"]
