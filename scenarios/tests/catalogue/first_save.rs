@@ -6,9 +6,11 @@ use std::{env, io};
 use savecheck::{Family, Guarantee};
 use savecheck_harness::explore;
 use savecheck_harness::report::Status;
-use savecheck_harness::scenario::{Depth, Execution, Options, Scenario, Workload};
+use savecheck_harness::scenario::{Depth, Execution, Options, Scenario};
 use savecheck_harness::workload::program;
 use savecheck_scenarios::safe::SAFE;
+
+use crate::played_by;
 
 /// Set when the engine starts this test binary to save or to load.
 const PLAYING: &str = "FIRST_SAVE_PLAYS";
@@ -29,12 +31,10 @@ fn an_error_that_it_survives_leaves_no_folder_unsynced() {
     if env::var_os(PLAYING).is_some() {
         std::process::exit(program::play(|version| program::payload(version, 60), save, load));
     }
-    let mut argv = vec![env::current_exe().unwrap().into()];
-    argv.extend([PLAYER, "--exact", "--include-ignored", "--test-threads=1"].map(Into::into));
     let scenario = Scenario {
         name: "first".into(),
         folder: "/".into(),
-        workload: Workload::Program { argv, env: vec![(PLAYING.into(), "1".into())] },
+        workload: played_by(PLAYER, (PLAYING, "1")),
         options: Options {
             history: 0,
             depth: Depth::Standard,

@@ -16,12 +16,20 @@ use std::io::Write;
 use savecheck::Check;
 use savecheck_harness::backend::Backend;
 use savecheck_harness::sandbox::Mode;
-use savecheck_harness::scenario::Execution;
+use savecheck_harness::scenario::{Execution, Workload};
 use savecheck_harness::workload::Pool;
 use savecheck_scenarios::Strategy;
 
 fn check(strategy: Strategy) -> Check<'static> {
     savecheck::check(strategy.save, strategy.load).without_regressions()
+}
+
+/// This binary as a workload. It runs the test `player` with the variable set.
+fn played_by(player: &str, (variable, value): (&str, &str)) -> Workload {
+    let mut argv = vec![std::env::current_exe().unwrap().into()];
+    // Beside a second thread, each stall would last its whole time.
+    argv.extend([player, "--exact", "--include-ignored", "--test-threads=1"].map(Into::into));
+    Workload::Program { argv, env: vec![(variable.into(), value.into())] }
 }
 
 /// Says that a test is left out, past the harness's capture. Fails where nothing may be.

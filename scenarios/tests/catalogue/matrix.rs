@@ -9,11 +9,11 @@ use savecheck_harness::backend::Backend;
 use savecheck_harness::explore;
 use savecheck_harness::report::{ScenarioReport, Status};
 use savecheck_harness::sandbox::Mode;
-use savecheck_harness::scenario::{Depth, Execution, Options, Scenario, Workload};
+use savecheck_harness::scenario::{Depth, Execution, Options, Scenario};
 use savecheck_harness::workload::program;
 
 use crate::catalogue::{CATALOGUE, Entry};
-use crate::{mode_of, skip};
+use crate::{mode_of, played_by, skip};
 
 /// Set when the engine starts this test binary to save or to load.
 const STRATEGY: &str = "CATALOGUE_STRATEGY";
@@ -31,14 +31,10 @@ fn play_if_asked() {
 
 fn run_all(execution: Execution) -> Vec<ScenarioReport> {
     let run = |entry: &Entry| {
-        // Beside a second thread, each stall would last its whole time.
-        let mut argv = vec![env::current_exe().unwrap().into()];
-        argv.extend([PLAYER, "--exact", "--include-ignored", "--test-threads=1"].map(Into::into));
-        let env = vec![(STRATEGY.into(), entry.strategy.name.into())];
         let scenario = Scenario {
             name: entry.strategy.name.into(),
             folder: "/".into(),
-            workload: Workload::Program { argv, env },
+            workload: played_by(PLAYER, (STRATEGY, entry.strategy.name)),
             options: Options { history: entry.history, depth: Depth::Quick, ..Options::default() },
         };
         let report = explore::run(&scenario, &execution, &|_| ()).unwrap();
