@@ -1,5 +1,6 @@
 """Which checkpoints a store keeps and loads, and what it must leave alone."""
 
+import errno
 import math
 import os
 import shutil
@@ -137,6 +138,39 @@ def test_another_savers_checkpoint_is_no_reason_to_start_afresh(tmp_path, path):
     assert not isinstance(raised.value, safe.NoCheckpointError)
     put(store, 1)
     assert store.load(read) == "step 1"
+
+
+def fail_lookups_of(name, monkeypatch):
+    def stat(path, real=os.stat, **options):
+        if str(path).endswith(name):
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+        return real(path, **options)
+
+    monkeypatch.setattr(os, "stat", stat)
+
+
+def test_a_lookup_that_fails_is_no_reason_to_start_afresh(tmp_path, monkeypatch):
+    store = safe.Store(tmp_path)
+    put(store, 1)
+    (tmp_path / "000001-step-1").rename(tmp_path / "renamed")
+    fail_lookups_of("savecheck-manifest.json", monkeypatch)
+    with pytest.raises(OSError, match="Input/output error"):
+        store.load(read)
+
+
+def test_an_empty_store_at_the_top_of_a_disk_has_no_checkpoint(tmp_path):
+    code = """
+try:
+    savecheck.safe.Store("disk").load(print)
+except savecheck.safe.NoCheckpointError:
+    print("none")
+"""
+    (tmp_path / "disk/lost+found").mkdir(parents=True)
+    for folder, mode in [(".", 0o755), ("disk", 0o755), ("disk/lost+found", 0)]:
+        (tmp_path / folder).chmod(mode)
+    ended = python(AS_A_USER + code, tmp_path)
+    (tmp_path / "disk/lost+found").chmod(0o700)
+    assert (ended.stdout, ended.stderr) == ("none\n", "")
 
 
 def test_weights_beside_an_empty_store_get_a_warning_and_logs_get_none(tmp_path):

@@ -35,6 +35,17 @@ pub fn is_listed(path: &Path) -> io::Result<bool> {
     Ok(names.iter().any(|name| path.ends_with(name)))
 }
 
+/// What is at the path. Unlike `Path::is_file`, it does not take an I/O error for an answer.
+pub fn kind_of(path: &Path) -> io::Result<Option<fs::FileType>> {
+    match path.metadata() {
+        Ok(found) => Ok(Some(found.file_type())),
+        Err(error) => match errno_of(&error) {
+            Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP => Ok(None),
+            _ => Err(error),
+        },
+    }
+}
+
 /// Everything below the folder, each folder before its contents, by its path from there.
 pub fn walk(folder: &Path) -> io::Result<Vec<(PathBuf, fs::FileType)>> {
     let mut found = Vec::new();

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
-use crate::disk::{is_listed, names_in, suffixed};
+use crate::disk::{is_listed, kind_of, names_in, suffixed};
 use crate::error::{Error, Rejection};
 use crate::file::{self, Bytes, Entry, Problem};
 use crate::layout::{self, COMMITTED, Slot};
@@ -181,16 +181,22 @@ fn foreign(root: &Path) -> io::Result<Option<String>> {
         let path = root.join(&name);
         let is_foreign = match Slot::of(&name) {
             Some(slot) if !slot.needs_marker || owned.contains(&path) => false,
-            Some(_) => {
-                path.join(manifest::NAME).is_file() && !is_listed(&suffixed(&path, COMMITTED))?
-            }
-            None => is_named_as_checkpoint(&name) || path.join(manifest::NAME).is_file(),
+            Some(_) => has_manifest(&path)? && !is_listed(&suffixed(&path, COMMITTED))?,
+            None => is_named_as_checkpoint(&name) || has_manifest(&path)?,
         };
         if is_foreign {
             return Ok(Some(name));
         }
     }
     Ok(None)
+}
+
+fn has_manifest(folder: &Path) -> io::Result<bool> {
+    match kind_of(&folder.join(manifest::NAME)) {
+        // Such as `lost+found`, in a store at the top of a disk.
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(false),
+        kind => Ok(kind?.is_some_and(|kind| kind.is_file())),
+    }
 }
 
 fn is_named_as_checkpoint(name: &str) -> bool {

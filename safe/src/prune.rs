@@ -23,7 +23,8 @@ pub fn prune(root: &Path, earlier: &[Slot], loss: Option<f64>, keep: Retention) 
         Ok(own) => own,
         Err(error) => return vec![format!("{}: {error}", root.display())],
     };
-    own.retain(|checkpoint| !checkpoint.folder.is_symlink());
+    // One that cannot be looked up may be a link too, so it is left for a later save.
+    own.retain(|old| old.folder.symlink_metadata().is_ok_and(|found| !found.is_symlink()));
     let new = Checkpoint { step: 0, folder: root.into(), loss, pinned: false };
     let mut best = layout::by_loss([&new].into_iter().chain(&own));
     best.truncate(keep.best);

@@ -142,9 +142,11 @@ fn sweep_one(root: &Path, name: &str) -> io::Result<()> {
 
 fn time_still(folder: &Path) -> io::Result<Duration> {
     let mut paths = vec![lock_of(folder)];
-    for tree in owned_by(folder)?.into_iter().chain([folder.into()]).filter(|tree| tree.is_dir()) {
-        paths.extend(disk::walk(&tree)?.into_iter().map(|(path, _)| tree.join(path)));
-        paths.push(tree);
+    for tree in owned_by(folder)?.into_iter().chain([folder.into()]) {
+        if disk::kind_of(&tree)?.is_some_and(|kind| kind.is_dir()) {
+            paths.extend(disk::walk(&tree)?.into_iter().map(|(path, _)| tree.join(path)));
+            paths.push(tree);
+        }
     }
     paths.iter().try_fold(Duration::MAX, |least, path| {
         Ok(least.min(path.symlink_metadata()?.modified()?.elapsed().unwrap_or_default()))

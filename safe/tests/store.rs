@@ -218,6 +218,20 @@ fn a_url_and_another_savers_checkpoints_are_refused() {
 }
 
 #[test]
+fn a_lookup_that_fails_is_no_reason_to_start_afresh() {
+    let top = tempdir().unwrap();
+    let mut root = top.path().to_owned();
+    while root.as_os_str().len() < 3900 {
+        root.push("deep".repeat(10));
+    }
+    put(&root, 1, b"one");
+    // The folder's path is the longest that Linux takes, so its manifest cannot be looked up.
+    let renamed = root.join("n".repeat(4094 - root.as_os_str().len()));
+    fs::rename(root.join("000001-step-1"), renamed).unwrap();
+    assert!(matches!(load(&root), Err(Error::Io(it)) if it.kind() == ErrorKind::InvalidFilename));
+}
+
+#[test]
 fn a_save_takes_the_files_as_its_writer_leaves_them_or_not_at_all() {
     let root = tempdir().unwrap();
     let store = Store::new(&root);

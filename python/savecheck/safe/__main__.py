@@ -9,6 +9,7 @@ from pathlib import Path
 
 from . import _layout, _manifest
 from ._disk import names_in
+from ._lookup import is_dir, is_file
 from ._verify import printable, verify
 
 
@@ -33,9 +34,9 @@ def main() -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        if not (folder.is_dir() or folder.is_file()):
+        if not (is_dir(folder) or is_file(folder)):
             command.error(f"{printable(str(folder))} is not a folder or a file")
-        is_store = folder.is_dir() and not _manifest.is_in(folder)
+        is_store = is_dir(folder) and not _manifest.is_in(folder)
         stored = _layout.committed(names_in(folder)) if is_store else []
         results = [_report(each) for each in [folder / slot.name for slot in stored] or [folder]]
     except OSError as error:

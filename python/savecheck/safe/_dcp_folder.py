@@ -27,6 +27,7 @@ from ._disk import (
 )
 from ._errors import CheckpointError, log
 from ._full_disk import reporting_full_disk
+from ._lookup import exists
 from ._manifest import Entry
 from ._seal import seal_together
 from ._stamp import DCP_METADATA
@@ -53,9 +54,9 @@ def replacing(folder: Path, team: Team, *, overwrite: bool) -> Iterator[Path]:
 
 def _prepare(folder: Path, stack: ExitStack, *, overwrite: bool) -> tuple[Path, Path]:
     """The staging folder, which lasts as long as the stack, and the folder for torch."""
-    if not overwrite and (folder / DCP_METADATA).exists():
+    if not overwrite and exists(folder / DCP_METADATA):
         raise CheckpointError(f"{folder} holds a checkpoint, and the writer has overwrite=False")
-    if not folder.exists():
+    if not exists(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
         _staging.sweep(folder.parent)
         staged = stack.enter_context(_staging.staging(folder.parent))

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 import math
-import os
 import stat
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from ._disk import patiently
+from ._lookup import is_file
 
 NAME = "savecheck-manifest.json"
 FORMAT = 1
@@ -35,7 +35,10 @@ def is_valid_name(name: str) -> bool:
 
 
 def is_in(folder: Path) -> bool:
-    return os.path.isfile(folder / NAME)
+    try:
+        return is_file(folder / NAME)
+    except PermissionError:
+        return False  # Such as `lost+found`, in a store at the top of a disk.
 
 
 def encode(step: int | None, entries: Iterable[Entry], loss: float | None = None) -> bytes:

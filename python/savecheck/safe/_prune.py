@@ -10,6 +10,7 @@ from . import _layout, _manifest, _staging
 from ._disk import files_below, folders_below, make_writable, names_in, remove_tree, sync
 from ._errors import log
 from ._layout import Checkpoint, Slot
+from ._lookup import exists, is_symlink
 
 
 class Retention(NamedTuple):
@@ -43,11 +44,11 @@ def _own(root: Path, slots: list[Slot]) -> list[Checkpoint]:
     own = []
     for slot in slots:
         folder = root / slot.name
-        if folder.is_symlink():
+        if is_symlink(folder):
             continue
         if checkpoint := _layout.describe(root, slot, names):
             own.append(checkpoint)
-        elif (folder / _manifest.NAME).exists():
+        elif exists(folder / _manifest.NAME):
             log.warning("%s is never pruned, because its manifest is unreadable", folder)
     return own
 

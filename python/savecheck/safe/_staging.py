@@ -24,6 +24,7 @@ from . import _manifest
 from ._disk import create, is_listed, names_in, remove_tree, walk
 from ._errors import CheckpointError
 from ._layout import COMMITTED, slot_of
+from ._lookup import exists, is_dir
 
 if sys.platform != "win32":
     import fcntl
@@ -98,7 +99,7 @@ def staging(root: Path, label: str = "", *, is_small: bool = False) -> Iterator[
         try:
             with _holding(lock_of(folder)):
                 # A rival may have swept the lock file in the moment before it was held.
-                if lock_of(folder).exists():
+                if exists(lock_of(folder)):
                     folder.mkdir()
                     yield folder
                     return
@@ -188,7 +189,7 @@ def without_marker_or_owner(root: Path) -> list[str]:
     slots = [slot for slot in map(slot_of, names_in(root)) if slot and slot.needs_marker]
     # In this order, since a save ends by making its marker and then dropping its note.
     staged = [root / name for name in names_in(root) if name.startswith(PREFIX)]
-    owned = [folder for each in staged if each.is_dir() for folder in _owned_by(each)]
+    owned = [folder for each in staged if is_dir(each) for folder in _owned_by(each)]
     return [
         slot.name
         for slot in slots
@@ -221,7 +222,7 @@ def _is_dead(folder: Path, lock: Lock) -> bool:
 
 
 def _seconds_still(folder: Path) -> float:
-    trees = [tree for tree in (folder, *_owned_by(folder)) if tree.is_dir()]
+    trees = [tree for tree in (folder, *_owned_by(folder)) if is_dir(tree)]
     paths = [lock_of(folder), *trees, *(child for tree in trees for child in walk(tree))]
     return time.time() - max(os.lstat(path).st_mtime for path in paths)
 

@@ -23,6 +23,7 @@ from ._disk import (
     sync_path_to,
 )
 from ._errors import CheckpointError
+from ._lookup import is_dir
 from ._manifest import Entry
 from ._seal import sync_names
 
@@ -58,7 +59,7 @@ def _replaced(folder: Path) -> Path:
 
 
 def has_manifest(folder: Path) -> bool:
-    return folder.is_dir() and _manifest.NAME in names_in(folder)
+    return is_dir(folder) and _manifest.NAME in names_in(folder)
 
 
 def is_unfinished(folder: Path) -> bool:

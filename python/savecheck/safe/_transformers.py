@@ -13,6 +13,7 @@ from . import _trainer_folder as folders
 from ._disk import local_path, names_in, refuse_to_save_on_windows, sync, sync_path_to
 from ._errors import AllDamagedError, CheckpointError, DamagedCheckpointWarning, log
 from ._full_disk import reporting_full_disk
+from ._lookup import is_dir, is_file, is_symlink
 from ._seal import seal_together
 from ._team import Team, torch_team
 from ._verify import verify_share
@@ -63,11 +64,11 @@ def _candidates(run: Path, asked: Any) -> tuple[list[Path], bool]:
     found = folders.newest_first(run)
     if asked is True or (found and found[0].resolve() == local_path(asked).resolve()):
         return found, True
-    return [local_path(asked)] if local_path(asked).is_dir() else [], False
+    return [local_path(asked)] if is_dir(local_path(asked)) else [], False
 
 
 def _sync_files(folder: Path) -> None:
-    files = [folder / name for name in names_in(folder) if (folder / name).is_file()]
+    files = [folder / name for name in names_in(folder) if is_file(folder / name)]
     for file in files:
         sync(file)
     if files:
@@ -162,7 +163,7 @@ class _Guard(TrainerCallback):
             others = [folder for folder in order if folder not in needed]
             kept = {*needed, *others[: max(0, limit - len(needed))]}
             for folder in reversed(found):
-                if folder not in kept and not folder.is_symlink():
+                if folder not in kept and not is_symlink(folder):
                     folders.remove(folder)
         except OSError as error:
             log.warning("could not prune %s: %s", new.parent, error)

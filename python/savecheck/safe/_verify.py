@@ -14,6 +14,7 @@ from typing import Literal
 from . import _manifest, _stamp
 from ._checksum import checksums
 from ._disk import local_path, names_in, patiently
+from ._lookup import is_dir, is_file
 from ._manifest import Entry
 from ._team import Team
 
@@ -42,8 +43,8 @@ def verify(folder: str | os.PathLike[str]) -> list[Damage]:
     """
     path = local_path(folder)
     if not _manifest.is_in(path):
-        stamped = path / _stamp.DCP_METADATA if path.is_dir() else path
-        if stamped.is_file() and (damage := verify_stamped(stamped, Team())) is not None:
+        stamped = path / _stamp.DCP_METADATA if is_dir(path) else path
+        if is_file(stamped) and (damage := verify_stamped(stamped, Team())) is not None:
             return damage
     return verify_share(path, Team())
 
