@@ -1,4 +1,4 @@
-"""The safe saver under savecheck. reports/safe_matrix/run.py does this at full depth."""
+"""The safe saver under savecheck. reports/safe_matrix/run.py does this at greater length."""
 
 from __future__ import annotations
 

@@ -24,9 +24,11 @@ from verdicts import matrix
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["verdicts", "removals"])
-    parser.add_argument("--only", default="", help="only the savers with this in their name")
-    parser.add_argument("--minutes", type=float, default=1e9, help="start no cell after this")
-    parser.add_argument("--resume", type=Path, help="a file that keeps the cells between calls")
+    verdicts = parser.add_argument_group("for the verdicts")
+    verdicts.add_argument("--only", default="", help="only the savers with this in their name")
+    verdicts.add_argument("--depth", default="standard", choices=["quick", "standard", "thorough"])
+    verdicts.add_argument("--minutes", type=float, default=1e9, help="start no cell after this")
+    verdicts.add_argument("--resume", type=Path, help="a file that keeps the cells between calls")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         copy = Path(temporary, "savecheck")
@@ -34,7 +36,8 @@ def main() -> int:
         shutil.copytree(REPOSITORY, copy, ignore=ignored, copy_function=shutil.copy)
         if arguments.part == "verdicts":
             done = arguments.resume or Path(temporary, "cells.json")
-            return 0 if matrix(copy, done, arguments.minutes, arguments.only) else 1
+            passed = matrix(copy, done, arguments.minutes, arguments.only, arguments.depth)
+            return 0 if passed else 1
         return 0 if each_removal(copy) else 1
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -25,19 +26,19 @@ HISTORIES = [0, 1, 3]
 EVERY_RACE = "--ranks 2 --races ranks,rivals,reader,early-reader"
 
 
-def cell(saver: Saver, column: str, history: int) -> str:
+def cell(saver: Saver, column: str, history: int, depth: str) -> str:
     # Neither half of the families tests all six guarantees.
     untested = "durable" if COLUMNS[column] == ANY_MODEL else "verified"
     required = ",".join(name for name in GUARANTEES.split(",") if name != untested)
     # One job, since each imports the libraries anew. Cells run side by side instead.
     flags = f"{COLUMNS[column]} --history {history} --require {required} --jobs 1 --timeout 300"
-    scenario = check(saver, flags, "thorough")
+    scenario = check(saver, flags, depth)
     if broken := with_verdict(scenario, "broken"):
         return f"**breaks {', '.join(broken)}**"
     return str(scenario["coverage"]["trials"]) if scenario["verdict"] == "pass" else "no verdict"
 
 
-def matrix(copy: Path, done: Path, minutes: float, only: str) -> bool:
+def matrix(copy: Path, done: Path, minutes: float, only: str, depth: str) -> bool:
     """`done` holds the cells so far, so that a later call can go on from there."""
     deadline = time.monotonic() + 60 * minutes
     savers = [
@@ -48,12 +49,18 @@ def matrix(copy: Path, done: Path, minutes: float, only: str) -> bool:
         python_saver("`torch.save`", "safe_torch.py"),
         python_saver("sharded `save_pretrained`", "safe_pretrained.py"),
     ]
+    savers = [saver for saver in savers if only in saver.name]
+    if not savers:
+        sys.exit(f"no saver has {only!r} in its name")
     cells: dict[str, str] = json.loads(done.read_text()) if done.exists() else {}
 
+    def key_of(saver: Saver, history: int, column: str) -> str:
+        return f"{saver.name} {column} {history} {depth}"
+
     def fill(saver: Saver, history: int, column: str) -> None:
-        key = f"{saver.name} {column} {history}"
-        if key not in cells and only in saver.name and time.monotonic() < deadline:
-            result = cell(saver, column, history)
+        key = key_of(saver, history, column)
+        if key not in cells and time.monotonic() < deadline:
+            result = cell(saver, column, history, depth)
             with writing:
                 cells[key] = result
                 done.write_text(json.dumps(cells, indent=0))
@@ -64,7 +71,7 @@ def matrix(copy: Path, done: Path, minutes: float, only: str) -> bool:
     print(f"| Saver | History | {' | '.join(COLUMNS)} |\n|---|---|{'--:|' * len(COLUMNS)}")
     passed = True
     for saver, history in product(savers, HISTORIES):
-        row = [cells.get(f"{saver.name} {column} {history}", "not run") for column in COLUMNS]
+        row = [cells.get(key_of(saver, history, column), "not run") for column in COLUMNS]
         print(f"| {saver.name} | {history} | {' | '.join(row)} |")
         passed &= all(map(str.isdigit, row))
     return passed
