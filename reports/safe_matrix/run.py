@@ -26,7 +26,9 @@ def main() -> int:
     parser.add_argument("part", choices=["verdicts", "removals"])
     verdicts = parser.add_argument_group("for the verdicts")
     verdicts.add_argument("--only", default="", help="only the savers with this in their name")
-    verdicts.add_argument("--depth", default="standard", choices=["quick", "standard", "thorough"])
+    verdicts.add_argument(
+        "--depth", choices=["quick", "standard", "thorough"], help="for every saver"
+    )
     verdicts.add_argument("--minutes", type=float, default=1e9, help="start no cell after this")
     verdicts.add_argument("--resume", type=Path, help="a file that keeps the cells between calls")
     arguments = parser.parse_args()
