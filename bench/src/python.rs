@@ -59,9 +59,9 @@ const DIGEST: &[(&str, &str)] =
 /// The safe saver travels with the command, so the interpreter needs nothing of savecheck.
 const SAFE_SAVER: &[(&str, &str)] = embedded!("../../python/savecheck/safe/":
     "__init__.py", "_background.py", "_checksum.py", "_disk.py", "_errors.py", "_full_disk.py",
-    "_layout.py", "_loading.py", "_manifest.py", "_parallel.py", "_protect.py", "_prune.py",
-    "_ranks.py", "_saving.py", "_seal.py", "_snapshot.py", "_staging.py", "_stamp.py", "_store.py",
-    "_team.py", "_verify.py",
+    "_layout.py", "_loading.py", "_lookup.py", "_manifest.py", "_parallel.py", "_protect.py",
+    "_prune.py", "_ranks.py", "_saving.py", "_seal.py", "_snapshot.py", "_staging.py", "_stamp.py",
+    "_store.py", "_team.py", "_verify.py",
 );
 
 #[derive(Deserialize)]
