@@ -1,4 +1,4 @@
-"""Gives each forked rank addresses of its own, in the same order in every run.
+"""Gives each rank addresses of its own, in the same order in every run.
 
 Some formats store addresses, or sort by them. Plain forks would all write the same bytes, so that
 no interleaving of their writes could do harm. And if the order changed with the worker's past, a
@@ -32,7 +32,7 @@ class _Statistics(ctypes.Structure):
 
 
 def use_up_free_memory() -> None:
-    """In the worker: fills the holes of the heap, so that a fork gets its blocks in a row."""
+    """Fills the holes of the heap, so that a rank gets its blocks in a row."""
     if not hasattr(libc, "mallinfo"):
         return
     libc.mallinfo.restype = _Statistics
@@ -52,7 +52,7 @@ def use_up_free_memory() -> None:
 
 
 def give_own_addresses(rank: int) -> None:
-    """In a fork: leaves holes in a pattern that depends on the rank alone."""
+    """Leaves holes in a pattern that depends on the rank alone."""
     rows = [[malloc(size) for _ in range(CACHED + 2 * BLOCKS)] for size in SIZES]
     # What an aligned allocation leaves over is used first, and depends on where the heap ends.
     end = malloc(PAGE - HEADER)

@@ -103,12 +103,13 @@ class Workload:
             del module
             gc.collect()
 
-    def play(self) -> None:
+    def play(self, after_import: Callable[[], None] = lambda: None) -> None:
         """Does what `SAVECHECK_ROLE` says."""
         if "tempfile" in sys.modules:
             vars(sys.modules["tempfile"])["tempdir"] = None
         module, role = self.imported(), os.environ.pop("SAVECHECK_ROLE")
         folder = Path(os.environ["SAVECHECK_DIR"])
+        after_import()
         if role == "load":
             state = module.load(folder)
         else:
@@ -166,6 +167,25 @@ def exit_status(work: Callable[[], None]) -> int:
     return 0
 
 
+def _play_afresh(workload: Workload | Job) -> Callable[[], None]:
+    """A rank's addresses are arranged as a fork's are. Left to chance, a race that depends on them
+    would be confirmed in some runs and not in others."""
+    if not isinstance(workload, Workload) or os.environ.get("SAVECHECK_RANKS", "1") == "1":
+        return workload.play
+    try:
+        from savecheck_addresses import give_own_addresses, use_up_free_memory
+    except ImportError:
+        # A Python that was built without ctypes cannot fork, but it can run afresh.
+        return workload.play
+    rank = int(os.environ["SAVECHECK_RANK"])
+
+    def arrange() -> None:
+        use_up_free_memory()
+        give_own_addresses(rank)
+
+    return lambda: workload.play(after_import=arrange)
+
+
 def main() -> int:
     workload: Workload | Job
     if sys.argv[1] == "--job":
@@ -181,9 +201,10 @@ def main() -> int:
     if os.environ["SAVECHECK_ROLE"] != "serve":
         if os.environ["SAVECHECK_ROLE"] != "save":
             import savecheck_digest  # noqa: F401 (before the user's modules can hide what it needs)
+        play = _play_afresh(workload)
         sys.path.insert(0, project.folder)
         os.set_inheritable(ANSWER_FD, False)
-        return exit_status(workload.play)
+        return exit_status(play)
 
     import savecheck_fork
     from savecheck_sharing import Watch
