@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use savecheck_harness::backend::Backend;
+use savecheck_harness::report::{ScenarioReport, Status};
 use savecheck_scenarios::generated::{self, Judged};
 
 const COLUMNS: [&str; 8] = [
@@ -61,6 +62,13 @@ fn rows(Judged { blueprint, report }: &Judged) -> Vec<(&'static str, String)> {
     settings.into_iter().chain(noises).collect()
 }
 
+/// The verdict, what held and what broke why, on one line that can be compared between two builds.
+fn summary(report: &ScenarioReport) -> String {
+    let held = report.pairs_with(Status::Held).into_iter().map(|pair| format!("{pair} held"));
+    let broken = report.findings.iter().map(|it| format!("{} broken by {}", it.pair(), it.cause));
+    format!("{} ({})", report.verdict, Vec::from_iter(held.chain(broken)).join(", "))
+}
+
 fn main() -> ExitCode {
     if let Some(status) = generated::play() {
         return ExitCode::from(status as u8);
@@ -81,7 +89,7 @@ fn main() -> ExitCode {
             let judged = generated::judge(&program, number, &[Backend::Fuse, Backend::Ptrace]);
             let judged = judged.unwrap_or_else(|error| panic!("saver {number}: {error}"));
             let (blueprint, report) = (&judged.blueprint, &judged.report);
-            eprintln!("{number}: {} in {:.1?}", report.verdict, started.elapsed());
+            eprintln!("{number}: {} in {:.1?}", summary(report), started.elapsed());
             let is_unnamed = blueprint.planted && !judged.names_planted_cause();
             if !judged.is_right() || is_unnamed || !judged.wrong_causes().is_empty() {
                 let findings =
