@@ -134,6 +134,8 @@ pub struct Outcomes {
 pub enum Witness {
     Load,
     Reader,
+    /// A later save, without faults, and its load.
+    FollowUp,
 }
 
 /// Each guarantee that the trial tests, with the load that broke it, if any. `recoverable` is not

@@ -19,6 +19,8 @@ pub mod sample;
 pub mod sandbox;
 pub mod scenario;
 pub mod scheduler;
+#[cfg(test)]
+mod script;
 mod sys;
 pub mod text;
 pub mod voice;

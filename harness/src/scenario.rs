@@ -367,7 +367,7 @@ impl Scenario {
         } else if !(1..=MOST_PROCESSES).contains(&options.nodes) {
             format!("`nodes` must be from 1 to {MOST_PROCESSES}")
         } else if options.nodes > 1
-            && !options.model.has_clients()
+            && !options.model.capabilities().has_clients
             && options.locks != Locking::Ineffective
         {
             format!(

@@ -45,7 +45,7 @@ impl Task {
                 let all = litmus::cases(model).into_iter().chain(generated).enumerate();
                 let record = |(index, sequence): (usize, calls::Sequence)| {
                     // The page cache keeps even the bytes of a write that Mountpoint has refused.
-                    let is_direct = model.is_bucket() && !sequence.is_litmus;
+                    let is_direct = model.capabilities().is_bucket && !sequence.is_litmus;
                     let flags = if is_direct { libc::O_DIRECT } else { 0 };
                     real::record(sequence, [&first_mount, &second_mount], &index.to_string(), flags)
                 };

@@ -84,7 +84,7 @@ impl Units<'_> {
         pending: &[usize],
         most: usize,
     ) -> Option<Vec<Vec<usize>>> {
-        if self.model.is_bucket() {
+        if self.model.capabilities().is_bucket {
             return Some(vec![pending.iter().map(|&id| self.all[id].first).collect()]);
         }
         // With each set, whether it holds any metadata.
@@ -146,7 +146,7 @@ impl Units<'_> {
     /// A state means more after a promise or the return, since it is judged for durability, so it
     /// is not moved back past one.
     fn earliest(&self, at: Moment, mut lost: Vec<usize>) -> Crash {
-        if at == Moment::End || self.model.is_bucket() {
+        if at == Moment::End || self.model.capabilities().is_bucket {
             return Crash { at, lost, torn: Vec::new() };
         }
         let begun = at.begun(self.trace);

@@ -16,7 +16,7 @@ mod units;
 use std::ops::Range;
 
 pub use enumerate::{PowerCuts, power_cuts};
-pub use model::Model;
+pub use model::{Capabilities, Model, Renames};
 pub use state::{applied, part, settled};
 pub use tear::{torn_at_end, torn_writes};
 pub use units::{Order, Unit, Units};

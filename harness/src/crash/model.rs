@@ -92,7 +92,33 @@ pub enum Model {
     Gcsfuse,
 }
 
-/// The ways in which models differ.
+/// All that the engine knows of a model. Nothing else tells models apart by name.
+#[derive(Clone, Copy, Debug)]
+pub struct Capabilities {
+    pub(super) crash: Rules,
+    /// Overwriting needs fresh space, as it does wherever blocks may be copied on write.
+    pub overwrites_take_space: bool,
+    /// A write that cannot be stored succeeds, and `fsync` or `close` fails in its place.
+    pub defers_write_errors: bool,
+    /// Nodes reach it through caches of their own, so that a `close` can fail too.
+    pub has_clients: bool,
+    /// A file is an object, which is stored whole at a close or a sync.
+    pub is_bucket: bool,
+    pub renames: Renames,
+    pub appends: bool,
+    pub forgets_empty_folders: bool,
+    pub hides_empty_file_errors: bool,
+}
+
+/// What can be renamed in one step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Renames {
+    Nothing,
+    Files,
+    FilesAndFolders,
+}
+
+/// What a power cut leaves.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Rules {
     pub metadata: Metadata,
@@ -141,62 +167,110 @@ impl Model {
     pub const REAL: [Self; 3] = [Self::Ext4, Self::Xfs, Self::Btrfs];
 
     pub(super) fn rules(self) -> Rules {
-        let ext4 =
-            Metadata::Journal { folder_sync_commits_all: true, data_sync_commits_names: false };
-        let xfs =
-            Metadata::Journal { folder_sync_commits_all: false, data_sync_commits_names: true };
-        let (metadata, growth, grain, in_place) = match self {
-            Self::Posix => (Metadata::Unordered, Growth::BeforeData, SECTOR, true),
-            Self::Ext4 => (ext4, Growth::BeforeData, PAGE, true),
-            Self::Xfs => (xfs, Growth::WithLastPage, PAGE, true),
-            Self::Btrfs => (Metadata::TransactionsAndLog, Growth::WithAnyPage, PAGE, false),
-            Self::Nfs => (Metadata::Server, Growth::WithLastPage, PAGE, false),
-            Self::MountpointS3 | Self::Gcsfuse => {
-                (Metadata::Bucket, Growth::WithLastPage, PAGE, false)
-            }
-        };
-        let late_zeroing = matches!(self, Self::Posix | Self::Xfs | Self::Btrfs);
-        let late_length = matches!(self, Self::Posix | Self::Ext4);
-        let replacing_stores_length = self == Self::Ext4;
-        Rules {
-            metadata,
-            growth,
-            grain,
-            in_place,
-            late_zeroing,
-            late_length,
-            replacing_stores_length,
+        self.capabilities().crash
+    }
+
+    #[doc(hidden)]
+    pub fn capabilities(self) -> &'static Capabilities {
+        match self {
+            Self::Posix => &POSIX,
+            Self::Ext4 => &EXT4,
+            Self::Xfs => &XFS,
+            Self::Btrfs => &BTRFS,
+            Self::Nfs => &NFS,
+            Self::MountpointS3 => &MOUNTPOINT_S3,
+            Self::Gcsfuse => &GCSFUSE,
         }
     }
-
-    /// Whether overwriting needs fresh space, as it does wherever blocks may be copied on write.
-    #[doc(hidden)]
-    pub fn overwrites_take_space(self) -> bool {
-        !matches!(self, Self::Ext4 | Self::Xfs)
-    }
-
-    /// Whether a write that cannot be stored succeeds, and `fsync` or `close` fails in its place.
-    #[doc(hidden)]
-    pub fn defers_write_errors(self) -> bool {
-        self == Self::Nfs
-    }
-
-    /// Whether nodes reach it through caches of their own, so that a `close` can fail too.
-    #[doc(hidden)]
-    pub fn has_clients(self) -> bool {
-        self == Self::Nfs || self.is_bucket()
-    }
-
-    #[doc(hidden)]
-    pub fn is_bucket(self) -> bool {
-        matches!(self, Self::MountpointS3 | Self::Gcsfuse)
-    }
-
-    #[doc(hidden)]
-    pub fn forgets_empty_folders(self) -> bool {
-        self == Self::MountpointS3
-    }
 }
+
+const POSIX: Capabilities = Capabilities {
+    crash: Rules {
+        metadata: Metadata::Unordered,
+        growth: Growth::BeforeData,
+        grain: SECTOR,
+        in_place: true,
+        late_zeroing: true,
+        late_length: true,
+        replacing_stores_length: false,
+    },
+    overwrites_take_space: true,
+    defers_write_errors: false,
+    has_clients: false,
+    is_bucket: false,
+    renames: Renames::FilesAndFolders,
+    appends: true,
+    forgets_empty_folders: false,
+    hides_empty_file_errors: false,
+};
+
+const BY_PAGES: Rules = Rules { grain: PAGE, late_length: false, ..POSIX.crash };
+
+const EXT4: Capabilities = Capabilities {
+    crash: Rules {
+        metadata: Metadata::Journal {
+            folder_sync_commits_all: true,
+            data_sync_commits_names: false,
+        },
+        late_zeroing: false,
+        late_length: true,
+        replacing_stores_length: true,
+        ..BY_PAGES
+    },
+    overwrites_take_space: false,
+    ..POSIX
+};
+
+const XFS: Capabilities = Capabilities {
+    crash: Rules {
+        metadata: Metadata::Journal {
+            folder_sync_commits_all: false,
+            data_sync_commits_names: true,
+        },
+        growth: Growth::WithLastPage,
+        ..BY_PAGES
+    },
+    ..EXT4
+};
+
+const BTRFS: Capabilities = Capabilities {
+    crash: Rules {
+        metadata: Metadata::TransactionsAndLog,
+        growth: Growth::WithAnyPage,
+        in_place: false,
+        ..BY_PAGES
+    },
+    ..POSIX
+};
+
+const NFS: Capabilities = Capabilities {
+    crash: Rules {
+        metadata: Metadata::Server,
+        growth: Growth::WithLastPage,
+        in_place: false,
+        late_zeroing: false,
+        ..BY_PAGES
+    },
+    defers_write_errors: true,
+    has_clients: true,
+    ..POSIX
+};
+
+const GCSFUSE: Capabilities = Capabilities {
+    crash: Rules { metadata: Metadata::Bucket, ..NFS.crash },
+    has_clients: true,
+    is_bucket: true,
+    renames: Renames::Files,
+    ..POSIX
+};
+
+const MOUNTPOINT_S3: Capabilities = Capabilities {
+    renames: Renames::Nothing,
+    appends: false,
+    forgets_empty_folders: true,
+    hides_empty_file_errors: true,
+    ..GCSFUSE
+};
 
 impl Rules {
     pub fn is_journalled(self) -> bool {

@@ -83,7 +83,7 @@ impl Units<'_> {
 
     pub fn can_tear(&self, unit: &Unit, tear: &Tear, moment: Moment) -> bool {
         let rules = self.model.rules();
-        if self.model.is_bucket() {
+        if self.model.capabilities().is_bucket {
             return false;
         }
         let Some(range) = &unit.range else { return self.can_leave(unit, tear, moment) };

@@ -91,7 +91,7 @@ impl<'a> Units<'a> {
         let mut stalled = false;
         for unit in &self.all {
             // Nothing reaches a bucket ahead of time.
-            let chosen = self.model.is_bucket()
+            let chosen = self.model.capabilities().is_bucket
                 || lost.binary_search(&unit.first).is_ok()
                 || unit.needs.iter().any(|&need| losses[need])
                 || stalled && self.waits_its_turn(unit, moment);

@@ -31,7 +31,7 @@ pub use order::{Listed, ListingOrder};
 pub use refusal::{Refusal, Unsupported};
 pub use rules::RenameMode;
 pub use status::Statuses;
-pub use trace::{Event, Inquiry, InquiryKind, Op, Paths, Space, SyncScope, Trace};
+pub use trace::{Event, Inquiry, InquiryKind, Op, Paths, Source, Space, SyncScope, Trace};
 pub use tree::Hasher;
 
 pub type Ino = u64;

@@ -50,7 +50,14 @@ pub struct Event {
     /// A write that reads show, but that will never reach storage.
     pub doomed: bool,
     /// The workload's source line, where that is known.
-    pub source: Option<Arc<str>>,
+    pub source: Option<Arc<Source>>,
+}
+
+/// The user's line behind a call, and the line of a library between the two. It has one or both.
+#[derive(Debug)]
+pub struct Source {
+    pub own: Option<String>,
+    pub library: Option<String>,
 }
 
 /// Space in bytes, counted from the start of the run.

@@ -16,10 +16,7 @@ pub fn describe(evidence: &Evidence) -> String {
     let derived = fault.derived.iter().map(|derivation| derived(evidence, derivation));
     let parts: Vec<_> = earlier.chain(injected).chain(derived).collect();
     match &parts[..] {
-        [] if evidence.is_job => {
-            "a restart from a checkpoint that was saved without any fault".into()
-        }
-        [] => "no fault at all".into(),
+        [] => evidence.kind.control.into(),
         _ => parts.join("; then "),
     }
 }
@@ -122,10 +119,7 @@ fn when(evidence: &Evidence, moment: Moment) -> String {
             })
     };
     match changes.next() {
-        _ if moment == Moment::End => format!(
-            "after the {}",
-            if evidence.is_job { "job has ended" } else { "save has returned" }
-        ),
+        _ if moment == Moment::End => format!("after {}", evidence.kind.end),
         None => "before the save has changed anything".into(),
         Some((index, change))
             if evidence.trace.events[index].op.write().is_some() && writes_on(change.ino()) =>

@@ -1,9 +1,8 @@
 //! Where a flaw is in a library, its user cannot apply the fix. This is what that user can do.
 
 use super::{Cause, Evidence, Explanation};
+use crate::disk::Event;
 
-/// As the Python worker marks a library's line in a source.
-const IN_LIBRARY: &str = "in ";
 const SAFE_SAVER: &str = "save through savecheck.safe, which has adapters for common trainers";
 
 fn way_round(cause: Cause) -> Option<String> {
@@ -30,28 +29,17 @@ fn way_round(cause: Cause) -> Option<String> {
     Some(format!("{own}; or {SAFE_SAVER}"))
 }
 
-/// A library that only writes a file where it is told to has no flaw: the fix is then the user's.
-pub(super) fn put_way_round_first(
-    mut explanation: Explanation,
-    evidence: &Evidence,
-) -> Explanation {
-    let blamed =
-        evidence.trace.events.iter().filter(|event| explanation.files.contains(&event.op.ino()));
-    let sources: Vec<_> = blamed
-        .filter(|event| event.op.change().is_some())
-        .map(|event| event.source.as_deref())
-        .collect();
-    let is_librarys = |source: &Option<&str>| {
-        source
-            .is_some_and(|it| it.starts_with(IN_LIBRARY) || it.contains(&format!(", {IN_LIBRARY}")))
+/// What the user can do, if every change to the blamed files is a library's.
+pub(super) fn users_fix(explanation: &Explanation, evidence: &Evidence) -> Option<String> {
+    let is_blamed = |event: &&Event| {
+        event.op.change().is_some_and(|change| explanation.files.contains(&change.ino()))
     };
-    let is_lone_file = !evidence.is_job && evidence.read.len() <= 1;
-    if let (Some(way), Some(fix)) = (way_round(explanation.cause), &mut explanation.fix)
-        && !sources.is_empty()
-        && sources.iter().all(is_librarys)
-        && (!is_lone_file || explanation.cause == Cause::MovedAcrossFilesystems)
-    {
-        *fix = format!("{way}. In the library: {fix}");
-    }
-    explanation
+    let mut blamed = evidence.trace.events.iter().filter(is_blamed).peekable();
+    let is_librarys = blamed.peek().is_some()
+        && blamed.all(|event| event.source.as_ref().is_some_and(|it| it.library.is_some()));
+    // A library that only writes one file where it is told to has no flaw.
+    let is_as_told = evidence.kind.names_its_file
+        && evidence.read.len() <= 1
+        && explanation.cause != Cause::MovedAcrossFilesystems;
+    way_round(explanation.cause).filter(|_| is_librarys && !is_as_told)
 }

@@ -1,9 +1,12 @@
 //! Says in plain words what went wrong in a trial, and what to change.
 //!
-//! An explanation is read off the trace, and `explore::blame` then tests it. Where no rule fits, the cause is `unknown` and only
-//! the facts are given.
+//! A rule reads a cause and a fix off the trace, and `triage` then tests that guess. Where no rule
+//! fits, the cause is `unknown` and only the facts are given.
 
 mod describe;
+mod evidence;
+mod faults;
+mod fix;
 mod library;
 mod names;
 mod operations;
@@ -11,30 +14,24 @@ mod order;
 mod phrase;
 mod races;
 mod recovery;
-mod rules;
 mod storage;
+#[cfg(test)]
+mod tests;
 mod unaided;
-
-use std::collections::HashSet;
-use std::ops::Range;
-use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use describe::describe;
+pub use evidence::{Evidence, Probed, RunKind, actor_name, litter};
+pub use faults::unsynced_data;
+pub use fix::Fix;
 pub use names::{Masks, TempNames};
 pub use operations::{Mark, Operation, Span, operations, timeline};
-pub use rules::explain;
 
-use crate::crash::Moment;
-use crate::disk::{Change, Disk, Event, Ino, Op, Paths, ROOT, Refusal, Trace};
-use crate::fault::{Derivation, Fault, Race};
-use crate::judge::{Guarantee, Outcome, SaveOutcome};
-use crate::live::Item;
-use crate::scenario::Options;
-use crate::scheduler::Step;
-use crate::workload::Difference;
+use crate::disk::Ino;
+use crate::fault::{Derivation, Family};
+use crate::judge::{Guarantee, Outcome, SaveOutcome, Witness};
 
 /// The root cause of a finding.
 #[derive(
@@ -101,222 +98,146 @@ impl Cause {
             Self::OverwrittenInPlace | Self::DeletedBeforeSaving | Self::VisibleBeforeComplete
         )
     }
-}
 
-/// All that is known of a trial that broke a guarantee.
-pub struct Evidence<'a> {
-    /// The last one is that of the attempt that `trace` records.
-    pub faults: &'a [Fault],
-    pub guarantee: Guarantee,
-    pub options: &'a Options,
-    pub trace: &'a Trace,
-    pub steps: &'a [Step],
-    pub writers: usize,
-    /// The file at the site of an injected fault.
-    pub struck: Option<Ino>,
-    pub left: &'a Disk,
-    /// The same save without the fault, and the disk after it.
-    pub control: &'a Trace,
-    pub complete: &'a Disk,
-    pub save: SaveOutcome,
-    pub load: Outcome,
-    pub started_afresh: bool,
-    /// Whether `load` is that of a reader that raced with the save.
-    pub by_reader: bool,
-    /// The files that the load reads, on any of these disks. Empty if that is not known.
-    pub read: HashSet<Ino>,
-    /// The files that the load opened on `left`, if that is known.
-    pub opened: Option<HashSet<Ino>>,
-    /// The inodes of `trace` that have, at some time, a name like one that loads read or pass through.
-    pub needed: HashSet<Ino>,
-    /// How many events came before the injected fault.
-    pub fired_at: Option<usize>,
-    /// Where `load` is of a later save, this is the load of what the fault left.
-    pub first_load: Outcome,
-    pub next_saves: Vec<&'a Trace>,
-    pub differences: &'a [Difference],
-    pub left_processes: bool,
-    /// Files that a later save of the same run writes again.
-    pub rewritten_later: &'a HashSet<Ino>,
-    pub is_job: bool,
-    pub probed: Probed,
-    /// Whether the control goes wrong on this storage, though not on a local disk.
-    pub works_only_locally: bool,
-    pub refusals: Vec<Refusal>,
-    /// What nodes were out of date about.
-    pub stale: &'a [Item],
-    pub depends_on_order: bool,
-    pub masks: Masks,
-}
-
-/// What further runs have shown. Without them, an explanation is a guess.
-#[derive(Default)]
-pub struct Probed {
-    /// Files that change no load's outcome as the fault has left them.
-    pub harmless: HashSet<Ino>,
-    /// Files of an earlier save without which the load is right.
-    pub stale: Vec<Ino>,
-    /// Whether the next save works once the fault's litter is removed.
-    pub only_litter_blocks: bool,
-    pub acknowledged_early: bool,
-    pub moves_from_tmp: bool,
+    /// Whether this cause blames certain files, as the fault left them, for the bad load.
+    pub fn lies_in_its_files(self) -> bool {
+        use Cause::*;
+        matches!(
+            self,
+            OverwrittenInPlace
+                | MovedAcrossFilesystems
+                | DeletedBeforeSaving
+                | VisibleBeforeComplete
+                | PointerBeforeData
+                | NotCommittedTogether
+                | PartialAppend
+                | NoFileSync
+                | SharedFile
+                | SharedTempName
+                | IgnoredShortWrite
+        )
+    }
 }
 
 pub struct Explanation {
     pub cause: Cause,
     pub summary: String,
-    pub fix: Option<String>,
+    pub fix: Option<Fix>,
     /// The files whose operations matter.
     pub files: Vec<Ino>,
 }
 
-fn found(
-    cause: Cause,
-    files: &[Ino],
-    summary: String,
-    fix: impl Into<String>,
-) -> Option<Explanation> {
-    Some(Explanation { cause, summary, fix: Some(fix.into()), files: files.into() })
+impl Explanation {
+    /// The fix in words, for the storage under test and for whoever can apply it.
+    pub fn advice(&self, evidence: &Evidence) -> Option<String> {
+        let fix = self.fix.clone()?.on(evidence.options.storage()).worded();
+        Some(match library::users_fix(self, evidence) {
+            Some(own) => format!("{own}. In the library: {fix}"),
+            None => fix,
+        })
+    }
 }
 
-impl Evidence<'_> {
-    fn fault(&self) -> &Fault {
-        &self.faults[self.faults.len() - 1]
-    }
+pub fn found(cause: Cause, files: &[Ino], summary: String, fix: Fix) -> Option<Explanation> {
+    Some(Explanation { cause, summary, fix: Some(fix), files: files.into() })
+}
 
-    /// How far the save had come when the load saw its work.
-    fn moment(&self) -> Moment {
-        match &self.fault().derived {
-            Some(Derivation::Kill(moment) | Derivation::Stop(moment)) => *moment,
-            Some(Derivation::Power(crash) | Derivation::Torn(crash)) => crash.at,
-            _ if self.by_reader => self
-                .steps
-                .iter()
-                .rfind(|step| step.actor == self.options.ranks)
-                .map_or(Moment::End, |step| Moment::before(step.event)),
-            _ => Moment::End,
+pub type Rule = fn(&Evidence) -> Option<Explanation>;
+
+/// The first rule that fits.
+pub fn explain(evidence: &Evidence) -> Explanation {
+    let rules: &[Rule] = match evidence.fault().family() {
+        _ if evidence.witness == Witness::FollowUp => &[
+            recovery::blocked_by_damage,
+            recovery::blocked_by_litter,
+            recovery::blocked_by_half_a_save,
+        ],
+        _ if evidence.save == SaveOutcome::Hung || evidence.load == Outcome::Hung => {
+            &[unaided::endless_wait]
         }
-    }
-
-    fn is_read(&self, ino: Ino) -> bool {
-        (self.read.is_empty() || self.read.contains(&ino)) && !self.probed.harmless.contains(&ino)
-    }
-
-    /// Whether this trial's own load came to it. `is_read` also counts its names on other disks.
-    fn is_opened(&self, ino: Ino) -> bool {
-        self.by_reader || self.opened.as_ref().is_none_or(|opened| opened.contains(&ino))
-    }
-
-    /// Whether it is read, or would have been had the save got as far as to name it.
-    fn matters(&self, ino: Ino) -> bool {
-        self.is_read(ino) || self.needed.contains(&ino) && !self.probed.harmless.contains(&ino)
-    }
-
-    /// Only the facts, for where no rule fits.
-    pub fn unexplained(&self) -> Explanation {
-        Explanation { cause: Cause::Unknown, summary: facts(self), fix: None, files: Vec::new() }
-    }
-
-    /// The first file that an explanation blames, as a report names it.
-    pub fn blamed(&self, explanation: &Explanation) -> Option<PathBuf> {
-        let path = self.paths_after(usize::MAX).of(*explanation.files.first()?);
-        path.parent().is_some().then_some(path)
-    }
-
-    /// Whether it is a file that the load reads, or a folder above one.
-    fn holds_read_file(&self, ino: Ino, paths: &Paths) -> bool {
-        self.is_read(ino)
-            || !self.probed.harmless.contains(&ino)
-                && self
-                    .read
-                    .iter()
-                    .any(|file| paths.ancestry(*file).any(|entry| entry.folder == ino))
-    }
-
-    fn opened_by_reader(&self) -> impl DoubleEndedIterator<Item = Ino> {
-        let by_reader = self.trace.events.iter().filter(|event| event.actor == self.options.ranks);
-        by_reader
-            .filter(|event| matches!(event.op, Op::Open { .. } | Op::Read { .. }))
-            .map(|event| event.op.ino())
-    }
-
-    /// The events from the reader's first read of a file to its last, and those from the first
-    /// change of its content to the last.
-    fn read_and_altered(&self, ino: Ino) -> Option<(Range<usize>, Range<usize>)> {
-        let events = &self.trace.events;
-        let reads = |event: &Event| {
-            event.actor == self.options.ranks
-                && matches!(event.op, Op::Read { .. })
-                && event.op.ino() == ino
-        };
-        let alters =
-            |(_, change): &(usize, &Change)| change.ino() == ino && change.alters_content();
-        let read = events.iter().position(reads)?..events.iter().rposition(reads)?;
-        let altered = self.trace.changes().find(alters)?.0..self.trace.changes().rfind(alters)?.0;
-        Some((read, altered))
-    }
-
-    /// Names as they are after the first `events` of the trace.
-    fn paths_after(&self, events: usize) -> Paths {
-        let mut paths = Paths::new(&self.trace.base);
-        self.trace
-            .changes()
-            .take_while(|(index, _)| *index < events)
-            .for_each(|(_, change)| paths.follow(change));
-        paths
-    }
-
-    /// The name that a file has once the save is over, in backquotes.
-    fn name(&self, ino: Ino) -> String {
-        self.masks.quoted(&self.paths_after(usize::MAX).of(ino))
-    }
-
-    fn struck_name(&self) -> String {
-        self.struck.map_or("a file".into(), |ino| self.name(ino))
-    }
-
-    /// One for each process of the trial, if there are several.
-    pub fn process_names(&self) -> Vec<String> {
-        let reader = matches!(self.fault().race(), Some(Race::Reader | Race::EarlyReader));
-        let savers = (0..self.options.ranks * self.writers)
-            .map(|actor| actor_name(actor, self.options.ranks, self.writers));
-        let names: Vec<_> = savers.chain(reader.then(|| "reader".into())).collect();
-        if names.len() > 1 { names } else { Vec::new() }
-    }
-}
-
-pub fn actor_name(actor: usize, ranks: usize, writers: usize) -> String {
-    match (ranks, writers) {
-        (1, 1) => "save".into(),
-        (_, 1) => format!("rank {actor}"),
-        (1, _) => format!("writer {}", actor + 1),
-        _ => format!("writer {} rank {}", actor / ranks + 1, actor % ranks),
-    }
-}
-
-/// The paths on `left` that are there neither before a save nor after a good one.
-pub fn litter(left: &Disk, before: &Disk, complete: &Disk) -> Vec<PathBuf> {
-    let paths = left.walk(ROOT).into_iter().map(|(path, ..)| path);
-    paths.filter(|path| before.find(path).is_none() && complete.find(path).is_none()).collect()
-}
-
-fn facts(evidence: &Evidence) -> String {
-    let save =
-        if evidence.guarantee == Guarantee::Recoverable { "the next save" } else { "the save" };
-    let load = match evidence.load {
-        Outcome::New => "gives the new version",
-        Outcome::Old => "gives the previous version",
-        Outcome::Older => "gives a version before the previous one",
-        Outcome::Nothing => "finds no checkpoint",
-        Outcome::Refused => "fails",
-        Outcome::Wrong => "succeeds with content that was never saved",
-        Outcome::Hung => "hangs",
+        _ if matches!(evidence.fault().derived, Some(Derivation::LoadError(_))) => {
+            &[faults::ranks_disagree]
+        }
+        _ if evidence.probed.acknowledged_early => &[unaided::acknowledged_early],
+        Family::Control => &[
+            unaided::acknowledged_early,
+            unaided::stale_file,
+            unaided::pruned_the_newest,
+            races::shared_file,
+            races::lost_update,
+            unaided::older_chosen,
+            evidence.kind.rule,
+            unaided::incomplete_state,
+        ],
+        Family::Stall => &[unaided::live_buffers],
+        Family::Truncate | Family::Corrupt => &[faults::unnoticed_damage],
+        // A version that was synced can still be hidden or destroyed by the save after it.
+        Family::Power | Family::Torn if evidence.guarantee == Guarantee::Durable => &[
+            faults::skipped_sync,
+            faults::no_file_sync,
+            evidence.kind.rule,
+            faults::no_folder_sync,
+            order::pointer_before_data,
+            order::in_place,
+            order::deleted_first,
+            order::mixed_versions,
+            order::unfinished,
+            order::named_before_written,
+            order::temp_is_loaded,
+        ],
+        Family::Power | Family::Torn => &[
+            faults::skipped_sync,
+            order::pointer_before_data,
+            order::in_place,
+            faults::no_file_sync,
+            order::deleted_first,
+            order::mixed_versions,
+            faults::no_folder_sync,
+            order::unfinished,
+            order::named_before_written,
+            order::temp_is_loaded,
+        ],
+        Family::Concurrent => &[
+            races::no_barrier,
+            races::shared_file,
+            races::taken_temp,
+            races::lost_update,
+            order::pointer_before_data,
+            order::in_place,
+            order::deleted_first,
+            order::mixed_versions,
+            races::pruned_under_reader,
+            order::unfinished,
+            order::named_before_written,
+        ],
+        _ => &[
+            faults::ignored_failure,
+            faults::published_despite_failure,
+            faults::published_on_interrupt,
+            evidence.kind.rule,
+            order::pointer_before_data,
+            order::in_place,
+            order::deleted_first,
+            order::deleted_on_failure,
+            order::mixed_versions,
+            order::unfinished,
+            order::named_before_written,
+            order::temp_is_loaded,
+            faults::published_before_closed,
+        ],
     };
-    match evidence.save {
-        _ if evidence.by_reader => format!("a load that overlaps the save {load}"),
-        SaveOutcome::Hung => format!("{save} hangs"),
-        SaveOutcome::Ok => format!("{save} reports success, and the load {load}"),
-        SaveOutcome::Failed => format!("{save} fails, and the load {load}"),
-        SaveOutcome::Killed => format!("{save} is cut off, and the load {load}"),
-    }
+    let first: [Rule; 7] = [
+        storage::unsupported_call,
+        storage::ordered_by_time,
+        |evidence| {
+            storage::ordered_by_listing(evidence)
+                .filter(|_| evidence.faults[0].family() == Family::Control)
+        },
+        storage::stale_view,
+        storage::empty_folder,
+        storage::renamed_in_pieces,
+        storage::lost_with_its_node,
+    ];
+    let mut rules = first.iter().chain(rules).chain([&(storage::ordered_by_listing as Rule)]);
+    rules.find_map(|rule| rule(evidence)).unwrap_or_else(|| evidence.unexplained())
 }

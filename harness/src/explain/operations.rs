@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::phrase::phrase;
 use super::{Evidence, Masks};
 use crate::crash::{Moment, Units};
-use crate::disk::{Change, Event, Ino, Op, Paths, SyncScope, Trace};
+use crate::disk::{Change, Event, Ino, Op, Paths, Source, SyncScope, Trace};
 use crate::fault::{Derivation, Injection};
+use crate::judge::{SaveOutcome, Witness};
 use crate::scheduler::{Access, Resource};
 use crate::text::{counted, visible};
 
@@ -112,7 +113,9 @@ fn lines(
 }
 
 fn source(trace: &Trace, event: usize) -> Option<String> {
-    trace.events[event].source.as_ref().map(|source| visible(source.as_bytes(), false))
+    let Source { own, library } = trace.events[event].source.as_deref()?;
+    let lines = own.iter().cloned().chain(library.iter().map(|line| format!("in {line}")));
+    Some(visible(Vec::from_iter(lines).join(", ").as_bytes(), false))
 }
 
 /// The control's operations. Where there are very many, neighbours are joined.
@@ -158,7 +161,7 @@ pub fn timeline(
 pub fn operations(evidence: &Evidence, files: &[Ino]) -> Vec<Operation> {
     let (trace, fault) = (evidence.trace, evidence.fault());
     let several = !evidence.process_names().is_empty();
-    let moment = if evidence.by_reader { Moment::End } else { evidence.moment() };
+    let moment = if evidence.by_reader() { Moment::End } else { evidence.moment() };
     let mut marks = vec![None; trace.events.len()];
     if let Some(crash) = fault.crash() {
         let units = Units::new(trace, evidence.options.model);
@@ -220,12 +223,11 @@ pub fn operations(evidence: &Evidence, files: &[Ino]) -> Vec<Operation> {
     let plain = |text: &str, mark| {
         (usize::MAX, true, Operation { text: text.into(), process: None, mark, source: None })
     };
-    if evidence.save == crate::judge::SaveOutcome::Ok
+    if evidence.save == SaveOutcome::Ok
         && fault.race().is_none()
-        && !evidence.is_job
-        && evidence.guarantee != crate::judge::Guarantee::Recoverable
+        && evidence.witness != Witness::FollowUp
     {
-        shown.push(plain("the save reports success", None));
+        shown.extend(evidence.kind.success.map(|success| plain(success, None)));
     }
     shown.extend(match (&fault.derived, &fault.injected) {
         (Some(Derivation::Kill(_)), _) | (None, Some(Injection::Kill { .. })) => {
@@ -249,7 +251,7 @@ fn unseen_steps(evidence: &Evidence) -> Vec<(usize, bool, Operation)> {
         .steps
         .iter()
         .rev()
-        .filter(|step| evidence.by_reader && step.actor == reader)
+        .filter(|step| evidence.by_reader() && step.actor == reader)
         .find_map(|step| {
             step.touches.iter().find_map(|touch| {
                 if let (Resource::Name(entry), Access::Read) = touch {

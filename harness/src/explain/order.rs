@@ -4,12 +4,9 @@ use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::{Cause, Evidence, Explanation, found};
+use super::{Cause, Evidence, Explanation, Fix, found};
 use crate::crash::applied;
 use crate::disk::{Change, Disk, Event, Ino, Inode, Node, Op, PAGE, Paths, ROOT};
-
-const REPLACE_SAFELY: &str =
-    "write to a temp file in the same folder, fsync it, and rename it over the old one";
 
 /// The changes made by the time that the load looked.
 fn done<'a>(evidence: &Evidence<'a>) -> impl Iterator<Item = (usize, &'a Change)> {
@@ -19,7 +16,7 @@ fn done<'a>(evidence: &Evidence<'a>) -> impl Iterator<Item = (usize, &'a Change)
 
 /// The disk that the load found.
 fn seen(evidence: &Evidence) -> Disk {
-    if evidence.by_reader {
+    if evidence.by_reader() {
         applied(evidence.trace, evidence.moment())
     } else {
         evidence.left.clone()
@@ -62,12 +59,7 @@ fn unless_moved(evidence: &Evidence, explanation: Option<Explanation>) -> Option
         "{} is moved from TMPDIR, which is on another filesystem, so the move is a copy over the old file",
         evidence.name(files[0])
     );
-    found(
-        Cause::MovedAcrossFilesystems,
-        &files,
-        summary,
-        "make the temp file in the checkpoint's own folder, so that the move is a rename",
-    )
+    found(Cause::MovedAcrossFilesystems, &files, summary, Fix::TempBesideCheckpoint)
 }
 
 pub fn in_place(evidence: &Evidence) -> Option<Explanation> {
@@ -75,7 +67,7 @@ pub fn in_place(evidence: &Evidence) -> Option<Explanation> {
     let digest = |disk: &Disk, ino| disk.get(ino).ok().map(Inode::body_digest);
     // A file that is wholly old or wholly new is not what the load tripped over.
     let is_partial = |ino| {
-        if evidence.by_reader {
+        if evidence.by_reader() {
             let spans = evidence.read_and_altered(ino);
             let got_whole = spans.is_some_and(|(read, altered)| {
                 read.end < altered.start || altered.end < read.start
@@ -108,12 +100,7 @@ pub fn in_place(evidence: &Evidence) -> Option<Explanation> {
         let summary = format!(
             "{name} is appended to, and the load does not cope with a record that is only partly there"
         );
-        return found(
-            Cause::PartialAppend,
-            &[ino],
-            summary,
-            "give each record a length and a checksum, and have the load stop before one that does not verify",
-        );
+        return found(Cause::PartialAppend, &[ino], summary, Fix::FrameRecords);
     }
     overwritten(evidence, ino)
 }
@@ -123,7 +110,7 @@ fn overwritten(evidence: &Evidence, ino: Ino) -> Option<Explanation> {
         "{} is overwritten in place, so the old checkpoint is gone before the new one is complete",
         evidence.name(ino)
     );
-    unless_moved(evidence, found(Cause::OverwrittenInPlace, &[ino], summary, REPLACE_SAFELY))
+    unless_moved(evidence, found(Cause::OverwrittenInPlace, &[ino], summary, Fix::ReplaceByRename))
 }
 
 /// Whether the operation adds to a checkpoint, or was meant to.
@@ -161,8 +148,8 @@ pub fn deleted_first(evidence: &Evidence) -> Option<Explanation> {
         let is_old_aside =
             |event: &Event| is_aside(event) && trace.base.get(event.op.ino()).is_ok();
         later
-            .filter(|event| !(evidence.by_reader && is_aside(event)))
-            .chain(planned.filter(|_| !evidence.by_reader))
+            .filter(|event| !(evidence.by_reader() && is_aside(event)))
+            .chain(planned.filter(|_| !evidence.by_reader()))
             .filter(|event| !is_old_aside(event))
             .any(|event| builds(&event.op) && !event.op.change().is_some_and(takes_away))
     };
@@ -170,7 +157,7 @@ pub fn deleted_first(evidence: &Evidence) -> Option<Explanation> {
         let path = old.of(ino);
         seen.find(&path).is_none()
             || body_at(&seen, &path) != body_at(evidence.complete, &path)
-            || evidence.by_reader
+            || evidence.by_reader()
     };
     let (_, change) = done(evidence).find(|(index, change)| {
         takes_away(change)
@@ -186,11 +173,9 @@ pub fn deleted_first(evidence: &Evidence) -> Option<Explanation> {
     let stays = trace.base.find(folder) == evidence.complete.find(folder);
     let fix = match evidence.complete.find(&path).map(|ino| evidence.complete.content(ino).is_ok())
     {
-        Some(true) if stays => "leave it where it is, and rename the finished new file over it",
-        Some(_) => {
-            "no rename replaces a full folder, so give each version a folder of its own, and remove the old one last"
-        }
-        None => "remove an old checkpoint only once the new one is synced and in place",
+        Some(true) if stays => Fix::RenameOverOld,
+        Some(_) => Fix::FolderPerVersion,
+        None => Fix::PruneLast,
     };
     let files: Vec<_> = [change.ino()].into_iter().chain(seen.find(&path)).collect();
     unless_moved(evidence, found(Cause::DeletedBeforeSaving, &files, summary, fix))
@@ -209,8 +194,7 @@ pub fn deleted_on_failure(evidence: &Evidence) -> Option<Explanation> {
     })?;
     let name = evidence.masks.quoted(&old.of(change.ino()));
     let summary = format!("after an error the save deletes {name}, which is the old checkpoint");
-    let fix = "write to a temp file and rename it, and after an error remove only that temp file";
-    found(Cause::DeletedBeforeSaving, &[change.ino()], summary, fix)
+    found(Cause::DeletedBeforeSaving, &[change.ino()], summary, Fix::CleanUpOnlyTemp)
 }
 
 /// A link or a small file that already has its new content, and names something that does not.
@@ -220,7 +204,7 @@ pub fn pointer_before_data(evidence: &Evidence) -> Option<Explanation> {
     // A reader may have come and gone without it. Reading a link leaves no trace.
     let is_followed = |path: &Path, ino, inode: &Inode| {
         evidence.is_read(ino)
-            && (!evidence.by_reader
+            && (!evidence.by_reader()
                 || inode.content().is_none()
                 || evidence.opened_by_reader().any(|ino| Some(ino) == seen.find(path)))
     };
@@ -257,12 +241,7 @@ pub fn pointer_before_data(evidence: &Evidence) -> Option<Explanation> {
             [pointer_path, path].map(|path| evidence.masks.quoted(path));
         let summary =
             format!("{pointer_name} points to the new checkpoint before {data_name} is complete");
-        found(
-            Cause::PointerBeforeData,
-            &[*pointer, *data],
-            summary,
-            format!("write and sync the data first, and replace {pointer_name} last"),
-        )
+        found(Cause::PointerBeforeData, &[*pointer, *data], summary, Fix::PointerLast(pointer_name))
     })
 }
 
@@ -287,7 +266,7 @@ fn source(
 ) -> Option<(Option<usize>, Ino)> {
     let (trace, ranks) = (evidence.trace, evidence.options.ranks);
     let old = trace.base.find(path);
-    if evidence.by_reader {
+    if evidence.by_reader() {
         let last = evidence.paths_after(usize::MAX);
         let ino = evidence.opened_by_reader().rfind(|ino| last.of(*ino) == path)?;
         let spans = evidence.read_and_altered(ino);
@@ -339,8 +318,7 @@ pub fn mixed_versions(evidence: &Evidence) -> Option<Explanation> {
         "{} are replaced one after the other, so a load can get them from different versions",
         names.join(" and ")
     );
-    let fix = "write all the files into a new folder, and commit them with one rename of that folder or of a pointer to it";
-    found(Cause::NotCommittedTogether, &[one.1.1, other.1.1], summary, fix)
+    found(Cause::NotCommittedTogether, &[one.1.1, other.1.1], summary, Fix::CommitFolder)
 }
 
 /// The load saw some of the new checkpoint, but not all of it.
@@ -368,15 +346,9 @@ pub fn unfinished(evidence: &Evidence) -> Option<Explanation> {
         "{} has its final name before it is complete, and the load takes it for a checkpoint",
         evidence.masks.quoted(part)
     );
-    unless_moved(
-        evidence,
-        found(
-            Cause::VisibleBeforeComplete,
-            &[seen.find(part)?, ino],
-            summary,
-            "write it under a temp name that the load ignores, sync it, and rename it into place",
-        ),
-    )
+    let visible = seen.find(part)?;
+    let fix = if seen.folder(visible).is_ok() { Fix::StageFolder } else { Fix::StageFile };
+    unless_moved(evidence, found(Cause::VisibleBeforeComplete, &[visible, ino], summary, fix))
 }
 
 /// A file gets its final name, and is written after that.
@@ -392,8 +364,7 @@ pub fn named_before_written(evidence: &Evidence) -> Option<Explanation> {
     })?;
     let summary =
         format!("{} is put in place before all its data is written", evidence.name(change.ino()));
-    let fix = "flush and close the file, and unmap it if it is mapped, before renaming it";
-    found(Cause::VisibleBeforeComplete, &[change.ino()], summary, fix)
+    found(Cause::VisibleBeforeComplete, &[change.ino()], summary, Fix::CloseBeforeRename)
 }
 
 /// The load opens a file that a finished save would have renamed or removed.
@@ -413,6 +384,5 @@ pub fn temp_is_loaded(evidence: &Evidence) -> Option<Explanation> {
         "the load takes the unfinished temp file {} for a checkpoint",
         evidence.masks.quoted(&path)
     );
-    let fix = "give temp files a name that the load ignores, such as one that starts with a dot";
-    found(Cause::VisibleBeforeComplete, &[ino], summary, fix)
+    found(Cause::VisibleBeforeComplete, &[ino], summary, Fix::HideTemp)
 }

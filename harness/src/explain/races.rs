@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
-use super::{Cause, Evidence, Explanation, found};
+use super::{Cause, Evidence, Explanation, Fix, found};
 use crate::disk::{Change, Entry, Ino, Op, Paths};
 use crate::fault::Race;
 
 pub fn no_barrier(evidence: &Evidence) -> Option<Explanation> {
-    (evidence.by_reader && evidence.fault().race() == Some(Race::EarlyReader)).then_some(())?;
+    (evidence.by_reader() && evidence.fault().race() == Some(Race::EarlyReader)).then_some(())?;
     let started = evidence.steps.iter().find(|step| step.actor == evidence.options.ranks)?.event;
     let (_, change) = evidence.trace.changes().find(|(index, _)| {
         *index >= started && evidence.trace.events[*index].actor < evidence.options.ranks
@@ -16,17 +16,12 @@ pub fn no_barrier(evidence: &Evidence) -> Option<Explanation> {
         "a rank returns from the save while another has yet to finish {}",
         evidence.name(change.ino())
     );
-    found(
-        Cause::NoBarrier,
-        &[change.ino()],
-        summary,
-        "end the save with a barrier that every rank waits at",
-    )
+    found(Cause::NoBarrier, &[change.ino()], summary, Fix::EndWithBarrier)
 }
 
 /// The save removes an old checkpoint, as it should, while a load is still at work on it.
 pub fn pruned_under_reader(evidence: &Evidence) -> Option<Explanation> {
-    evidence.by_reader.then_some(())?;
+    evidence.by_reader().then_some(())?;
     let (trace, old) = (evidence.trace, Paths::new(&evidence.trace.base));
     let started = evidence.steps.iter().find(|step| step.actor == evidence.options.ranks)?.event;
     let during = started..evidence.moment().begun(trace);
@@ -42,18 +37,13 @@ pub fn pruned_under_reader(evidence: &Evidence) -> Option<Explanation> {
         "{} is removed while a load is using it, and the load does not turn to the new checkpoint",
         evidence.masks.quoted(&old.of(change.ino()))
     );
-    found(
-        Cause::PrunedUnderReader,
-        &[change.ino()],
-        summary,
-        "have the load look again if its checkpoint is gone by the time that it ends or fails",
-    )
+    found(Cause::PrunedUnderReader, &[change.ino()], summary, Fix::RetryLoad)
 }
 
 pub fn shared_file(evidence: &Evidence) -> Option<Explanation> {
     let savers = evidence.options.ranks * evidence.writers;
     // A reader trips over a file that is written in place, however many write it.
-    (!evidence.by_reader).then_some(())?;
+    (!evidence.by_reader()).then_some(())?;
     let mut writers = HashMap::new();
     let mut altered = evidence.trace.changes().filter(|(index, change)| {
         change.alters_content() && evidence.trace.events[*index].actor < savers
@@ -79,8 +69,8 @@ pub fn shared_file(evidence: &Evidence) -> Option<Explanation> {
         return shared_temp_name(evidence, index, from, ino);
     }
     let fix = match evidence.writers {
-        1 => "let only rank 0 save, or give each rank a file of its own",
-        _ => "write to a unique temp name and rename it into place, or hold a lock across the save",
+        1 => Fix::OneRankPerFile,
+        _ => Fix::StageOrLock,
     };
     found(
         Cause::SharedFile,
@@ -117,8 +107,7 @@ pub fn lost_update(evidence: &Evidence) -> Option<Explanation> {
         "two processes each read, change and replace {}, so the change of one is lost",
         evidence.name(*ino)
     );
-    let fix = "give each process a file of its own, or hold a lock from the read to the rename";
-    found(Cause::LostUpdate, &[*ino], summary, fix)
+    found(Cause::LostUpdate, &[*ino], summary, Fix::LockAroundUpdate)
 }
 
 /// One save renames a file that its rival made, having removed or lost its own of that name.
@@ -151,10 +140,5 @@ fn shared_temp_name(
         "two processes write to the same temp name, {}",
         evidence.masks.quoted(&evidence.paths_after(event).of_entry(temp))
     );
-    found(
-        Cause::SharedTempName,
-        &[ino],
-        summary,
-        "give each save a unique temp name, as mkstemp does, or hold a lock across the save",
-    )
+    found(Cause::SharedTempName, &[ino], summary, Fix::UniqueTempName)
 }

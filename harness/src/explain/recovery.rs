@@ -1,6 +1,6 @@
 //! The rules about a save that does not get past what an earlier one has left.
 
-use super::{Cause, Evidence, Explanation, found, litter};
+use super::{Cause, Evidence, Explanation, Fix, found, litter};
 use crate::disk::{Disk, Ino, Inode, Op, ROOT};
 use crate::judge::Outcome;
 
@@ -29,7 +29,7 @@ pub fn blocked_by_damage(evidence: &Evidence) -> Option<Explanation> {
         "the interrupted save leaves {} damaged, and the next save does not get past it",
         evidence.name(ino)
     );
-    let fix = "replace that file by a rename, or have a save drop a damaged file or its cut end and go on";
+    let fix = Fix::ReplaceDamaged;
     found(Cause::BlockedByDamage, &[ino], summary, fix)
 }
 
@@ -51,7 +51,7 @@ pub fn blocked_by_litter(evidence: &Evidence) -> Option<Explanation> {
         Cause::BlockedByLitter,
         &[evidence.left.find(tops.first()?)?],
         summary,
-        "give temp files unique names, or clear a dead save's leftovers first; lock with flock, which ends with its process",
+        Fix::ClearLeftovers,
     )
 }
 
@@ -65,7 +65,7 @@ fn missing(evidence: &Evidence) -> Option<Ino> {
 
 /// The folder is as no finished save leaves it, though nothing in it is damaged or left over.
 pub fn blocked_by_half_a_save(evidence: &Evidence) -> Option<Explanation> {
-    let fix = "have a save start from whatever is there: allow for a name that is missing or is already taken";
+    let fix = Fix::StartFromAnything;
     if let Some(ino) = missing(evidence) {
         let name = evidence.masks.quoted(&crate::disk::Paths::new(&evidence.trace.base).of(ino));
         let summary =

@@ -1,14 +1,11 @@
-//! The rules about what the storage does otherwise than a local disk, and fixes that work on it.
+//! The rules about what the storage does otherwise than a local disk.
 
-use super::{Cause, Evidence, Explanation, found};
-use crate::crash::{Model, Moment, applied};
+use super::{Cause, Evidence, Explanation, Fix, found};
+use crate::crash::{Moment, Renames, applied};
 use crate::disk::{Change, Disk, Op, Paths, Refusal, Unsupported};
 use crate::fault::Injection;
 use crate::live::{Item, Times};
 use crate::workload::FOLDER;
-
-/// The way to commit that every store has.
-const BY_MARKER: &str = "write each save to a new folder, close its files, and then write a small marker with their sizes and checksums; load only folders whose marker verifies";
 
 pub(super) fn unsupported_call(evidence: &Evidence) -> Option<Explanation> {
     let refusals = evidence.refusals.iter().filter(|_| evidence.works_only_locally);
@@ -31,11 +28,11 @@ pub(super) fn unsupported_call(evidence: &Evidence) -> Option<Explanation> {
 }
 
 /// The call, with a place for its file, and the way round it.
-fn wording(what: Unsupported) -> (&'static str, &'static str) {
+fn wording(what: Unsupported) -> (&'static str, Fix) {
     use Unsupported::*;
     const IN_ORDER: &str = "write each file once, from its start to its end; if the format must seek, build it in memory or on a local disk and copy it over";
     const SKIP: &str = "go on without that call where it fails";
-    match what {
+    let (call, way_round) = match what {
         WriteOutOfOrder => ("to write elsewhere than at the end of {}", IN_ORDER),
         WriteAfterSync => ("to write more to {} after its fsync or close", IN_ORDER),
         Modify => ("to append to or alter {}", "write what is new to a file of its own"),
@@ -46,8 +43,10 @@ fn wording(what: Unsupported) -> (&'static str, &'static str) {
             ("to have {} open twice while it is written", "close the file before opening it again")
         }
         SyncFlags => ("O_SYNC for {}", "leave the flag out, and check the result of close"),
-        Rename => ("to rename {}", BY_MARKER),
-        RenameOpenFile => ("to rename the folder of {}, which is open", BY_MARKER),
+        Rename => return ("to rename {}", Fix::CommitByMarker),
+        RenameOpenFile => {
+            return ("to rename the folder of {}, which is open", Fix::CommitByMarker);
+        }
         Symlink => ("to make a symbolic link", "write the target's name into a small file"),
         HardLink => ("to make a hard link to {}", "copy the file, or name it in a manifest"),
         LockMode => (
@@ -68,12 +67,14 @@ fn wording(what: Unsupported) -> (&'static str, &'static str) {
         SpecialFile => ("to make a pipe, a socket or a device", "make it on a local disk"),
         Allocate => ("fallocate for {}", SKIP),
         Xattr => ("extended attributes for {}", SKIP),
-    }
+    };
+    (call, Fix::ForStorage(way_round))
 }
 
-/// For a workload that goes wrong only on Mountpoint, where no call was refused.
+/// For a workload that goes wrong only where empty folders vanish, where no call was refused.
 pub(super) fn empty_folder(evidence: &Evidence) -> Option<Explanation> {
-    (evidence.works_only_locally && evidence.options.model.forgets_empty_folders()).then_some(())?;
+    let model = evidence.options.model;
+    (evidence.works_only_locally && model.capabilities().forgets_empty_folders).then_some(())?;
     let first_empty = |disk: &Disk| {
         let top = disk.find(FOLDER)?;
         let is_empty = |ino| ino != top && disk.folder(ino).is_ok_and(|it| it.entries.is_empty());
@@ -83,9 +84,10 @@ pub(super) fn empty_folder(evidence: &Evidence) -> Option<Explanation> {
     let name = first_empty(&evidence.trace.base)
         .or_else(|| first_empty(&applied(evidence.trace, Moment::End)))?;
     let summary = format!(
-        "the workload works on a local disk, but mountpoint-s3 stores no empty folder, such as {name}"
+        "the workload works on a local disk, but {model} stores no empty folder, such as {name}"
     );
-    let fix = "take a missing folder for an empty one, or put a file in each folder";
+    let fix =
+        Fix::ForStorage("take a missing folder for an empty one, or put a file in each folder");
     found(Cause::UnsupportedCall, &[], summary, fix)
 }
 
@@ -99,7 +101,7 @@ pub(super) fn ordered_by_time(evidence: &Evidence) -> Option<Explanation> {
         Cause::OrderedByTime,
         &[],
         summary,
-        "put a step or a sequence number in each name, and order by that",
+        Fix::ForStorage("put a step or a sequence number in each name, and order by that"),
     )
 }
 
@@ -110,7 +112,7 @@ pub(super) fn ordered_by_listing(evidence: &Evidence) -> Option<Explanation> {
         Cause::OrderedByListing,
         &[],
         summary.into(),
-        "sort the names, by their numbers if they have any",
+        Fix::ForStorage("sort the names, by their numbers if they have any"),
     )
 }
 
@@ -151,13 +153,14 @@ pub(super) fn stale_view(evidence: &Evidence) -> Option<Explanation> {
             *ino,
         ),
     };
-    found(Cause::StaleView, &[ino], summary, fix)
+    found(Cause::StaleView, &[ino], summary, Fix::ForStorage(fix))
 }
 
 /// Several files that left one folder for another, where the save asked to rename the folder.
 pub(super) fn renamed_in_pieces(evidence: &Evidence) -> Option<Explanation> {
     let is_cut_off = evidence.fault().derived.is_some() || evidence.fault().injected.is_some();
-    (evidence.options.model == Model::Gcsfuse && is_cut_off).then_some(())?;
+    let model = evidence.options.model;
+    (model.capabilities().renames == Renames::Files && is_cut_off).then_some(())?;
     let moved = |change: &Change| match change {
         Change::Rename { from, to, .. } if from.name == to.name => Some((from.folder, to.folder)),
         _ => None,
@@ -170,11 +173,11 @@ pub(super) fn renamed_in_pieces(evidence: &Evidence) -> Option<Explanation> {
         },
     )?;
     let summary = format!(
-        "gcsfuse renames {} to {} one object at a time, and the files are left split between the two",
+        "{model} renames {} to {} one object at a time, and the files are left split between the two",
         evidence.name(from),
         evidence.name(to)
     );
-    found(Cause::NotCommittedTogether, &[from, to], summary, BY_MARKER)
+    found(Cause::NotCommittedTogether, &[from, to], summary, Fix::CommitByMarker)
 }
 
 pub(super) fn lost_with_its_node(evidence: &Evidence) -> Option<Explanation> {
@@ -184,38 +187,5 @@ pub(super) fn lost_with_its_node(evidence: &Evidence) -> Option<Explanation> {
     let name = evidence.name(ino);
     let summary =
         format!("the other ranks go on while the data of {name} is only in its node's memory");
-    found(
-        Cause::NoFileSync,
-        &[ino],
-        summary,
-        format!("fsync {name} before telling the other ranks"),
-    )
-}
-
-/// The rules give the advice for a local disk.
-pub(super) fn refit(mut explanation: Explanation, evidence: &Evidence) -> Explanation {
-    use Cause::*;
-    let (model, Some(fix)) = (evidence.options.model, &mut explanation.fix) else {
-        return explanation;
-    };
-    let moves_folder = fix.contains("folder") && fix.contains("renam");
-    match explanation.cause {
-        UnsupportedCall | StaleView | OrderedByTime | OrderedByListing => {}
-        NoFileSync | IgnoredClose | RetriedSync if model.is_bucket() => {
-            *fix = "close each file, check the result, and only then go on: a bucket stores a file at its close".into()
-        }
-        SwallowedError if model == Model::MountpointS3 => {
-            *fix = "check every write and close, and let an error fail the save; give a marker file some bytes, since the error of an empty one is never reported".into()
-        }
-        _ if model == Model::MountpointS3 && ["renam", "replace", "temp", "link"].iter().any(|word| fix.contains(word)) => {
-            *fix = BY_MARKER.into()
-        }
-        _ if model == Model::Gcsfuse && moves_folder => *fix = BY_MARKER.into(),
-        _ if evidence.options.storage().locks_bind_everyone() => {}
-        SharedTempName | SharedFile | BlockedByLitter if fix.contains("lock") => {
-            *fix = "give each save names of its own, as mkstemp does: not every lock keeps a rival out here".into()
-        }
-        _ => {}
-    }
-    explanation
+    found(Cause::NoFileSync, &[ino], summary, Fix::SyncBeforeBarrier(name))
 }

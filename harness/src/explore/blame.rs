@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::explain::{Cause, Evidence, Explanation, explain, litter};
 use crate::fault::Family;
 use crate::history::Answer;
-use crate::judge::{Guarantee, Outcome};
+use crate::judge::{Outcome, Witness};
 use crate::workload::FOLDER;
 
 /// How many guesses may be refuted before the cause is called unknown.
@@ -48,15 +48,15 @@ impl Inquest<'_> {
     pub fn explain(&self, evidence: &mut Evidence) -> Result<Explanation> {
         // Skip the test: after a hang each load takes the whole timeout, and no one disk holds what
         // a reader saw.
-        if self.episode.trial.hang().is_some() || evidence.by_reader {
+        if self.episode.trial.hang().is_some() || evidence.by_reader() {
             return Ok(explain(evidence));
         }
         self.probe(evidence)?;
-        evidence.probed.only_litter_blocks = evidence.guarantee == Guarantee::Recoverable
+        evidence.probed.only_litter_blocks = evidence.witness == Witness::FollowUp
             && explain(evidence).cause == Cause::BlockedByDamage
             && self.recovers_without_litter()?;
         let is_of_the_files = !matches!(evidence.first_load, Outcome::New | Outcome::Old)
-            && (evidence.guarantee != Guarantee::Recoverable || evidence.is_job)
+            && evidence.witness != Witness::FollowUp
             && !self.episode.trial.fault().strikes_afterwards();
         for _ in 0..MOST_GUESSES {
             let explanation = explain(evidence);
@@ -121,12 +121,12 @@ impl Inquest<'_> {
     /// Adds the evidence that the trace cannot give, by running more loads.
     fn probe(&self, evidence: &mut Evidence) -> Result<()> {
         let Episode { trial, trace, follows, .. } = self.episode;
-        if let Some(version) = follows.filter(|_| !evidence.is_job) {
+        if let Some(version) = follows.filter(|_| !evidence.kind.of_a_job) {
             let kept =
                 matches!(self.answer(&trace.base)?, Answer::Version(loaded) if loaded >= version);
             evidence.probed.acknowledged_early = !kept;
         }
-        if trial.family() != Family::Control || evidence.is_job {
+        if trial.family() != Family::Control || evidence.kind.of_a_job {
             return Ok(());
         }
         let changed: BTreeSet<_> = trace.changes().map(|(_, change)| change.ino()).collect();
@@ -150,7 +150,7 @@ impl Inquest<'_> {
     pub fn loss(&self, evidence: &Evidence) -> Result<String> {
         let trial = self.episode.trial;
         let reading = trial.testimony(evidence.guarantee).reading;
-        if evidence.guarantee == Guarantee::Recoverable && !evidence.is_job {
+        if evidence.witness == Witness::FollowUp {
             return Ok("every later checkpoint, until the folder is put right by hand".into());
         }
         Ok(match (reading.answer, evidence.load) {
@@ -160,7 +160,7 @@ impl Inquest<'_> {
             _ if trial.hang().is_some() => {
                 "the time until someone ends the process that hangs".into()
             }
-            _ if evidence.by_reader => {
+            _ if evidence.by_reader() => {
                 "that one load; the checkpoint is left as the save made it".into()
             }
             (Answer::Version(version), _) => self.since(version),
@@ -201,27 +201,6 @@ impl Inquest<'_> {
                         .into()
                 }
             },
-        )
-    }
-}
-
-impl Cause {
-    /// Whether this cause blames certain files, as the fault left them, for the bad load.
-    fn lies_in_its_files(self) -> bool {
-        use Cause::*;
-        matches!(
-            self,
-            OverwrittenInPlace
-                | MovedAcrossFilesystems
-                | DeletedBeforeSaving
-                | VisibleBeforeComplete
-                | PointerBeforeData
-                | NotCommittedTogether
-                | PartialAppend
-                | NoFileSync
-                | SharedFile
-                | SharedTempName
-                | IgnoredShortWrite
         )
     }
 }

@@ -8,7 +8,7 @@ use super::subject::{Subject, opened};
 use super::trial::{Testimony, Trial};
 use crate::crash::{Moment, applied, part};
 use crate::disk::{Disk, Ino, ROOT, Trace};
-use crate::explain::{Evidence, Probed};
+use crate::explain::{Evidence, Probed, RunKind};
 use crate::fault::Fault;
 use crate::history::Answer;
 use crate::judge::{Guarantee, Witness};
@@ -127,8 +127,8 @@ impl<'t> Episode<'t> {
             started_afresh: reading.answer == Answer::Nothing,
             left_processes: conduct.left_processes,
             rewritten_later: &self.rewritten_later,
-            by_reader: trial.breaks(guarantee) == Some(Witness::Reader),
-            is_job: self.subject.job.is_some(),
+            witness: trial.breaks(guarantee).unwrap_or(Witness::Load),
+            kind: if self.subject.job.is_some() { &super::job::JOB } else { &RunKind::SAVE },
             read: self.read(),
             opened: (trial.loaded.questions.as_ref())
                 .map(|_| opened(&trial.loaded, &trial.disk).into_iter().collect()),

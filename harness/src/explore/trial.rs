@@ -112,7 +112,7 @@ impl Trial {
     pub fn verdicts(&self) -> Vec<(Guarantee, Option<Witness>)> {
         let last = self.recoveries.last().filter(|_| self.needs_recovery());
         let recoverable =
-            last.map(|last| (Guarantee::Recoverable, (!last.works()).then_some(Witness::Load)));
+            last.map(|last| (Guarantee::Recoverable, (!last.works()).then_some(Witness::FollowUp)));
         let mut verdicts = judge(self.fault(), self.outcomes());
         if self.is_stopped_by_storage() {
             verdicts.retain(|(guarantee, _)| *guarantee != Guarantee::Atomic);

@@ -220,15 +220,16 @@ impl Planner<'_> {
     }
 
     fn errors(&self, effort: Effort, rng: &mut Rng) -> Candidates {
-        let (events, defers) = (&self.trace().events, self.units.model.defers_write_errors());
+        let (events, defers) =
+            (&self.trace().events, self.units.model.capabilities().defers_write_errors);
         let near_commits = self.near_commits(|event| events[event].op.change().is_some());
         let mut candidates = Candidates::default();
         let mut struck = HashSet::new();
         for Point { event, call, byte, edge } in self.points(effort.samples / 4, rng) {
             let start = self.site_of(event, call.start);
-            let Some(start) =
-                start.filter(|site| site.kind != OpKind::Close || self.units.model.has_clients())
-            else {
+            let Some(start) = start.filter(|site| {
+                site.kind != OpKind::Close || self.units.model.capabilities().has_clients
+            }) else {
                 continue;
             };
             struck.extend(events[event].op.change().map(|_| (event, call.start)));
@@ -424,7 +425,7 @@ impl Planner<'_> {
                 add(Claim::Decisive, units.cut(units.deadline(own), |unit| unit.first == *event));
             }
         }
-        if self.ranks > 1 && self.nodes > 1 && units.model.has_clients() {
+        if self.ranks > 1 && self.nodes > 1 && units.model.capabilities().has_clients {
             let events = self.trace().events.iter().enumerate();
             let flushes = events.filter(|(_, event)| matches!(event.op, Op::Sync { .. }));
             let flushes = flushes.map(|(event, _)| (Claim::Kept, Moment::before(event)));

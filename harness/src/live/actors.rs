@@ -8,7 +8,7 @@ use std::sync::Arc;
 use nix::errno::Errno;
 
 use super::{Call, Live, Locking};
-use crate::disk::Ino;
+use crate::disk::{Ino, Source};
 use crate::fault::Victims;
 
 /// A process that the run started, with all its threads and children.
@@ -41,6 +41,7 @@ pub enum Caller {
 
 /// The size of a slot that the Python worker fills with a thread's id and its source line.
 const SOURCE_SLOT: usize = 256;
+const SOURCE_SEPARATOR: char = '\x1f';
 const SOURCE_SLOTS: usize = 64;
 
 impl Caller {
@@ -75,7 +76,7 @@ impl Actor {
 
     /// The calling thread's source line. A thread that runs no Python is credited to the one that
     /// does, if there is only one.
-    pub(super) fn source_line(&self) -> Option<Arc<str>> {
+    pub(super) fn source_line(&self) -> Option<Arc<Source>> {
         let (source, mut slots) = (self.source.as_ref()?, vec![0; SOURCE_SLOT * SOURCE_SLOTS]);
         source.read_at(&mut slots, 0).ok()?;
         let slots = slots.chunks(SOURCE_SLOT).filter_map(|slot| slot.split_first_chunk());
@@ -85,7 +86,9 @@ impl Actor {
         let (_, text) =
             used.iter().find(|(thread, _)| caller.is_none_or(|it| it == Some(*thread)))?;
         let line = text.split(|byte| *byte == 0).next().filter(|line| !line.is_empty())?;
-        Some(String::from_utf8_lossy(line).into())
+        let line = String::from_utf8_lossy(line);
+        let mut parts = line.split(SOURCE_SEPARATOR).map(|it| (!it.is_empty()).then(|| it.into()));
+        Some(Arc::new(Source { own: parts.next()?, library: parts.next().flatten() }))
     }
 
     fn fence(&mut self) {

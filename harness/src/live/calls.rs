@@ -149,7 +149,7 @@ impl Call<'_> {
 
     pub fn open(&mut self, ino: Ino, flags: i32) -> Result<u64, Errno> {
         // What a bucket mount lets one process open depends on what the others have open.
-        if self.state.storage.model.is_bucket() {
+        if self.state.storage.model.capabilities().is_bucket {
             self.touch_file(ino);
         } else if self.state.storage.nodes > 1 {
             self.touch(|| Resource::File(ino), Access::Read);

@@ -64,7 +64,7 @@ impl Call<'_> {
 
     /// Says which process makes the call, if the model needs to know.
     pub fn by(&mut self, process: impl FnOnce() -> Option<u32>) -> &mut Self {
-        self.process = self.state.storage.model.is_bucket().then(process).flatten();
+        self.process = self.state.storage.model.capabilities().is_bucket.then(process).flatten();
         self
     }
 

@@ -30,8 +30,8 @@ impl State {
             let len = (range.end - range.start).min(room);
             return (len, len);
         }
-        let copies =
-            self.storage.model.overwrites_take_space() && !self.space.rewritten.contains(&ino);
+        let copies = self.storage.model.capabilities().overwrites_take_space
+            && !self.space.rewritten.contains(&ino);
         let mut cost = 0;
         for (part, backing) in content.layout(range.clone()) {
             if backing == Backing::Reserved || backing == Backing::Data && !copies {

@@ -117,7 +117,7 @@ impl Conditions {
 impl State {
     pub fn new(conditions: Conditions, generation: u64) -> Self {
         let mut disk = conditions.disk;
-        disk.forgets_empty_folders = conditions.storage.model.forgets_empty_folders();
+        disk.forgets_empty_folders = conditions.storage.model.capabilities().forgets_empty_folders;
         Self {
             trace: Trace::new(disk.clone()),
             injector: conditions.injector,
@@ -147,7 +147,7 @@ impl State {
 
     pub fn close_shows(&self, actor: usize, ino: Ino) -> bool {
         let has_written = self.actors.get(actor).is_some_and(|actor| actor.unclosed.contains(&ino));
-        self.storage.model.is_bucket() || self.storage.nodes > 1 && has_written
+        self.storage.model.capabilities().is_bucket || self.storage.nodes > 1 && has_written
     }
 
     pub fn take_receipts(&mut self) {

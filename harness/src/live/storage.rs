@@ -65,7 +65,9 @@ impl Default for Storage {
 impl Storage {
     /// Whether a save without faults can go otherwise here than on a local disk.
     pub fn is_unusual(self) -> bool {
-        self.model.has_clients() || self.locks == Locking::Unsupported || self.times != Times::Exact
+        self.model.capabilities().has_clients
+            || self.locks == Locking::Unsupported
+            || self.times != Times::Exact
     }
 
     pub fn locks_bind_everyone(self) -> bool {
@@ -74,7 +76,7 @@ impl Storage {
 
     /// Whether a real folder cannot stand in for it, so that it takes FUSE.
     pub fn needs_fuse(self) -> bool {
-        self.model.is_bucket() || self.nodes > 1
+        self.model.capabilities().is_bucket || self.nodes > 1
     }
 
     /// The node of a rank, and the ranks on that node. Ranks fill the nodes in blocks. Each further

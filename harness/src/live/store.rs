@@ -65,7 +65,7 @@ impl Call<'_> {
             matches!(&op, Op::Change(Change::Create { seed, .. }) if !seed.is_file());
         let model = self.state.storage.model;
         let is_sync = call == fault::OpKind::Sync;
-        let flushes = is_sync || call == fault::OpKind::Close && model.has_clients();
+        let flushes = is_sync || call == fault::OpKind::Close && model.capabilities().has_clients;
         let faultless = call == fault::OpKind::Close && !flushes
             || self.state.actors[self.actor].fate != Fate::Alive;
         let decision = if faultless { Decision::Proceed } else { self.decide(&request) };
@@ -78,9 +78,13 @@ impl Call<'_> {
             (Decision::Kill { victims, .. }, _) => return Err(self.die(victims)),
             (Decision::Fail(errno), _) | (_, Some(errno)) => {
                 // A bucket mount keeps or drops a whole upload by itself.
-                if flushes && errno != Errno::EINTR && deferred.is_none() && !model.is_bucket() {
+                if flushes
+                    && errno != Errno::EINTR
+                    && deferred.is_none()
+                    && !model.capabilities().is_bucket
+                {
                     self.doom_dirty(ino);
-                    if !is_sync && model.defers_write_errors() {
+                    if !is_sync && model.capabilities().defers_write_errors {
                         self.state.writeback.deferred.insert(ino, errno);
                     }
                 }
@@ -93,7 +97,7 @@ impl Call<'_> {
             _ => Ok(()),
         };
         self.state.injector.done(&request, len);
-        let stores = is_sync || flushes && model.is_bucket();
+        let stores = is_sync || flushes && model.capabilities().is_bucket;
         if stores && !matches!(op, Op::Sync { scope: SyncScope::Range, .. }) {
             self.state.writeback.dirty.remove(&ino);
         }
@@ -163,7 +167,7 @@ impl Call<'_> {
         match error {
             Some(errno)
                 if errno != Errno::EINTR
-                    && self.state.storage.model.defers_write_errors()
+                    && self.state.storage.model.capabilities().defers_write_errors
                     && !mode.sync =>
             {
                 self.store(&request, part(len..whole), mode, true)?;

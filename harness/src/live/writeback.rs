@@ -36,7 +36,7 @@ impl Call<'_> {
         let covered = joined(written.iter().flat_map(|part| {
             ranges.iter().map(|range| part.start.max(range.start)..part.end.min(range.end))
         }));
-        if covered == written || self.state.storage.model.is_bucket() {
+        if covered == written || self.state.storage.model.capabilities().is_bucket {
             return self.sync(ino, SyncScope::Data);
         }
         self.sync(ino, SyncScope::Range)?;
@@ -65,7 +65,7 @@ impl Call<'_> {
     /// `sync`. Mapped pages that the call writes back arrive just after this.
     pub fn sync_all(&mut self) {
         // A `sync` never reaches a bucket mount.
-        if self.state.storage.model.is_bucket() {
+        if self.state.storage.model.capabilities().is_bucket {
             return;
         }
         self.state.writeback.dirty.clear();
@@ -75,7 +75,7 @@ impl Call<'_> {
 
     /// Handles `syncfs`, which unlike `sync` reports the writes that were lost.
     pub fn syncfs(&mut self) -> Result<(), Errno> {
-        if self.state.storage.model.is_bucket() {
+        if self.state.storage.model.capabilities().is_bucket {
             return Ok(());
         }
         if let Err(errno) = self.inquire(InquiryKind::Syncfs, ROOT) {

@@ -295,7 +295,7 @@ impl Cell {
             // The kernel must not remember a name after a rename that it believes to have failed,
             // nor where names come and go without a call.
             single_view: actors == 1
-                && !run.storage.model.has_clients()
+                && !run.storage.model.capabilities().has_clients
                 && !matches!(injection, Some(Injection::Error { span: Span::DespiteSuccess, .. })),
             recording: true,
             // Between the calls of several processes, the turn can pass.

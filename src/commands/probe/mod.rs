@@ -11,7 +11,7 @@ use anyhow::Context;
 use nix::errno::Errno;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::statfs::{BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, statfs};
-use savecheck_harness::crash::Model;
+use savecheck_harness::crash::{Model, Renames};
 use savecheck_harness::live::{Locking, Times};
 
 use crate::render::{print, terminal::table};
@@ -95,7 +95,7 @@ fn options(found: &Findings, model: Model) -> String {
     let times = *found.times.as_ref().unwrap_or(&Times::Exact);
     let options = [
         Some(format!("--model {model}")),
-        model.has_clients().then(|| "--nodes 2".into()),
+        model.capabilities().has_clients.then(|| "--nodes 2".into()),
         (locks != Locking::Effective).then(|| format!("--locks {locks}")),
         (times != Times::Exact).then(|| format!("--times {times}")),
     ];
@@ -127,23 +127,25 @@ fn report(found: &Findings, dir: &Path) -> String {
         row("modification times", &found.times, |times| format!("are {times}")),
     ];
     let model = model(found, dir);
+    let can = model.capabilities();
     let mut unknown =
         vec!["what a power cut leaves, which depends on the hardware and the mount options"];
-    if model.has_clients() || model == Model::Posix {
+    if can.has_clients || model == Model::Posix {
         unknown.extend([
             "whether other hosts mount it, and how long they cache names and sizes",
             "whether a lock binds other hosts; if not, add --nodes 2 --locks ineffective",
             "whether the hosts' clocks agree; if not, add --times skewed",
         ]);
     }
-    let is_unlike = match model {
-        Model::MountpointS3 => {
-            found.overwrite.is_err() || found.append.is_ok() || found.rename.is_ok()
-        }
-        _ => found.overwrite.is_err() || found.append.is_err() || found.rename_folder.is_err(),
+    let renames = if can.renames == Renames::Nothing {
+        found.rename.is_err()
+    } else {
+        found.rename_folder.is_ok()
     };
-    let is_unlike =
-        is_unlike || !model.is_bucket() && (found.hard_link.is_err() || found.symlink.is_err());
+    let is_unlike = found.overwrite.is_err()
+        || found.append.is_ok() != can.appends
+        || !renames
+        || !can.is_bucket && (found.hard_link.is_err() || found.symlink.is_err());
     format!(
         "{}\n{}: {}\n\nOne host cannot tell:\n{}",
         table("  ", &rows),

@@ -5,6 +5,7 @@
 //! the last checkpoint is the finished job.
 
 mod controls;
+mod explain;
 mod gauge;
 mod judge;
 mod ladder;
@@ -12,3 +13,4 @@ mod product;
 mod restart;
 
 pub use controls::{Recorded, record};
+pub use explain::JOB;

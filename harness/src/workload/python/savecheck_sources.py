@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 SOURCE_FD = 4
 #: Each thread has a slot: its id in the first bytes, then its place as text.
 SLOT, ID_BYTES, SLOTS = 256, 8, 64
+#: Between the user's line and the library's.
+SEPARATOR = "\x1f"
 HERE = os.path.dirname(__file__)
 STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
@@ -61,11 +63,11 @@ def tell_source_lines(project: Project) -> None:
                 names[file] = is_own, file[len(project.folder) :] if is_own else _library_name(file)
             is_own, name = names[file]
             if is_own:
-                return f"{name}:{frame.f_lineno}{library and ', in '}{library}"
+                return f"{name}:{frame.f_lineno}{SEPARATOR}{library}"
             if name and not library:
                 library = f"{name}:{frame.f_lineno}"
             frame = frame.f_back
-        return library and f"in {library}"
+        return library and f"{SEPARATOR}{library}"
 
     def note(frame: FrameType | None) -> None:
         thread = threading.get_native_id()
