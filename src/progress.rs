@@ -6,7 +6,7 @@ use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
-use savecheck_harness::explore::Progress;
+use savecheck_harness::progress::Progress;
 use savecheck_harness::text::visible;
 
 use crate::render::{clean, eprint};

@@ -1,7 +1,7 @@
 //! Why a run gives no verdict.
 
 use crate::disk::scratch_folder;
-use crate::voice::Voice;
+use crate::wording::Wording;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
@@ -9,7 +9,7 @@ pub enum Error {
     #[error("{0}")]
     Workload(String),
     /// The workload cannot be judged, and what to do about that depends on the front end.
-    #[error("{}", .0.worded(Voice::Command))]
+    #[error("{}", .0.worded(Wording::Command))]
     Unfit(Unfit),
     /// This host cannot run it.
     #[error("{0}")]
@@ -30,28 +30,28 @@ pub enum Unfit {
 }
 
 impl Unfit {
-    fn worded(&self, voice: Voice) -> String {
+    fn worded(&self, wording: Wording) -> String {
         match self {
             Self::Hangs { what, timeout, said } => format!(
                 "{what} hangs without any fault: it passed the timeout of {timeout} s. {} raises that.\n{said}",
-                voice.setting("timeout")
+                wording.setting("timeout")
             ),
             Self::WritesNothing { what } => format!(
                 "{what} writes nothing under {}. Save there, and wait for the writing to end{}",
-                voice.either("SAVECHECK_DIR, the folder under test", "the folder that it is given"),
-                voice.either(
+                wording.either("SAVECHECK_DIR, the folder under test", "the folder that it is given"),
+                wording.either(
                     ". In a command, single quotes keep your own shell from expanding $SAVECHECK_DIR",
                     ""
                 )
             ),
             Self::HistoryIsWrong { version, said } => format!(
                 "version {version} does not load as itself without any fault: the load {said}\nTo test that save, use {} {}",
-                voice.either("--history", "a `history` of"),
+                wording.either("--history", "a `history` of"),
                 version - 1
             ),
             Self::LoadsLikeNothing { version } => format!(
                 "the load gives the same for version {version} as before any save. {}",
-                voice.either(
+                wording.either(
                     "It must read from SAVECHECK_DIR, and give what it loaded",
                     "Where there is no checkpoint it must give `None` or an error"
                 )
@@ -72,9 +72,9 @@ impl Error {
         matches!(self, Self::Host(_) | Self::Interrupted | Self::OutOfTime)
     }
 
-    pub fn worded(&self, voice: Voice) -> String {
+    pub fn worded(&self, wording: Wording) -> String {
         match self {
-            Self::Unfit(unfit) => unfit.worded(voice),
+            Self::Unfit(unfit) => unfit.worded(wording),
             _ => self.to_string(),
         }
     }
@@ -87,6 +87,11 @@ impl From<Unfit> for Error {
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Turns the call or the workload away.
+pub fn refuse<T>(complaint: impl Into<String>) -> Result<T> {
+    Err(Error::Workload(complaint.into()))
+}
 
 /// Turns a failed system call into a host error that says what was being done.
 pub trait OnHost<T> {

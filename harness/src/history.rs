@@ -65,7 +65,7 @@ pub struct History<'a> {
 
 /// The versions that are at stake at one moment of a history.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Stakes {
+pub struct Expected {
     pub new: RangeInclusive<u64>,
     pub previous: Option<u64>,
     /// The last that was acknowledged.
@@ -93,23 +93,23 @@ impl History<'_> {
     ///
     /// A power cut can take back what was acknowledged but not synced. That breaks `durable`
     /// alone: `atomic` asks only for what was acknowledged before the first thing that was lost.
-    pub fn stakes(&self, fault: &Fault) -> Stakes {
+    pub fn expected(&self, fault: &Fault) -> Expected {
         let at = fault.moment().map_or(AFTER_EXIT, |moment| moment.event().unwrap_or(AFTER_EXIT));
         let first_loss = fault.crash().and_then(|crash| {
             crash.lost.iter().copied().chain(crash.torn.iter().map(|tear| tear.unit)).min()
         });
-        Stakes {
+        Expected {
             promised: latest(&self.run.promises, at),
-            ..self.stakes_at(first_loss.unwrap_or(at))
+            ..self.expected_at(first_loss.unwrap_or(at))
         }
     }
 
     /// The stakes for a load that begins once `event` events are complete.
-    pub fn stakes_at(&self, event: usize) -> Stakes {
+    pub fn expected_at(&self, event: usize) -> Expected {
         let (first, last) = (*self.run.versions.start(), *self.run.versions.end());
         let oldest_new =
             latest(&self.run.acks, event).map_or(first, |kept| kept + 1).clamp(first, last);
-        Stakes {
+        Expected {
             new: oldest_new..=last + self.rivals,
             previous: if oldest_new > first { Some(oldest_new - 1) } else { self.previous },
             promised: latest(&self.run.promises, event),
@@ -118,7 +118,7 @@ impl History<'_> {
     }
 }
 
-impl Stakes {
+impl Expected {
     pub fn outcome(&self, answer: Answer, fault: &Fault) -> Outcome {
         let harm = match &fault.derived {
             Some(Derivation::Damage(damage)) if !self.redoes_work => Some(damage.harm),
@@ -172,7 +172,7 @@ mod tests {
     fn starting_afresh_is_wrong_unless_a_file_is_gone_or_nothing_was_saved() {
         let damage = |harm| Fault::from(Derivation::Damage(Damage { file: 3, harm }));
         let outcome = |version, answer, fault: Fault| {
-            one_save(version).stakes(&fault).outcome(answer, &fault)
+            one_save(version).expected(&fault).outcome(answer, &fault)
         };
         assert_eq!(outcome(2, Answer::Nothing, damage(Harm::Cut { len: 1 })), Outcome::Wrong);
         assert_eq!(outcome(1, Answer::Nothing, damage(Harm::Cut { len: 1 })), Outcome::Wrong);
@@ -184,24 +184,24 @@ mod tests {
 
     #[test]
     fn a_single_save_promises_its_version_only_at_exit() {
-        let stakes =
-            |promised| Stakes { new: 2..=2, previous: Some(1), promised, redoes_work: false };
-        assert_eq!(one_save(2).stakes(&kill(99)), stakes(None));
-        assert_eq!(one_save(2).stakes(&Fault::default()), stakes(Some(2)));
+        let expected =
+            |promised| Expected { new: 2..=2, previous: Some(1), promised, redoes_work: false };
+        assert_eq!(one_save(2).expected(&kill(99)), expected(None));
+        assert_eq!(one_save(2).expected(&Fault::default()), expected(Some(2)));
     }
 
     #[test]
     fn each_acknowledgement_raises_what_a_load_must_give() {
         let acks = [(2, 10), (3, 20), (4, 30)].map(|(version, event)| Ack { version, event });
         let history = history(Some(1), Acknowledged::new(2..=4, acks.into()));
-        assert_eq!(history.stakes(&kill(19)).previous, Some(2));
-        assert_eq!(history.stakes(&kill(20)).previous, Some(3));
+        assert_eq!(history.expected(&kill(19)).previous, Some(2));
+        assert_eq!(history.expected(&kill(20)).previous, Some(3));
         let crash = Crash { at: Moment::before(25), lost: vec![15], torn: Vec::new() };
-        let stakes = history.stakes(&Derivation::Power(crash).into());
+        let expected = history.expected(&Derivation::Power(crash).into());
         assert_eq!(
-            stakes,
-            Stakes { new: 3..=4, previous: Some(2), promised: Some(3), redoes_work: false }
+            expected,
+            Expected { new: 3..=4, previous: Some(2), promised: Some(3), redoes_work: false }
         );
-        assert_eq!(stakes.keeps_promise(Answer::Version(2)), Some(false));
+        assert_eq!(expected.keeps_promise(Answer::Version(2)), Some(false));
     }
 }

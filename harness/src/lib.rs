@@ -1,19 +1,24 @@
 //! The engine of savecheck. It prints nothing, and its API is internal to the workspace.
 //!
-//! There is one way through it: workload, record, plan, trial, judge, explain, report.
+//! `explore` leads every run through four stages: `record`, `execute`, `search` and `triage`.
 
 pub mod backend;
 pub mod crash;
 pub mod disk;
 pub mod error;
+pub mod execute;
 pub mod explain;
 pub mod explore;
 pub mod fault;
 pub mod history;
 pub mod interruption;
+mod job;
 pub mod judge;
 pub mod ledger;
+mod limits;
 pub mod live;
+pub mod progress;
+pub mod record;
 pub mod report;
 pub mod sample;
 pub mod sandbox;
@@ -21,7 +26,9 @@ pub mod scenario;
 pub mod scheduler;
 #[cfg(test)]
 mod script;
+pub mod search;
 mod sys;
 pub mod text;
-pub mod voice;
+pub mod triage;
+pub mod wording;
 pub mod workload;

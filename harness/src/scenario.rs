@@ -294,12 +294,6 @@ impl Scenario {
         if self.job().is_some() { self.options.ranks } else { self.options.load_ranks }
     }
 
-    /// A trial of a job takes a whole run of it, so there are fewer samples.
-    pub fn effort(&self) -> Effort {
-        let effort = self.options.effort();
-        if self.job().is_some() { Effort { trials: effort.trials / 3, ..effort } } else { effort }
-    }
-
     /// What is wrong with the options for long runs, signals, threads and jobs, if anything is.
     fn misfit(&self) -> Option<String> {
         let (options, job) = (&self.options, self.job());

@@ -6,11 +6,13 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
-use savecheck_harness::explore::{Choice, Executor, Stage, races};
+use savecheck_harness::execute::{Choice, Executor};
 use savecheck_harness::fault::{Fault, Injection};
+use savecheck_harness::record::Target;
 use savecheck_harness::sample::Effort;
 use savecheck_harness::scenario::MOST_PROCESSES;
 use savecheck_harness::scheduler::{Schedule, Turn};
+use savecheck_harness::search::races;
 use serde::{Deserialize, Serialize};
 
 use crate::Family;
@@ -52,12 +54,12 @@ pub fn in_a_row(last: Family, families: &[Family], most: usize) -> BoxedStrategy
 }
 
 impl Choice for Pick {
-    fn fault_for(&self, executor: &Executor, stage: &Stage) -> Option<Fault> {
+    fn fault_for(&self, executor: &Executor, target: &Target) -> Option<Fault> {
         let options = executor.options();
         match self {
             Self::Planned { family, place } => {
                 let effort = Effort { seed: options.seed, samples: 8, trials: PLACES };
-                let faults = executor.plan(stage, *family, effort, usize::MAX).faults;
+                let faults = executor.plan(target, *family, effort, usize::MAX).faults;
                 faults.get(usize::from(*place) * faults.len() / PLACES).cloned()
             }
             Self::Race { race, turns, then } => {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use savecheck_harness::error::{Error, Result};
-use savecheck_harness::explore::MOST_IN_A_ROW;
+use savecheck_harness::record::MOST_IN_A_ROW;
 use serde::{Deserialize, Serialize};
 
 use super::child::Invocation;

@@ -6,7 +6,7 @@ use std::fmt;
 use savecheck_harness::error::Error;
 use savecheck_harness::ledger::Ledger;
 use savecheck_harness::text::counted;
-use savecheck_harness::voice::Voice;
+use savecheck_harness::wording::Wording;
 use serde::{Deserialize, Serialize};
 
 use crate::{Family, Guarantee, Outcome, SaveOutcome};
@@ -53,7 +53,7 @@ impl Tally {
 
 impl From<Error> for Stop {
     fn from(error: Error) -> Self {
-        Self { text: error.worded(Voice::Api), counterexample: None }
+        Self { text: error.worded(Wording::Api), counterexample: None }
     }
 }
 

@@ -4,11 +4,14 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 use savecheck_harness::error::{Error, OnHost, Result};
-use savecheck_harness::explore::{Explainer, MOST_IN_A_ROW, Session, Shown, Then};
+use savecheck_harness::execute::Then;
+use savecheck_harness::explore::Session;
 use savecheck_harness::ledger::{Pair, TrialId};
+use savecheck_harness::record::MOST_IN_A_ROW;
 use savecheck_harness::report::{Finding, Gathered};
 use savecheck_harness::scenario::{Execution, Options, Scenario};
-use savecheck_harness::voice::Voice;
+use savecheck_harness::triage::{Explainer, Shown};
+use savecheck_harness::wording::Wording;
 use savecheck_harness::workload::{Epoch, Pool, Role, Runner, empty_disk};
 use serde::{Deserialize, Serialize};
 
@@ -119,7 +122,7 @@ impl Rig {
                 if error.is_hosts() {
                     return error;
                 }
-                let complaint = error.worded(Voice::Api).replace(GREETING, "");
+                let complaint = error.worded(Wording::Api).replace(GREETING, "");
                 Error::Workload(format!("{complaint}\nThe payload: {}", payloads.describe(history)))
             },
         )?)

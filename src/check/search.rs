@@ -3,10 +3,14 @@
 use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 use savecheck_harness::error::{Error, Result};
-use savecheck_harness::explore::{Books, Clerk, MOST_IN_A_ROW, Session, Shown, Then};
+use savecheck_harness::execute::Then;
+use savecheck_harness::explore::Session;
 use savecheck_harness::ledger::{Ledger, Pair, Policy, Standing, Status, TrialId, Verdict, judge};
+use savecheck_harness::record::MOST_IN_A_ROW;
 use savecheck_harness::report::{Finding, Gathered};
-use savecheck_harness::voice::Voice;
+use savecheck_harness::search::{Classifier, Results};
+use savecheck_harness::triage::Shown;
+use savecheck_harness::wording::Wording;
 
 use super::child::Invocation;
 use super::faults::{self, Pick};
@@ -119,9 +123,9 @@ impl Search<'_> {
             return simplest.cloned();
         }
         let untested = gathered.families.iter().filter_map(|run| {
-            Some(format!("`{}` is untested: {}", run.family, gathered.untested(run, Voice::Api)?))
+            Some(format!("`{}` is untested: {}", run.family, gathered.untested(run, Wording::Api)?))
         });
-        let notes = gathered.notes.iter().map(|note| note.worded(Voice::Api));
+        let notes = gathered.notes.iter().map(|note| note.worded(Wording::Api));
         self.tally.notes.extend(notes.chain(untested));
         self.ledger.absorb(gathered.ledger);
         None
@@ -143,12 +147,17 @@ impl Search<'_> {
         let rows: Vec<_> = trees.iter().map(ValueTree::current).collect();
         let (executor, recovers) = (session.executor(), self.policy.required());
         let then = recovers.into_iter().map(Then::to_judge).find(|then| *then != Then::Stop);
-        let results =
+        let tried =
             executor.runner.pool.map(&rows, |row| executor.run(row, then.unwrap_or(Then::Stop)))?;
-        let (clerk, mut books) = (Clerk::new(executor), Books::default());
-        for (row, attempts) in results.iter().enumerate() {
+        let (classifier, mut results) = (Classifier::new(executor), Results::default());
+        for (row, attempts) in tried.iter().enumerate() {
             for (place, (family, attempt)) in attempts.iter().enumerate() {
-                books.absorb(clerk.enter(TrialId(*family, row, place), None, *family, attempt)?);
+                results.absorb(classifier.enter(
+                    TrialId(*family, row, place),
+                    None,
+                    *family,
+                    attempt,
+                )?);
                 let in_a_row = attempt.as_ref().map_or(0, |trial| trial.faults.len());
                 self.tally.most_in_a_row = self.tally.most_in_a_row.max(in_a_row);
             }
@@ -156,8 +165,8 @@ impl Search<'_> {
         let fails = |pair| self.policy.standing(pair) == Standing::Fails;
         // A pair that may break, and did in an earlier case, need not be confirmed again.
         let is_known = |pair: Pair| self.ledger.confirmed.contains(&(pair.guarantee, pair.fault));
-        books.suspects.retain(|suspect| fails(suspect.pair) || !is_known(suspect.pair));
-        let (ledger, findings) = session.settle(books, Shown::Only(&fails))?;
+        results.suspects.retain(|suspect| fails(suspect.pair) || !is_known(suspect.pair));
+        let (ledger, findings) = session.triage(results, Shown::Only(&fails))?;
         self.ledger.absorb(ledger);
         let first = findings.into_iter().min_by_key(|finding| finding.order.1.1);
         first
@@ -181,7 +190,7 @@ impl Search<'_> {
         let mut reasons: Vec<_> = (judgement
             .reasons
             .iter()
-            .map(|reason| reason.worded(Voice::Api)))
+            .map(|reason| reason.worded(Wording::Api)))
         .chain(failing.map(|pair| format!("{pair} is broken with the payload of a regression")))
         .chain(mended)
         .collect();

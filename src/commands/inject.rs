@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 use clap::ArgGroup;
 use nix::errno::Errno;
 use savecheck_harness::backend::fuse::Mount;
-use savecheck_harness::live::hand::{Chance, Effect, Operator, Rule, Selector};
+use savecheck_harness::live::manual::{Chance, Effect, Operator, Rule, Selector};
 use serde::{Deserialize, Serialize};
 
 use crate::remote;

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::bail;
 use savecheck_harness::report::{Comparison, Gathered, ScenarioReport};
-use savecheck_harness::voice::Voice;
+use savecheck_harness::wording::Wording;
 
 use crate::baseline_file::Baseline;
 use crate::exit::Exit;
@@ -92,7 +92,7 @@ fn merge(parts: Parts, baseline: Option<&Baseline>) -> anyhow::Result<ScenarioRe
             None => bail!("{source} is not a shard: `{}` was run without --shard", part.name),
         }
     }
-    let mut whole = Gathered::merge(shards)?.into_report(Voice::Command);
+    let mut whole = Gathered::merge(shards)?.into_report(Wording::Command);
     if let Some(accepted) = baseline.map(|baseline| baseline.of(&whole.name)).or(inherited) {
         whole.gate(accepted);
     }

@@ -55,7 +55,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let endings = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
     endings.thread_block()?;
     let live = Live::new()?;
-    let operator = live.begin_by_hand(
+    let operator = live.begin_manual(
         disk,
         Storage { model: args.model, nodes: 1, locks: args.locks, times: args.times },
     );

@@ -10,7 +10,7 @@ use savecheck_harness::disk::Disk;
 use savecheck_harness::explore::{self, Replayed};
 use savecheck_harness::scenario::Execution;
 use savecheck_harness::text::visible;
-use savecheck_harness::voice::Voice;
+use savecheck_harness::wording::Wording;
 use savecheck_harness::workload::FOLDER;
 use strum::VariantArray;
 
@@ -54,7 +54,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         &scenario,
         &finding,
         &Execution { backend: args.backend, jobs, ..default },
-        Voice::Command,
+        Wording::Command,
         &|progress| meter.show(progress),
     )?;
     drop(meter);

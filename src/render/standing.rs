@@ -1,7 +1,7 @@
 //! What `savecheck inject` prints.
 
 use bytesize::ByteSize;
-use savecheck_harness::live::hand::{Aftermath, Armed, Effect, Standing};
+use savecheck_harness::live::manual::{Aftermath, Armed, Effect, Standing};
 use savecheck_harness::text::{counted, visible};
 
 use super::{clean, terminal};

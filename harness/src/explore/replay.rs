@@ -1,20 +1,18 @@
 //! Runs a finding again, to see whether its failure is still there.
 
-use super::executor::Executor;
-use super::findings::Explainer;
-use super::progress::{Progress, Watcher};
 use super::session::Session;
-use super::settlement::Shown;
-use super::stage::MOST_IN_A_ROW;
 use crate::disk::Disk;
 use crate::error::{Error, Result};
 use crate::explain::Cause;
 use crate::fault::{Family, Fault};
 use crate::ledger::{Policy, Reason, Status, judge};
+use crate::progress::{Progress, Watcher};
+use crate::record::MOST_IN_A_ROW;
 use crate::report::Finding;
 use crate::scenario::{Execution, Scenario};
-use crate::voice::Voice;
-use crate::workload::{Pool, Runner};
+use crate::triage::{Explainer, Shown};
+use crate::wording::Wording;
+use crate::workload::Pool;
 
 /// A race whose processes differ from run to run may need more than one try.
 const TRIES: usize = 3;
@@ -32,7 +30,7 @@ pub fn replay(
     scenario: &Scenario,
     finding: &Finding,
     execution: &Execution,
-    voice: Voice,
+    wording: Wording,
     watcher: Watcher,
 ) -> Result<Replayed> {
     scenario.check()?;
@@ -81,7 +79,7 @@ pub fn replay(
         judged.reasons.push(Reason::Unreproduced(finding.pair()));
     }
     Ok(match judged.reasons.first() {
-        Some(reason) => Replayed::Untested(reason.worded(voice)),
+        Some(reason) => Replayed::Untested(reason.worded(wording)),
         None => Replayed::Gone { others: std::mem::take(&mut gathered.findings) },
     })
 }
@@ -89,10 +87,8 @@ pub fn replay(
 /// The finding as its own trial gives it now, and the disk that the trial leaves.
 fn repeat(session: &Session, finding: &Finding) -> Result<Option<(Finding, Disk)>> {
     let cached = session.executor();
-    let anew =
-        Executor { runner: Runner { with_sources: true, ..cached.runner }, ..cached.uncached() };
     for _ in 0..if finding.fault == Family::Concurrent { TRIES } else { 1 } {
-        if let Some(trial) = anew.reproduce(&finding.faults, finding.guarantee)? {
+        if let Some(trial) = cached.repeating().reproduce(&finding.faults, finding.guarantee)? {
             let again = Explainer::new(cached).finding(finding.order, &trial, finding.guarantee)?;
             let (reachable_on, trials) = (finding.reachable_on.clone(), finding.trials);
             return Ok(Some((Finding { reachable_on, trials, ..again }, trial.disk)));

@@ -1,30 +1,27 @@
-//! A workload whose control has been recorded, ready for trials.
+//! A scenario that has been recorded, ready for trials.
 
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use super::books::Books;
-use super::executor::{Cache, Executor};
-use super::footing::Footing;
-use super::progress::{Progress, Watcher};
-use super::search::{Searched, search};
-use super::settlement::{Settlement, Shown};
-use super::subject::Subject;
 use crate::error::Result;
+use crate::execute::{Executor, RunCache};
 use crate::explain::timeline;
 use crate::fault::Family;
+use crate::job::record_job;
 use crate::ledger::Ledger;
+use crate::progress::{Progress, Watcher};
+use crate::record::{Recording, record_workload};
 use crate::report::{Finding, Gathered, Note};
 use crate::sandbox::Shared;
-use crate::scenario::{Execution, Scenario};
+use crate::scenario::{Execution, Scenario, Workload};
+use crate::search::{Results, Searched, search};
+use crate::triage::{Shown, Triage};
 use crate::workload::{Pool, Runner};
 
 pub struct Session<'a> {
-    runner: Runner<'a>,
+    recording: Box<Recording<'a>>,
     execution: Execution,
-    subject: Subject,
-    cache: Cache,
-    notes: BTreeSet<Note>,
+    cache: RunCache,
 }
 
 impl<'a> Session<'a> {
@@ -33,25 +30,19 @@ impl<'a> Session<'a> {
         pool: &'a Pool,
         execution: &Execution,
         deadline: Option<Instant>,
-        watcher: Watcher<'a>,
+        watcher: Watcher,
     ) -> Result<Self> {
         let mut runner = Runner::new(scenario, pool);
         runner.joins_writes &= execution.joins_writes;
-        let mut footing = Footing { runner, notes: BTreeSet::new(), deadline, watcher };
-        let (subject, Footing { runner, notes, .. }) = (footing.establish()?, footing);
-        let cache = Cache::default();
-        let control = &subject.stage.control;
-        for (loaded, disk) in subject.loads.iter().zip([&control.trace.base, &control.disk]) {
-            let started = loaded.trace.events.first().map_or(0, |event| event.time);
-            cache.loads.learn(0, disk, loaded.clone(), started);
-        }
-        Ok(Self { runner, execution: *execution, subject, cache, notes })
+        let recording = match &scenario.workload {
+            Workload::Job(command) => record_job(runner, command, deadline, watcher)?,
+            _ => record_workload(runner)?,
+        };
+        Ok(Self { recording, execution: *execution, cache: RunCache::default() })
     }
 
     pub fn executor(&self) -> Executor<'_> {
-        let Self { runner, subject, cache, execution, .. } = self;
-        let model = runner.scenario.options.model;
-        Executor { runner: *runner, subject, cache, recalls: execution.prune, model }
+        Executor::new(&self.recording, &self.cache, self.execution.prune)
     }
 
     /// Tries the control and the whole plan of each of `families`, and confirms what breaks.
@@ -62,21 +53,21 @@ impl<'a> Session<'a> {
         deadline: Option<Instant>,
         watcher: Watcher,
     ) -> Result<Gathered> {
-        let (scenario, shard) = (self.runner.scenario, self.execution.shard);
-        let mut settlement = Settlement::new(self.executor(), shown, watcher);
-        let settle = &mut |suspects| settlement.add(suspects);
-        let Searched { mut books, families, plan } =
-            search(self.executor(), families, shard, deadline, watcher, settle)?;
+        let (scenario, shard) = (self.recording.runner.scenario, self.execution.shard);
+        let mut triage = Triage::new(self.executor(), shown, watcher);
+        let add = &mut |suspects| triage.add(suspects);
+        let Searched { mut results, families, plan } =
+            search(self.executor(), families, shard, deadline, watcher, add)?;
         watcher(Progress::Confirming);
-        let notes = &books.notes | &self.notes();
-        let (findings, ledger) = (settlement.close(&mut books.ledger)?, books.ledger);
+        let notes = &results.notes | &self.notes();
+        let (findings, ledger) = (triage.close(&mut results.ledger)?, results.ledger);
         let phases: Vec<_> =
-            self.subject.rests.iter().map(|rest| (rest.at.event, &*rest.name)).collect();
-        let control = &self.subject.stage.control.trace;
-        let masks = self.subject.temp_names.masks([control]);
+            self.recording.checkpoints.iter().map(|it| (it.at.event, &*it.name)).collect();
+        let control = &self.recording.target.control.trace;
+        let masks = self.recording.temp_names.masks([control]);
         Ok(Gathered {
             scenario: scenario.clone(),
-            backend: self.runner.pool.sandbox.mode.backend,
+            backend: self.recording.runner.pool.sandbox.mode.backend,
             shard,
             plan,
             families,
@@ -89,27 +80,26 @@ impl<'a> Session<'a> {
         })
     }
 
-    /// Confirms the suspects in `books`, and explains those that will be shown.
-    pub fn settle(&self, mut books: Books, shown: Shown) -> Result<(Ledger, Vec<Finding>)> {
-        let mut settlement = Settlement::new(self.executor(), shown, &|_| ());
-        settlement.add(books.suspects)?;
-        let findings = settlement.close(&mut books.ledger)?;
-        Ok((books.ledger, findings))
+    /// Confirms the suspects in `results`, and explains those that will be shown.
+    pub fn triage(&self, mut results: Results, shown: Shown) -> Result<(Ledger, Vec<Finding>)> {
+        let mut triage = Triage::new(self.executor(), shown, &|_| ());
+        triage.add(results.suspects)?;
+        let findings = triage.close(&mut results.ledger)?;
+        Ok((results.ledger, findings))
     }
 
     fn notes(&self) -> BTreeSet<Note> {
-        let pool = self.runner.pool;
+        let pool = self.recording.runner.pool;
         let notes = [
             (pool.shared() > Shared::Rank, Note::ForksDiffer),
             (!pool.sees_bypass, Note::BypassUnseen),
             (!pool.sandbox.mode.namespaces, Note::NoNamespaces),
         ];
         let notes = notes.into_iter().filter_map(|(applies, note)| applies.then_some(note));
-        let held = &self.subject.stage.control.conduct.held;
+        let held = &self.recording.target.control.result.held;
         let grows = held.len() > 1 && held.is_sorted_by(|before, after| before < after);
         let leak =
             held.last().filter(|_| grows).map(|&bytes| Note::Leaks { bytes, saves: held.len() });
-        let of_job = self.subject.job.iter().flat_map(|job| &job.notes);
-        notes.chain(self.notes.iter().chain(of_job).cloned()).chain(leak).collect()
+        notes.chain(self.recording.notes.iter().cloned()).chain(leak).collect()
     }
 }

@@ -34,11 +34,11 @@ impl TrialId {
     }
 }
 
-/// Marks a fault in a save that recovers. Each way to recover is struck once, after the first
-/// trial that led to it.
+/// Marks a fault in a follow-up save. Follow-ups with one signature are struck once, after the
+/// first trial that led to such a save.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Sequel {
-    pub way: u64,
+pub struct Chain {
+    pub signature: u64,
     pub earlier_faults: usize,
     pub after: TrialId,
 }
@@ -48,7 +48,7 @@ pub struct Sequel {
 pub struct Record {
     pub id: TrialId,
     pub family: Family,
-    pub sequel: Option<Sequel>,
+    pub chain: Option<Chain>,
     /// A digest of the disk that it left.
     pub state: String,
     /// Where in the control its fault lies.
@@ -66,7 +66,7 @@ pub struct Record {
 #[derive(Clone, Debug)]
 pub struct Omission {
     pub family: Family,
-    pub sequel: Option<Sequel>,
+    pub chain: Option<Chain>,
     pub why: Omitted,
     pub trials: u64,
 }
@@ -110,8 +110,8 @@ pub enum Blind {
 }
 
 impl Ledger {
-    pub fn omit(&mut self, family: Family, sequel: Option<Sequel>, why: Omitted, trials: u64) {
-        self.omissions.extend((trials > 0).then_some(Omission { family, sequel, why, trials }));
+    pub fn omit(&mut self, family: Family, chain: Option<Chain>, why: Omitted, trials: u64) {
+        self.omissions.extend((trials > 0).then_some(Omission { family, chain, why, trials }));
     }
 
     /// The trials that were judged, which the control is not one of.
@@ -132,25 +132,24 @@ impl Ledger {
         self.confirmed.extend(other.confirmed);
     }
 
-    /// Drops repeats after a merge: each shard strikes every way to recover that it meets, but a
-    /// whole run strikes each way once.
-    pub fn keep_first_sequels(&mut self) {
-        let records = self.records.iter().map(|record| record.sequel);
-        let mut firsts: HashMap<u64, Sequel> = HashMap::new();
-        for sequel in records.chain(self.omissions.iter().map(|omission| omission.sequel)).flatten()
-        {
-            let first = firsts.entry(sequel.way).or_insert(sequel);
-            *first = sequel.min(*first);
+    /// Drops repeats after a merge: each shard strikes every kind of follow-up that it meets, but a
+    /// whole run strikes each kind once.
+    pub fn keep_first_chains(&mut self) {
+        let records = self.records.iter().map(|record| record.chain);
+        let mut firsts: HashMap<u64, Chain> = HashMap::new();
+        for chain in records.chain(self.omissions.iter().map(|omission| omission.chain)).flatten() {
+            let first = firsts.entry(chain.signature).or_insert(chain);
+            *first = chain.min(*first);
         }
-        let is_first = |sequel: Option<Sequel>| sequel.is_none_or(|own| firsts[&own.way] == own);
+        let is_first = |chain: Option<Chain>| chain.is_none_or(|own| firsts[&own.signature] == own);
         // Keep a repeat if it broke something that no first trial did.
-        let shown: BTreeSet<_> = (self.records.iter().filter(|record| is_first(record.sequel)))
+        let shown: BTreeSet<_> = (self.records.iter().filter(|record| is_first(record.chain)))
             .flat_map(|record| record.broken.iter().map(|broken| (record.family, *broken)))
             .collect();
         self.records.retain(|record| {
             let is_news = |broken| !shown.contains(&(record.family, broken));
-            is_first(record.sequel) || record.broken.iter().copied().any(is_news)
+            is_first(record.chain) || record.broken.iter().copied().any(is_news)
         });
-        self.omissions.retain(|omission| is_first(omission.sequel));
+        self.omissions.retain(|omission| is_first(omission.chain));
     }
 }

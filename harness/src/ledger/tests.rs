@@ -23,7 +23,7 @@ fn record(family: Family, broken: &[Guarantee]) -> Record {
     Record {
         id: TrialId(family, 0, 0),
         family,
-        sequel: None,
+        chain: None,
         state: String::new(),
         event: None,
         save: SaveOutcome::Ok,

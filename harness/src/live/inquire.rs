@@ -9,7 +9,7 @@ use crate::fault::Decision;
 
 impl Call<'_> {
     pub(super) fn inquire(&mut self, kind: InquiryKind, ino: Ino) -> Result<(), Errno> {
-        if self.state.hand.is_some() {
+        if self.state.manual.is_some() {
             return self.strike_inquiry(kind, ino);
         }
         let (actor, state) = (self.actor, &mut *self.state);

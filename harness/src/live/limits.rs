@@ -42,7 +42,7 @@ impl State {
         }
         // A mount for faults by hand forgets its past, and derives nothing from its tree.
         let (Some(Change::Create { ino, .. } | Change::Rename { ino, .. }), None) =
-            (op.change(), &self.hand)
+            (op.change(), &self.manual)
         else {
             return Ok(());
         };

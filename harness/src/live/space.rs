@@ -20,7 +20,7 @@ pub(super) struct Account {
 impl State {
     pub(super) fn space_left(&self) -> Option<u64> {
         let planned = self.injector.space_left(self.space.taken, self.space.freed);
-        planned.or_else(|| self.space_left_by_hand())
+        planned.or_else(|| self.manual_space_left())
     }
 
     /// How many bytes of a write to `range` fit in `room`, and what those cost.
@@ -93,7 +93,7 @@ impl Call<'_> {
         }
         let used = state.disk.used();
         let shown = state.injector.space_shown(state.space.taken, state.space.freed);
-        match shown.or_else(|| state.space_left_by_hand()) {
+        match shown.or_else(|| state.manual_space_left()) {
             Some(left) => (used.saturating_add(left), left),
             None => (CAPACITY, CAPACITY.saturating_sub(used)),
         }

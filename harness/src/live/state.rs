@@ -5,10 +5,10 @@ use std::collections::{HashMap, HashSet};
 use super::Call;
 use super::acks::{Receipt, Receipts};
 use super::actors::Actor;
-use super::hand::Hand;
 use super::handles::OpenFile;
 use super::joining::Joining;
 use super::locks::Locks;
+use super::manual::ManualFaults;
 use super::observe::Observer;
 use super::remote::{Clients, Expiry};
 use super::space::Account;
@@ -48,7 +48,7 @@ pub(super) struct State {
     pub trace: Trace,
     pub injector: Injector,
     /// Set only when faults are injected by hand.
-    pub hand: Option<Hand>,
+    pub manual: Option<ManualFaults>,
     pub gate: Gate,
     pub locks: Locks,
     pub observer: Option<Observer>,
@@ -121,7 +121,7 @@ impl State {
         Self {
             trace: Trace::new(disk.clone()),
             injector: conditions.injector,
-            hand: None,
+            manual: None,
             gate: conditions.gate,
             locks: Locks::default(),
             observer: conditions.observe.then(|| Observer::new(disk.clone())),

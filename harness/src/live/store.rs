@@ -56,7 +56,7 @@ impl Call<'_> {
         let Some((call, len)) = fault::OpKind::of(&op) else { return Ok(()) };
         let ino = op.ino();
         let cost = op.change().map_or(0, |change| self.state.cost(change));
-        let by_hand = self.strike(&op, cost)?;
+        let manual = self.strike(&op, cost)?;
         if let Op::Change(creation @ Change::Create { .. }) = &op {
             self.state.injector.follow(creation);
         }
@@ -74,7 +74,7 @@ impl Call<'_> {
         if is_sync {
             self.state.writeback.deferred.remove(&ino);
         }
-        let outcome = match (by_hand.unwrap_or(decision), deferred) {
+        let outcome = match (manual.unwrap_or(decision), deferred) {
             (Decision::Kill { victims, .. }, _) => return Err(self.die(victims)),
             (Decision::Fail(errno), _) | (_, Some(errno)) => {
                 // A bucket mount keeps or drops a whole upload by itself.
@@ -128,7 +128,7 @@ impl Call<'_> {
         mode: WriteMode,
     ) -> Result<usize, Errno> {
         let whole = data.len() as u64;
-        let by_hand = if mode.mapped { None } else { self.strike_write(ino, offset, whole)? };
+        let manual = if mode.mapped { None } else { self.strike_write(ino, offset, whole)? };
         let end = self.disk().content(ino)?.len();
         let offset = if mode.append { end } else { offset };
         let (_, cost) = self.state.fit(ino, offset..offset + whole, u64::MAX);
@@ -139,7 +139,7 @@ impl Call<'_> {
         if mode.mapped && self.state.actors[self.actor].faulted {
             return Ok(data.len());
         }
-        let decision = by_hand.unwrap_or_else(|| self.decide(&request));
+        let decision = manual.unwrap_or_else(|| self.decide(&request));
         let (mut len, mut error) = match decision {
             Decision::Shorten(len) => (len, None),
             Decision::Fail(errno) | Decision::ProceedButFail(errno) => (0, Some(errno)),
@@ -257,7 +257,7 @@ impl Call<'_> {
         if let Some(change) = op.change() {
             self.apply(change, time);
         }
-        if !self.state.recording || self.state.is_idle_by_hand(&op) {
+        if !self.state.recording || self.state.is_idle_on_manual_mount(&op) {
             return;
         }
         let actor = self.actor;

@@ -76,7 +76,7 @@ impl Gathered {
         }
         let whole = shards.into_iter().map(|(_, part)| part).reduce(Self::join);
         let mut whole = Self { shard: None, ..whole.expect("there is a first shard") };
-        whole.ledger.keep_first_sequels();
+        whole.ledger.keep_first_chains();
         Ok(whole)
     }
 

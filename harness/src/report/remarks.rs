@@ -3,7 +3,7 @@
 use crate::fault::Family;
 use crate::ledger::{Blind, Gap, Pair, Reason};
 use crate::text::counted;
-use crate::voice::Voice;
+use crate::wording::Wording;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Note {
@@ -47,11 +47,11 @@ pub enum Idle {
 }
 
 impl Note {
-    pub fn worded(&self, voice: Voice) -> String {
+    pub fn worded(&self, wording: Wording) -> String {
         match self {
             Self::ForksFail => format!(
                 "The workload fails or hangs when it is forked, so each process was started afresh, as {} spawn does.",
-                voice.setting("isolation")
+                wording.setting("isolation")
             ),
             Self::ForksDiffer => "Forks of one import would not do what separate programs do, so each process was started afresh.".into(),
             Self::DependsOnOrder { newest_first } => format!(
@@ -61,7 +61,7 @@ impl Note {
             Self::OutwaitsCache => "A process asked again and again until its node's cache expired. That took at most 2 s here, but can take 60 s on real storage: a shorter deadline would fail there.".into(),
             Self::BypassUnseen => format!(
                 "This host does not let savecheck see `sync` and `syncfs`, so they count for nothing. A save that relies on them is judged as unsynced, and a `flock` on a folder stops no rival; {} ptrace sees them.",
-                voice.setting("backend")
+                wording.setting("backend")
             ),
             Self::NoNamespaces => "This host grants no namespaces, so trials ran one at a time, and a process that escapes savecheck's init is not cleaned up.".into(),
             Self::LeavesProcesses => "The save leaves processes running when it exits. They are killed at that moment, so what they would still write is not saved.".into(),
@@ -91,29 +91,29 @@ impl Note {
             Self::SignalResultsUnknown => "The checkpoints are incomplete, so the result of a restart after a signal cannot be compared, and `detectable` is untested under `signal`.".into(),
             Self::RivalsNotTried => format!(
                 "Rivals are not tried with {}, so nothing is known of two saves at once.",
-                voice.setting("cumulative")
+                wording.setting("cumulative")
             ),
-            Self::Unreproduced(pair) => Reason::Unreproduced(*pair).worded(voice),
+            Self::Unreproduced(pair) => Reason::Unreproduced(*pair).worded(wording),
             Self::Worded(text) => text.clone(),
         }
     }
 }
 
 impl Idle {
-    pub fn worded(self, voice: Voice) -> String {
+    pub fn worded(self, wording: Wording) -> String {
         match self {
             Self::NothingToStrike => "the save does nothing that such a fault can strike".into(),
             Self::NoRaceApplies => format!(
                 "no chosen race applies: `ranks` needs {} above 1, and `rivals` needs {} above 1",
-                voice.setting("ranks"),
-                voice.setting("writers")
+                wording.setting("ranks"),
+                wording.setting("writers")
             ),
         }
     }
 }
 
 impl Gap {
-    pub fn worded(self, trials: u64, voice: Voice) -> String {
+    pub fn worded(self, trials: u64, wording: Wording) -> String {
         let trials = counted(trials, "trial");
         match self {
             Self::NotFired => format!(
@@ -121,14 +121,14 @@ impl Gap {
             ),
             Self::Hangs => format!(
                 "{trials} left out after {MOST_HANGS} hangs, since each takes the whole {}",
-                voice.setting("timeout")
+                wording.setting("timeout")
             ),
             Self::Time => {
-                format!("{} cut the plan short, by {trials}", voice.setting("time-limit"))
+                format!("{} cut the plan short, by {trials}", wording.setting("time-limit"))
             }
             Self::Interrupted => format!("savecheck was interrupted, with {trials} to go"),
             Self::Unsound => "the save does not load as itself even without a fault".into(),
-            Self::Unmodelled(blind) => blind.worded(voice),
+            Self::Unmodelled(blind) => blind.worded(wording),
             Self::Untold => "a shard from an earlier release left some of its trials out".into(),
         }
     }
@@ -138,43 +138,43 @@ impl Gap {
 pub const MOST_HANGS: usize = 2;
 
 impl Blind {
-    fn worded(self, voice: Voice) -> String {
+    fn worded(self, wording: Wording) -> String {
         match self {
             Self::NoScheduling => format!(
                 "this host grants no namespaces, so FUSE cannot hold or strike one process while another runs; {} ptrace can",
-                voice.setting("backend")
+                wording.setting("backend")
             ),
             Self::SharedMapping => "schedules in which a process uses a file that another writes through a shared mapping are left out, since such mappings cannot be kept coherent".into(),
             Self::MappedStores => "the save stores through a mapping, and the order of those stores cannot be seen".into(),
             Self::Threads => "threads can be interleaved only under FUSE with namespaces".into(),
             Self::CumulativeRivals => format!(
                 "rivals cannot be judged with {}; leave them out of {}",
-                voice.setting("cumulative"),
-                voice.setting("races")
+                wording.setting("cumulative"),
+                wording.setting("races")
             ),
         }
     }
 }
 
 impl Reason {
-    pub fn worded(&self, voice: Voice) -> String {
+    pub fn worded(&self, wording: Wording) -> String {
         match self {
             Self::Gap { gap, families, trials } => {
                 let name = |family: &Family| format!("`{family}`");
                 let families: Vec<_> = families.iter().map(name).collect();
-                format!("under {}: {}", families.join(", "), gap.worded(*trials, voice))
+                format!("under {}: {}", families.join(", "), gap.worded(*trials, wording))
             }
             Self::Unreproduced(Pair { guarantee, fault }) => format!(
                 "`{guarantee}` broke under `{fault}`, but not when that trial was run again: the workload may behave differently from run to run{}",
-                voice.either(", or when it is forked (try --isolation spawn)", "")
+                wording.either(", or when it is forked (try --isolation spawn)", "")
             ),
             Self::NeverTested(guarantee) => {
                 format!("`{guarantee}` is required, but no trial tested it")
             }
             Self::NothingTested => format!(
                 "no trial tested a required guarantee: choose other {}, or {} what these test",
-                voice.setting("faults"),
-                voice.setting("require")
+                wording.setting("faults"),
+                wording.setting("require")
             ),
         }
     }

@@ -13,7 +13,7 @@ use crate::fault::Family;
 use crate::judge::{Guarantee, Outcome, SaveOutcome};
 use crate::ledger::{self, Ledger};
 use crate::scenario::{self, Scenario};
-use crate::voice::Voice;
+use crate::wording::Wording;
 
 #[derive(Serialize, Deserialize)]
 struct Shard {
@@ -46,8 +46,8 @@ struct FamilyRun {
 struct Record {
     id: TrialId,
     family: Family,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    sequel: Option<Sequel>,
+    #[serde(default, skip_serializing_if = "Option::is_none", rename = "sequel")]
+    chain: Option<Chain>,
     state: String,
     event: Option<usize>,
     save: SaveOutcome,
@@ -60,8 +60,9 @@ struct Record {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Sequel {
-    way: u64,
+struct Chain {
+    #[serde(rename = "way")]
+    signature: u64,
     earlier_faults: usize,
     after: TrialId,
 }
@@ -69,7 +70,8 @@ struct Sequel {
 #[derive(Serialize, Deserialize)]
 struct Omission {
     family: Family,
-    sequel: Option<Sequel>,
+    #[serde(rename = "sequel")]
+    chain: Option<Chain>,
     why: Omitted,
     trials: u64,
 }
@@ -116,23 +118,23 @@ both_ways!(Omitted, ledger::Omitted, |why: Source| match why {
 });
 
 both_ways!(Omission, ledger::Omission, |omission: Source| {
-    let Source { family, sequel, why, trials } = omission;
-    Self { family, sequel: sequel.map(Into::into), why: why.into(), trials }
+    let Source { family, chain, why, trials } = omission;
+    Self { family, chain: chain.map(Into::into), why: why.into(), trials }
 });
 
-both_ways!(Sequel, ledger::Sequel, |sequel: Source| {
-    let Source { way, earlier_faults, after } = sequel;
-    Self { way, earlier_faults, after: after.into() }
+both_ways!(Chain, ledger::Chain, |chain: Source| {
+    let Source { signature, earlier_faults, after } = chain;
+    Self { signature, earlier_faults, after: after.into() }
 });
 
 both_ways!(Record, ledger::Record, |record: Source| {
     let Source { family, state, event, save, load, save_message, load_message, .. } = record;
-    let Source { id, sequel, held, broken, litter, .. } = record;
-    let (id, sequel) = (id.into(), sequel.map(Into::into));
+    let Source { id, chain, held, broken, litter, .. } = record;
+    let (id, chain) = (id.into(), chain.map(Into::into));
     Self {
         id,
         family,
-        sequel,
+        chain,
         state,
         event,
         save,
@@ -155,7 +157,7 @@ impl From<Gathered> for Shard {
         let family = |run: gathered::FamilyRun| FamilyRun {
             family: run.family,
             exhaustive: run.exhaustive,
-            untested: run.idle.map(|idle| idle.worded(Voice::Command)),
+            untested: run.idle.map(|idle| idle.worded(Wording::Command)),
             trials: Some(trials_of(&ledger, run.family)),
         };
         Self {
@@ -169,7 +171,7 @@ impl From<Gathered> for Shard {
             omissions: Some(each(ledger.omissions)),
             findings,
             timeline,
-            notes: gathered.notes.iter().map(|note| note.worded(Voice::Command)).collect(),
+            notes: gathered.notes.iter().map(|note| note.worded(Wording::Command)).collect(),
             loads: gathered.loads,
             seconds: gathered.seconds,
         }

@@ -12,12 +12,12 @@ use super::results::{
 use crate::fault::Family;
 use crate::judge::{Guarantee, Outcome};
 use crate::ledger::{Gap, Judgement, Omitted, Pair, Policy, Reason, Record, Status, judge};
-use crate::voice::Voice;
+use crate::wording::Wording;
 
 const MOST_OUTCOMES: usize = 16;
 
 impl Gathered {
-    pub fn into_report(mut self, voice: Voice) -> ScenarioReport {
+    pub fn into_report(mut self, wording: Wording) -> ScenarioReport {
         self.ledger.records.sort_by_key(|record| record.id);
         let (ledger, require) = (&self.ledger, self.scenario.options.require.clone());
         let policy = Policy { require, accepted: Vec::new(), is_shard: self.shard.is_some() };
@@ -36,7 +36,7 @@ impl Gathered {
         ScenarioReport {
             name: self.scenario.name.clone(),
             verdict: judgement.verdict,
-            reasons: judgement.reasons.iter().map(|reason| reason.worded(voice)).collect(),
+            reasons: judgement.reasons.iter().map(|reason| reason.worded(wording)).collect(),
             required: policy.required(),
             coverage: Coverage {
                 trials: ledger.trials().count(),
@@ -46,9 +46,9 @@ impl Gathered {
                 left_out: ledger.omitted(None, Omitted::Sampled),
                 commit_points_left_out: ledger.omitted(None, Omitted::CommitPointsCapped),
             },
-            families: families.map(|run| self.family_report(run, &judgement, voice)).collect(),
+            families: families.map(|run| self.family_report(run, &judgement, wording)).collect(),
             findings: self.distinct_findings(),
-            notes: self.all_notes(&judgement, voice),
+            notes: self.all_notes(&judgement, wording),
             guarantees: judgement.guarantees,
             timeline: self.timeline.iter().map(|span| self.timeline_entry(span)).collect(),
             backend: self.backend,
@@ -100,24 +100,30 @@ impl Gathered {
     }
 
     /// What of a family could not be tried, and why.
-    pub fn untested(&self, run: &FamilyRun, voice: Voice) -> Option<String> {
+    pub fn untested(&self, run: &FamilyRun, wording: Wording) -> Option<String> {
         let own = self.ledger.omissions.iter().filter(|omission| omission.family == run.family);
         let gaps = own.filter_map(|omission| match omission.why {
             Omitted::Gap(gap) => Some(gap),
             _ => None,
         });
-        let worded =
-            |gap: Gap| gap.worded(self.ledger.omitted(Some(run.family), Omitted::Gap(gap)), voice);
+        let worded = |gap: Gap| {
+            gap.worded(self.ledger.omitted(Some(run.family), Omitted::Gap(gap)), wording)
+        };
         let gaps: Vec<_> = BTreeSet::from_iter(gaps).into_iter().map(worded).collect();
         if gaps.is_empty() {
-            run.idle.map(|idle| idle.worded(voice))
+            run.idle.map(|idle| idle.worded(wording))
         } else {
             Some(gaps.join("; "))
         }
     }
 
-    fn family_report(&self, run: &FamilyRun, judgement: &Judgement, voice: Voice) -> FamilyReport {
-        let (fault, untested) = (run.family, self.untested(run, voice));
+    fn family_report(
+        &self,
+        run: &FamilyRun,
+        judgement: &Judgement,
+        wording: Wording,
+    ) -> FamilyReport {
+        let (fault, untested) = (run.family, self.untested(run, wording));
         let records: Vec<_> =
             self.ledger.records.iter().filter(|record| record.family == fault).collect();
         let status = |guarantee| (guarantee, judgement.status(Pair { guarantee, fault }));
@@ -136,14 +142,14 @@ impl Gathered {
         }
     }
 
-    fn all_notes(&self, judgement: &Judgement, voice: Voice) -> Vec<String> {
+    fn all_notes(&self, judgement: &Judgement, wording: Wording) -> Vec<String> {
         let trials = self.ledger.records.iter().filter(|record| record.litter).count();
         let is_reason = |pair: &Pair| judgement.reasons.contains(&Reason::Unreproduced(*pair));
         let doubts = judgement.unreproduced.iter().copied().filter(|pair| !is_reason(pair));
         let notes = (self.notes.iter().cloned())
             .chain((trials > 0).then_some(Note::Litter { trials }))
             .chain(doubts.map(Note::Unreproduced));
-        Vec::from_iter(notes.map(|note| note.worded(voice)).collect::<BTreeSet<_>>())
+        Vec::from_iter(notes.map(|note| note.worded(wording)).collect::<BTreeSet<_>>())
     }
 
     fn timeline_entry(&self, span: &crate::explain::Span) -> TimelineEntry {

@@ -15,7 +15,7 @@ use super::processor::{Registers, decode};
 use super::resolve::Visit;
 use super::status;
 use super::tracee::Tracee;
-use super::translate::{Action, Patch, Sequel};
+use super::translate::{Action, Chain, Patch};
 use crate::disk::scratch_folder;
 use crate::error::Error;
 use crate::live::{Caller, Live, Mark};
@@ -147,7 +147,7 @@ impl Tracer {
                 registers.rewind();
                 registers.write_with_call(thread, NO_CALL)?
             }
-            Action::Make(sequel) => self.make(Tracee(thread), registers, sequel, before)?,
+            Action::Make(chain) => self.make(Tracee(thread), registers, chain, before)?,
         }
         if self.live.claim_stall(self.actor) {
             self.stalled = Some(thread);
@@ -162,18 +162,18 @@ impl Tracer {
         &mut self,
         tracee: Tracee,
         entry: Registers,
-        sequel: Sequel,
+        chain: Chain,
         before: Option<Mark>,
     ) -> nix::Result<()> {
         let (thread, unpatched) = (tracee.0, Patch::default());
-        let patch = if let Sequel::Moves(_, patch) = &sequel { patch } else { &unpatched };
+        let patch = if let Chain::Moves(_, patch) = &chain { patch } else { &unpatched };
         let mut original_word = None;
         if let Some((index, value)) = patch.argument {
             let mut patched = entry;
             *patched.arguments()[index] = value;
             patched.write(thread)?;
         }
-        if let Sequel::SeeksInstead { position, .. } = sequel {
+        if let Chain::SeeksInstead { position, .. } = chain {
             let mut seek = entry;
             let [_, offset, whence, ..] = seek.arguments();
             (*offset, *whence) = (position, libc::SEEK_SET as u64);
@@ -204,39 +204,39 @@ impl Tracer {
             .zip(entry.arguments())
             .for_each(|(now, before)| *now = *before);
         original_word.into_iter().for_each(|(address, word)| tracee.poke(address, word));
-        *exit.result() = self.conclude(tracee, sequel, result, before) as u64;
+        *exit.result() = self.conclude(tracee, chain, result, before) as u64;
         exit.write(thread)
     }
 
     /// Takes the real call's `result`, and returns the one that the program gets.
-    fn conclude(&self, tracee: Tracee, sequel: Sequel, result: i64, before: Option<Mark>) -> i64 {
+    fn conclude(&self, tracee: Tracee, chain: Chain, result: i64, before: Option<Mark>) -> i64 {
         let Ok(mut call) = self.live.enter(self.actor, Pace::Free) else { return result };
         let out_of_space = [libc::ENOSPC, libc::EDQUOT].contains(&(-result as i32));
-        match sequel {
-            Sequel::FailsAnyway(errno) => return -(errno as i64),
-            Sequel::SeeksInstead { result: listed, .. } if result >= 0 => return listed,
-            Sequel::Shows { .. } | Sequel::IsRefused if result < 0 => {}
-            Sequel::Shows { ino, inode, result } => {
+        match chain {
+            Chain::FailsAnyway(errno) => return -(errno as i64),
+            Chain::SeeksInstead { result: listed, .. } if result >= 0 => return listed,
+            Chain::Shows { .. } | Chain::IsRefused if result < 0 => {}
+            Chain::Shows { ino, inode, result } => {
                 let shown = status::overwrite(tracee, result, ino, &inode);
                 return shown.map_or_else(|errno| -(errno as i64), |()| 0);
             }
             // If the real call changed anything, the folder will differ from the disk at the end.
-            Sequel::IsRefused => call.see_unknown(),
-            Sequel::TriesLock if [libc::EAGAIN, libc::EACCES].contains(&(-result as i32)) => {
+            Chain::IsRefused => call.see_unknown(),
+            Chain::TriesLock if [libc::EAGAIN, libc::EACCES].contains(&(-result as i32)) => {
                 call.deny_lock()
             }
             // The kernel refused a call that the disk accepted, as with a closed descriptor.
             _ if result < 0 && !out_of_space => before.into_iter().for_each(|mark| call.undo(mark)),
-            Sequel::Moves(len, _) if result as u64 == len => {}
-            _ if result < 0 || matches!(sequel, Sequel::Moves(..)) => {
+            Chain::Moves(len, _) if result as u64 == len => {}
+            _ if result < 0 || matches!(chain, Chain::Moves(..)) => {
                 let folder = scratch_folder();
                 call.give_up(Error::Host(format!("the scratch folder {} did not take a write: it may be full. SAVECHECK_SCRATCH chooses another", folder.display())));
             }
-            Sequel::Opened(ino) => fs::metadata(tracee.link(result as i32))
+            Chain::Opened(ino) => fs::metadata(tracee.link(result as i32))
                 .into_iter()
                 .for_each(|file| self.mirror.learn(file.ino(), ino)),
-            Sequel::Made(path, ino) => self.mirror.learn_path(&path, ino),
-            Sequel::Space { result: address, size, free } => {
+            Chain::Made(path, ino) => self.mirror.learn_path(&path, ino),
+            Chain::Space { result: address, size, free } => {
                 let block = tracee.words(address, 2).map_or(1, |words| words[1].max(1));
                 for (field, bytes) in [(2, size), (3, free), (4, free)] {
                     tracee.poke(address + field * 8, bytes / block);

@@ -1,0 +1,378 @@
+//! The one way from a row of faults to a trial. Plans, generated cases, confirmations and replays
+//! are only different sources of rows.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::mappings::is_a_guess;
+use super::trial::{FollowUp, Trial};
+use crate::backend::Backend;
+use crate::crash::{Model, applied, part, settled};
+use crate::disk::{Digest, Disk};
+use crate::error::{OnHost, Result};
+use crate::fault::{Aim, Derivation, Failure, Family, Fault, Injection, Plan, Planner, Race, Span};
+use crate::history::Answer;
+use crate::interruption::check_time;
+use crate::judge::{Guarantee, SaveOutcome};
+use crate::ledger::{Blind, Gap};
+use crate::record::{Cache, Load, Loaded, Recording, SaveResult, Saved, Target, save};
+use crate::sample::Effort;
+
+use crate::scenario::Options;
+use crate::workload::{Epoch, Runner, clear_tmp};
+
+/// A save that does not make the same calls in every run gets this many runs to reach a site.
+const MOST_AIMS: usize = 10;
+
+/// The runs so far.
+#[derive(Default)]
+pub struct RunCache {
+    follow_ups: Cache<SaveResult>,
+    /// The ids of the loads that needed a process.
+    load_ids: Mutex<HashSet<Digest>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Executor<'a> {
+    pub runner: Runner<'a>,
+    pub recording: &'a Recording<'a>,
+    cache: &'a RunCache,
+    /// Whether a cached run may be used in place of a new one.
+    use_cache: bool,
+    pub model: Model,
+}
+
+/// Why a fault gave no trial.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Miss {
+    Gap(Gap),
+    /// The fault leaves the same disk as the control, which has already been judged.
+    ChangesNothing,
+}
+
+pub type Attempt = Result<Trial, Miss>;
+
+/// Which saves follow the load of a trial.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Then {
+    Stop,
+    /// The saves that test `recoverable`, if the trial needs a recovery.
+    Recover,
+    /// At least one save, for the next fault to strike.
+    GoOn,
+}
+
+/// A fault that may depend on how the save that it strikes goes.
+pub trait Choice {
+    /// The fault for the save of `target`, or `None` if that save offers nothing to strike.
+    fn fault_for(&self, executor: &Executor, target: &Target) -> Option<Fault>;
+}
+
+impl Choice for Fault {
+    fn fault_for(&self, _: &Executor, _: &Target) -> Option<Fault> {
+        Some(self.clone())
+    }
+}
+
+impl Then {
+    pub fn to_judge(guarantee: Guarantee) -> Self {
+        if guarantee == Guarantee::Recoverable { Self::Recover } else { Self::Stop }
+    }
+}
+
+impl RunCache {
+    fn count(&self, load: Digest) {
+        self.load_ids.lock().insert(load);
+    }
+
+    pub fn loads_run(&self) -> usize {
+        self.load_ids.lock().len()
+    }
+}
+
+impl<'a> Executor<'a> {
+    pub fn new(recording: &'a Recording<'a>, cache: &'a RunCache, use_cache: bool) -> Self {
+        let runner = recording.runner;
+        Self { runner, recording, cache, use_cache, model: runner.scenario.options.model }
+    }
+
+    pub fn options(&self) -> &'a Options {
+        &self.runner.scenario.options
+    }
+
+    pub fn planner<'s>(&self, saved: &'s Saved) -> Planner<'s>
+    where
+        'a: 's,
+    {
+        self.recording.planner(saved, &self.recording.needed, self.model)
+    }
+
+    /// Plans the faults for the save of `target`, or for the checkpoint that it has finished.
+    pub fn plan(&self, target: &Target, family: Family, effort: Effort, cap: usize) -> Plan {
+        let is_first = target.earlier.is_empty();
+        let is_damage = matches!(family, Family::Truncate | Family::Corrupt);
+        let finished = self.recording.finished.as_ref().filter(|_| is_damage);
+        let mut planner = self.planner(finished.unwrap_or(&target.control));
+        if is_first && self.runner.scenario.load_ranks() > 1 {
+            planner.load_sites = self.recording.load_sites();
+        }
+        planner.plan(family, effort, cap)
+    }
+
+    pub fn cached(self) -> Self {
+        Self { use_cache: true, ..self }
+    }
+
+    /// This executor with the cache off, so that every run starts a process.
+    pub fn uncached(self) -> Self {
+        Self { use_cache: false, ..self }
+    }
+
+    /// This executor as it repeats a failure: with no cache, and with the source of each operation.
+    pub fn repeating(self) -> Self {
+        Self { runner: Runner { with_sources: true, ..self.runner }, ..self.uncached() }
+    }
+
+    /// This executor with no cache and no forks.
+    pub fn fresh(self) -> Self {
+        Self { runner: self.runner.fresh(), ..self.uncached() }
+    }
+
+    pub fn under(self, model: Model) -> Self {
+        Self { model, ..self }
+    }
+
+    /// Tries each fault on what the one before left, for as long as there is a checkpoint to lose.
+    pub fn run(&self, row: &[impl Choice], then: Then) -> Result<Vec<(Family, Attempt)>> {
+        let (mut target, mut attempts) = (self.recording.target.clone(), Vec::new());
+        for (index, choice) in row.iter().enumerate() {
+            let Some(fault) = choice.fault_for(self, &target) else { continue };
+            let then = if index + 1 < row.len() { Then::GoOn } else { then };
+            let attempt = self.attempt(&target, &fault, then)?;
+            let next = attempt.as_ref().map_or(Some(&target), Trial::next_target).cloned();
+            attempts.push((fault.family(), attempt));
+            let Some(next) = next else { break };
+            target = next;
+        }
+        Ok(attempts)
+    }
+
+    /// `None` unless every fault strikes, and the last breaks `guarantee`.
+    pub fn reproduce(&self, faults: &[Fault], guarantee: Guarantee) -> Result<Option<Trial>> {
+        let last = self.run(faults, Then::to_judge(guarantee))?.pop().and_then(|(_, it)| it.ok());
+        Ok(last.filter(|it| it.faults.len() == faults.len() && it.breaks(guarantee).is_some()))
+    }
+
+    /// One fault of a row.
+    pub fn attempt(&self, target: &Arc<Target>, fault: &Fault, then: Then) -> Result<Attempt> {
+        match self.strike(target, fault)? {
+            Ok((fault, saved)) => self.conclude(target, &saved, &fault, then),
+            Err(miss) => Ok(Err(miss)),
+        }
+    }
+
+    /// Runs the save under what `fault` injects. Also returns the fault as it was finally aimed.
+    pub fn strike(
+        &self,
+        target: &Target,
+        fault: &Fault,
+    ) -> Result<Result<(Fault, Arc<Saved>), Miss>> {
+        let (control, words) = (&target.control.trace, &self.recording.words);
+        let rerun = |injection: Option<Injection>| {
+            let aim = injection.map(|injection| Aim { injection, words: words.clone() });
+            self.recording.oracle.save(self.runner, target, aim).map(Saved::new)
+        };
+        let Some(mut injection) = fault.injected.clone() else {
+            let Recording { control, finished, .. } = self.recording;
+            let saved = match (&fault.derived, control, finished) {
+                (None, Some(control), _) => control.clone(),
+                (None, None, _) if !self.use_cache => rerun(None)?,
+                (_, _, Some(finished)) if fault.strikes_afterwards() => finished.clone(),
+                _ => target.control.clone(),
+            };
+            return Ok(Ok((fault.clone(), saved)));
+        };
+        let is_for_all = matches!(injection, Injection::NoSpace { .. });
+        let is_alone = self.options().ranks == 1 && fault.race().is_none();
+        let mode = self.runner.pool.sandbox.mode;
+        if !mode.can_schedule() && !is_alone && !is_for_all {
+            return Ok(Err(Miss::Gap(Gap::Unmodelled(Blind::NoScheduling))));
+        }
+        if fault.race() == Some(Race::Threads)
+            && !(mode.backend == Backend::Fuse && mode.namespaces)
+        {
+            return Ok(Err(Miss::Gap(Gap::Unmodelled(Blind::Threads))));
+        }
+        if let Injection::NoSpace { site, .. } = &mut injection {
+            // Ranks that share a mount cannot be told apart, so only the bytes can be counted.
+            site.take_if(|_| !mode.can_schedule() && !is_alone);
+        }
+        for _ in 0..MOST_AIMS {
+            let saved = rerun(Some(injection.clone()))?;
+            if saved.result.shares_a_mapping && fault.race().is_some() {
+                return Ok(Err(Miss::Gap(Gap::Unmodelled(Blind::SharedMapping))));
+            } else if saved.result.fired {
+                return Ok(Ok((Fault { injected: Some(injection), ..fault.clone() }, saved)));
+            } else if saved.hangs() {
+                break;
+            }
+            let nearer = injection.site().and_then(|site| {
+                let nearest = site.nearest_in(&saved.trace, words);
+                nearest.or_else(|| site.without_numbers(control, words))
+            });
+            injection = nearer.into_iter().fold(injection, Injection::moved_to);
+        }
+        Ok(Err(Miss::Gap(Gap::NotFired)))
+    }
+
+    /// Loads what `fault` leaves of a save that has been run under its injection.
+    pub fn conclude(
+        &self,
+        target: &Arc<Target>,
+        saved: &Arc<Saved>,
+        fault: &Fault,
+        then: Then,
+    ) -> Result<Attempt> {
+        check_time(self.runner.pool.cutoff)?;
+        let Some(disk) = self.derive(saved, fault)? else { return Ok(Err(Miss::ChangesNothing)) };
+        let Some(loaded) = self.first_load(saved, fault, &disk)? else {
+            return Ok(Err(Miss::Gap(Gap::NotFired)));
+        };
+        let reader = saved.result.reader.as_ref().map(|reader| {
+            self.cache.count(saved.id);
+            match reader.retries {
+                true => loaded.said.clone(),
+                false => self.recording.oracle.reader(self.runner, &reader.exits, &loaded.said),
+            }
+        });
+        let load_kind = self.recording.oracle.load_kind(fault.family());
+        let faults = target.earlier.iter().chain([fault]).cloned().collect();
+        let (target, saved) = (target.clone(), saved.clone());
+        let mut trial = Trial {
+            faults,
+            target,
+            saved,
+            disk,
+            loaded,
+            reader,
+            follow_ups: Vec::new(),
+            load_kind,
+        };
+        if is_a_guess(&trial) {
+            return Ok(Err(Miss::Gap(Gap::Unmodelled(Blind::MappedStores))));
+        }
+        let saves = match then {
+            _ if load_kind.resumes => 0,
+            Then::Stop => 0,
+            // Damage can spare the first save and trip the second, as when the first appends to a
+            // line that was cut short.
+            _ if trial.needs_recovery() => 1 + usize::from(trial.faults.len() == 1),
+            _ => usize::from(then == Then::GoOn),
+        };
+        while trial.follow_ups.len() < saves && trial.follow_ups.iter().all(FollowUp::works) {
+            let mut follow_up = self.follow_up(&trial, self.use_cache)?;
+            // A cached run gets new file times, and the save may have stored the old ones. So check
+            // a failure without the cache.
+            if self.use_cache && follow_up.loaded.is_some() && !follow_up.works() {
+                follow_up = self.follow_up(&trial, false)?;
+            }
+            trial.follow_ups.push(follow_up);
+        }
+        Ok(Ok(trial))
+    }
+
+    fn derive(&self, saved: &Saved, fault: &Fault) -> Result<Option<Disk>> {
+        let mut disk = match &fault.derived {
+            None | Some(Derivation::LoadError(_)) => Some(saved.disk.clone()),
+            Some(Derivation::Stop(moment)) => {
+                Some(settled(&part(&saved.trace, 0..moment.completed(&saved.trace)), self.model))
+            }
+            Some(Derivation::Kill(moment)) => Some(applied(&saved.trace, *moment)),
+            Some(Derivation::Power(crash) | Derivation::Torn(crash)) => {
+                Some(saved.units(self.model).state(crash))
+            }
+            Some(Derivation::Damage(damage)) => {
+                damage.apply(&saved.trace.base, &saved.disk).on_host(
+                    "keep a damaged file in the scratch folder (SAVECHECK_SCRATCH chooses another)",
+                )?
+            }
+        };
+        disk.iter_mut().for_each(clear_tmp);
+        Ok(disk)
+    }
+
+    /// The load after the fault. `None` if it never reached the call that was meant to fail.
+    fn first_load(&self, saved: &Saved, fault: &Fault, disk: &Disk) -> Result<Option<Loaded>> {
+        let (oracle, load) = (&self.recording.oracle, self.load_of(disk, fault.family()));
+        let Some(Derivation::LoadError(site)) = &fault.derived else {
+            let own = oracle.own_result(load, saved, fault)?;
+            return own.map_or_else(|| self.load(disk, fault.family()), Ok).map(Some);
+        };
+        let injection =
+            Injection::Error { site: site.clone(), error: Failure::Eio, span: Span::Once };
+        let aim = Aim { injection, words: self.recording.words.clone() };
+        let (loaded, fired) = oracle.load(Load { use_cache: false, ..load }, Some(aim))?;
+        self.cache.count(loaded.id);
+        Ok(fired.then_some(loaded))
+    }
+
+    fn load_of<'d>(&'d self, disk: &'d Disk, family: Family) -> Load<'d> {
+        Load { runner: self.runner, use_cache: self.use_cache, family, disk }
+    }
+
+    /// A load that lists a folder is run in both orders, and the worse one counts.
+    pub fn load(&self, disk: &Disk, family: Family) -> Result<Loaded> {
+        let once = |runner| {
+            let load = Load { runner, ..self.load_of(disk, family) };
+            let (loaded, _) = self.recording.oracle.load(load, None)?;
+            self.cache.count(loaded.id);
+            Result::<_>::Ok(loaded)
+        };
+        let first = once(self.runner)?;
+        let lists = first.questions.as_ref().is_some_and(|questions| questions.see_an_order(disk));
+        if !lists || !self.recording.sampling.both_orders || first.said.answer == Answer::Hung {
+            return Ok(first);
+        }
+        let second = once(self.runner.reversed())?;
+        let [own, other] = [&first, &second].map(|loaded| loaded.said.answer);
+        let mut worse = if other.harm() > own.harm() { second } else { first };
+        worse.said.depends_on_order = own != other;
+        Ok(worse)
+    }
+
+    /// Saves once more, on what the trial's latest load left.
+    pub fn follow_up(&self, trial: &Trial, use_cache: bool) -> Result<FollowUp> {
+        let (loaded, version) = match trial.follow_ups.last() {
+            Some(FollowUp { target, loaded: Some(loaded) }) => (loaded, target.version + 1),
+            _ => (&trial.loaded, trial.next_version()),
+        };
+        let disk = if self.recording.load_moves_on { &loaded.trace.base } else { &loaded.disk };
+        let (mut disk, attempt) = (disk.compacted(), trial.faults.len() + trial.follow_ups.len());
+        // New files get the same numbers however far the struck save came, so that the disks of
+        // two recoveries can be alike, and need only one load.
+        disk.reserve(trial.target.control.disk.next_ino() - 1);
+        let runner = Runner { observing: use_cache, ..self.runner };
+        let run = || save(runner, &disk, version, None, Epoch::Attempt(attempt));
+        let input = version << 8 | attempt as u64;
+        let saved =
+            if use_cache { self.cache.follow_ups.get_or_run(input, &disk, run) } else { run() };
+        let control = Saved::new(saved?);
+        let previous = match loaded.said.answer {
+            Answer::Version(loaded) => Some(loaded),
+            _ => trial.expected().previous,
+        };
+        let succeeded = control.result.outcome == SaveOutcome::Ok;
+        Ok(FollowUp {
+            loaded: succeeded.then(|| self.load(&control.disk, Family::Control)).transpose()?,
+            target: Arc::new(Target {
+                version,
+                previous,
+                earlier: trial.faults.clone(),
+                control,
+                works_only_locally: false,
+            }),
+        })
+    }
+}

@@ -1,0 +1,172 @@
+//! What a job ends with: the files that `--result` names, and what `--result-cmd` prints.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use glob::{MatchOptions, Pattern};
+
+use crate::disk::{Digest, Disk, Hasher, Ino, Node, Paths, ROOT, Trace};
+use crate::error::{Error, Result};
+use crate::fault::{Masking, StableWords};
+use crate::record::{Cache, Observed, unique_id};
+use crate::sandbox::{Ran, Termination};
+use crate::scenario::JobCommand;
+use crate::workload::{Epoch, FOLDER, Role, Runner};
+
+/// Stands for the command's output among the names of files.
+const OUTPUT: &str = "the output of the result command";
+const MOST_LINKS: usize = 40;
+const MOST_SUGGESTED: usize = 3;
+
+/// A digest for each part of a result, by its name with anything random masked.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct JobResult {
+    parts: BTreeMap<String, Digest>,
+    /// What the result command said, if it failed.
+    pub complaint: Option<String>,
+}
+
+pub struct ResultReader {
+    globs: Vec<Pattern>,
+    has_command: bool,
+    words: Arc<StableWords>,
+    outputs: Cache<Result<Digest, String>>,
+}
+
+impl JobResult {
+    pub fn is_empty(&self) -> bool {
+        self.parts.is_empty()
+    }
+
+    /// Whether this result has every part that `right` has, whatever their content.
+    pub fn has_parts_of(&self, right: &Self) -> bool {
+        right.parts.keys().all(|name| self.parts.contains_key(name))
+    }
+
+    /// The first difference between this result and `right`.
+    pub fn difference(&self, right: &Self) -> Option<String> {
+        let shown = |name: &String| if name == OUTPUT { name.clone() } else { format!("`{name}`") };
+        let differs = right.parts.iter().find_map(|(name, digest)| match self.parts.get(name) {
+            None => Some(format!("{} is missing", shown(name))),
+            Some(own) => (own != digest).then(|| format!("{} differs", shown(name))),
+        });
+        let extra = self.parts.keys().find(|name| !right.parts.contains_key(*name));
+        let failed =
+            self.complaint.as_ref().map(|said| format!("the result command fails: {said}"));
+        failed.or(differs).or(extra.map(|name| format!("{} is extra", shown(name))))
+    }
+}
+
+impl ResultReader {
+    pub fn new(job: &JobCommand, words: &Arc<StableWords>) -> Result<Self> {
+        let glob = |pattern: &String| {
+            let inside = pattern.strip_prefix("{dir}/").unwrap_or(pattern);
+            Pattern::new(inside.trim_start_matches("./").trim_end_matches('/')).map_err(|cause| {
+                Error::Workload(format!("--result {pattern} is not a glob: {cause}"))
+            })
+        };
+        let globs = job.results.iter().map(glob).collect::<Result<_>>()?;
+        let has_command = job.result_cmd.is_some();
+        Ok(Self { globs, has_command, words: words.clone(), outputs: Cache::default() })
+    }
+
+    /// The place of the first pattern that matches nothing on `disk`.
+    pub fn unmatched(&self, disk: &Disk) -> Option<usize> {
+        let files = files(disk);
+        self.globs.iter().position(|glob| !files.iter().any(|(path, _)| takes(glob, path)))
+    }
+
+    pub fn result(&self, runner: Runner, use_cache: bool, disk: &Disk) -> Result<JobResult> {
+        let mut result = JobResult::default();
+        for (path, ino) in files(disk) {
+            if self.globs.iter().any(|glob| takes(glob, &path)) {
+                let digest =
+                    result.parts.entry(self.words.mask(&path, Masking::Random)).or_default();
+                *digest = digest.wrapping_add(content(runner, disk, ino, MOST_LINKS));
+            }
+        }
+        if self.has_command {
+            match self.output(runner, use_cache, disk)? {
+                Ok(digest) => _ = result.parts.insert(OUTPUT.into(), digest),
+                Err(said) => result.complaint = Some(said),
+            }
+        }
+        Ok(result)
+    }
+
+    fn output(
+        &self,
+        runner: Runner,
+        use_cache: bool,
+        disk: &Disk,
+    ) -> Result<Result<Digest, String>> {
+        let run = || {
+            let runner = Runner { observing: true, ..runner };
+            let Ran { state, exits, .. } = runner.run(disk, &[Role::Inspect], None, Epoch::Load)?;
+            let said = match exits[0].status {
+                Termination::Code(0) => Ok(exits[0].answer.digest),
+                _ => Err(runner.complaint(&exits[0])),
+            };
+            let questions = state.observer.map(|observer| Arc::new(observer.into_questions()));
+            Ok(Observed { said, trace: state.trace, disk: state.disk, questions, id: unique_id() })
+        };
+        Ok(if use_cache { self.outputs.get_or_run(0, disk, run) } else { run() }?.said)
+    }
+}
+
+/// A pattern that matches a folder takes all that is in it.
+fn takes(glob: &Pattern, path: &Path) -> bool {
+    let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
+    path.ancestors().any(|part| glob.matches_path_with(part, options))
+}
+
+/// The files and links in the folder under test, with their paths from there.
+pub fn files(disk: &Disk) -> Vec<(PathBuf, Ino)> {
+    let all = disk.find(FOLDER).map(|folder| disk.walk(folder)).unwrap_or_default();
+    all.into_iter()
+        .filter(|(.., inode)| !inode.is_folder())
+        .map(|(path, ino, _)| (path, ino))
+        .collect()
+}
+
+/// A link counts as what it leads to, so that `last -> step-8` is compared by its weights.
+fn content(runner: Runner, disk: &Disk, ino: Ino, links_left: usize) -> Digest {
+    let Ok(inode) = disk.get(ino) else { return 0 };
+    match &inode.node {
+        Node::Symlink(target) if links_left > 0 => {
+            let (target, own) = (Path::new(&**target), Paths::new(disk).of(ino));
+            let from_root = runner.on_disk(target).unwrap_or_else(|| own.with_file_name(target));
+            let mut path = PathBuf::new();
+            for part in from_root.components() {
+                if part == Component::ParentDir { _ = path.pop() } else { path.push(part) }
+            }
+            let found = disk.find(&path).filter(|_| path.is_relative());
+            found.map_or(inode.body_digest(), |ino| content(runner, disk, ino, links_left - 1))
+        }
+        Node::Folder(folder) if ino != ROOT => {
+            let entries = folder.entries.iter();
+            let digest = |ino| content(runner, disk, ino, links_left.min(1));
+            Hasher::of(Vec::from_iter(entries.map(|(name, ino)| (name, digest(*ino)))))
+        }
+        _ => inode.body_digest(),
+    }
+}
+
+/// The files that would serve as a result: equal after two unbroken runs, large, and written late.
+pub fn would_serve(trace: &Trace, first: &Disk, second: &Disk) -> Vec<PathBuf> {
+    let digest = |disk: &Disk, path: &Path| {
+        disk.get(disk.find(Path::new(FOLDER).join(path))?).ok().map(|inode| inode.body_digest())
+    };
+    let written = trace.changes().filter(|(_, change)| change.alters_content());
+    let last_written: BTreeMap<_, _> =
+        written.map(|(event, change)| (change.ino(), event)).collect();
+    let size = |ino: Ino| first.get(ino).map_or(0, |inode| inode.size());
+    let mut equal = files(first);
+    equal.retain(|(path, ino)| {
+        last_written.contains_key(ino) && digest(first, path) == digest(second, path)
+    });
+    let largest = equal.iter().map(|(_, ino)| size(*ino)).max().unwrap_or(0);
+    equal.sort_by_key(|(_, ino)| std::cmp::Reverse((size(*ino) >= largest / 4, last_written[ino])));
+    equal.into_iter().take(MOST_SUGGESTED).map(|(path, _)| path).collect()
+}

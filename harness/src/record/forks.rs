@@ -1,0 +1,84 @@
+//! Repeats the control in fresh processes. A pass in forks counts only if both behave alike.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::recording::Recording;
+use crate::disk::{Digest, Disk, Trace};
+use crate::error::Result;
+use crate::fault::{FileId, Masking, OpKind, StableWords, sites};
+use crate::report::Note;
+use crate::sandbox::{Ran, Shared, Termination};
+use crate::workload::{Epoch, Runner, clear_tmp};
+
+/// Records with forks only while they behave as separate programs would. Where they do not,
+/// `record` gives `None`.
+pub fn as_programs_run<'a, O>(
+    mut runner: Runner<'a>,
+    record: impl Fn(Runner<'a>) -> Result<Option<Recording<'a, O>>>,
+) -> Result<Recording<'a, O>> {
+    let (pool, mut note) = (runner.pool, None);
+    loop {
+        match record(runner) {
+            Ok(Some(mut recording)) => {
+                recording.notes.extend(note);
+                return Ok(recording);
+            }
+            Ok(None) => {
+                let is_untried = runner.scenario.options.ranks > 1 && pool.shared() < Shared::Rank;
+                pool.note_shared(if is_untried { Shared::Rank } else { Shared::Unknown });
+            }
+            Err(error)
+                if !error.is_hosts()
+                    && runner.forks()
+                    && pool.with_cell(|cell| Ok(cell.is_warm()))? =>
+            {
+                (runner, note) = (runner.fresh(), Some(Note::ForksFail));
+            }
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+pub struct FreshRun(Ran);
+
+/// A rank, a kind of call, and the masked path of the file.
+type Call = (usize, OpKind, Arc<str>);
+
+fn calls(trace: &Trace, words: &Arc<StableWords>) -> HashSet<Call> {
+    let sites = sites(trace, words, Masking::Random).into_iter().flatten();
+    let calls = sites.filter_map(|site| match site.file {
+        FileId::Named { path, .. } => Some((site.rank, site.kind, path)),
+        FileId::Numbered(_) => None,
+    });
+    // Whether a rank reads what another wrote depends on which is quicker.
+    calls.filter(|(_, kind, _)| !matches!(kind, OpKind::Read | OpKind::OpenToRead)).collect()
+}
+
+impl FreshRun {
+    pub fn run(runner: Runner, base: &Disk, version: u64) -> Result<Self> {
+        let runner = Runner { tells_state: runner.scenario.options.ranks == 1, ..runner.fresh() };
+        let mut ran = runner.run(base, &runner.saves(version, 1), None, Epoch::Attempt(0))?;
+        clear_tmp(&mut ran.state.disk);
+        Ok(Self(ran))
+    }
+
+    /// The digest of the state that a lone save was given.
+    pub fn state(&self) -> Option<Digest> {
+        let answer = &self.0.exits[0].answer;
+        (answer.len > 0).then_some(answer.digest)
+    }
+
+    pub fn disk(&self) -> &Disk {
+        &self.0.state.disk
+    }
+
+    /// Whether this run differs from the forked ones. What also varies between forks is ignored.
+    pub fn differs_from(&self, forks: [&Trace; 2], words: &Arc<StableWords>) -> bool {
+        let [first, second] = forks.map(|trace| calls(trace, words));
+        let own = calls(&self.0.state.trace, words);
+        self.0.exits.iter().any(|exit| exit.status != Termination::Code(0))
+            || !(&first & &second).is_subset(&own)
+            || first == second && own != first
+    }
+}

@@ -1,0 +1,348 @@
+//! The third stage: tries each family's plan, and the faults that follow from those trials.
+
+mod anchors;
+mod classifier;
+mod excerpt;
+mod follow_ups;
+mod races;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Instant;
+
+pub use classifier::{Classifier, Results, Suspect};
+pub use excerpt::Excerpt;
+use follow_ups::{FollowUps, NextSave};
+pub use races::races;
+use races::run_race;
+
+use crate::crash::Moment;
+use crate::disk::{Event, Hasher, Op};
+use crate::error::Result;
+use crate::execute::{Executor, Then, Trial};
+use crate::fault::{Derivation, Family, Fault, Plan, Planner, Race};
+use crate::judge::{Outcome, SaveOutcome};
+use crate::ledger::{Blind, Chain, Gap, Omitted, TrialId};
+use crate::limits::Limits;
+use crate::progress::{Progress, Watcher};
+use crate::record::Target;
+use crate::report::{FamilyRun, Idle, Note};
+use crate::sample::Effort;
+use crate::scenario::Shard;
+
+/// The families that strike a follow-up save. The others would interrupt it at the same places.
+const IN_FOLLOW_UPS: [Family; 4] = [Family::Enospc, Family::Error, Family::Kill, Family::Power];
+
+/// What the plans of some families gave.
+pub struct Searched {
+    pub results: Results,
+    pub families: Vec<FamilyRun>,
+    /// A digest of the plans, which the shards of one run share.
+    pub plan: String,
+}
+
+/// Receives each family's suspects once all are known, except those with several faults in a row.
+pub type ToTriage<'a> = &'a mut dyn FnMut(Vec<Suspect>) -> Result<()>;
+
+struct Planned {
+    id: TrialId,
+    chain: Option<Chain>,
+    target: Arc<Target>,
+    fault: Fault,
+    /// How many power cuts may be tried after this fault, if the save survives it.
+    cuts: usize,
+}
+
+struct Search<'a> {
+    executor: Executor<'a>,
+    classifier: Classifier<'a>,
+    follow_ups: FollowUps<'a>,
+    chosen: BTreeSet<Family>,
+    watcher: Watcher<'a>,
+    done: AtomicUsize,
+    total: AtomicUsize,
+}
+
+/// Tries the control, and the whole plan of each of `families`.
+pub fn search(
+    executor: Executor,
+    families: &[Family],
+    shard: Option<Shard>,
+    deadline: Option<Instant>,
+    watcher: Watcher,
+    triage: ToTriage,
+) -> Result<Searched> {
+    let chosen = families.iter().copied().filter(|family| *family != Family::Control).collect();
+    let (classifier, follow_ups) = (Classifier::new(executor), FollowUps::new(executor.recording));
+    let (done, total) = Default::default();
+    Search { executor, classifier, follow_ups, chosen, watcher, done, total }
+        .run(shard, deadline, triage)
+}
+
+impl Search<'_> {
+    fn run(
+        &self,
+        shard: Option<Shard>,
+        deadline: Option<Instant>,
+        triage: ToTriage,
+    ) -> Result<Searched> {
+        let (executor, options) = (&self.executor, self.executor.options());
+        let (recording, cap) = (executor.recording, options.max_trials.unwrap_or(usize::MAX));
+        let (target, none) = (&recording.target, Fault::default());
+        let control = match executor.cached().strike(target, &none)? {
+            Ok((_, saved)) => executor.conclude(target, &saved, &none, Then::Stop)?,
+            Err(miss) => Err(miss),
+        };
+        let mut results =
+            self.classifier.enter(TrialId::CONTROL, None, Family::Control, &control)?;
+        let is_sound = results.suspects.is_empty() || recording.allows_for_control;
+        triage(std::mem::take(&mut results.suspects))?;
+
+        let plan = |family: &Family| {
+            // Each error in a run of several saves is also judged at the next acknowledgement.
+            let is_doubled = options.saves > 1 && family.reruns() && *family != Family::Signal;
+            let cap = if is_doubled { (cap / 2).max(1) } else { cap };
+            (*family, executor.plan(target, *family, recording.effort(*family), cap))
+        };
+        let plans: BTreeMap<_, _> = self.chosen.iter().map(plan).collect();
+        let own = |items: usize| Vec::from_iter((0..items).filter(|at| Shard::owns(shard, *at)));
+        let own_races =
+            own(if plans.contains_key(&Family::Concurrent) { races(options).len() } else { 0 });
+        let planned: usize = plans.values().map(|plan| own(plan.faults.len()).len()).sum();
+        self.total.store(planned + own_races.len() * options.schedule_effort().trials, Relaxed);
+
+        let mut limits: BTreeMap<_, _> =
+            plans.keys().map(|family| (*family, Limits::until(deadline))).collect();
+        let mut families = Vec::new();
+        let mut in_turn: Vec<_> = plans.iter().zip(limits.values_mut()).collect();
+        in_turn.sort_by_key(|((family, _), _)| family.rarity());
+        for ((&family, plan), limits) in in_turn {
+            let mut run = FamilyRun { family, exhaustive: plan.exhaustive, idle: None };
+            self.advance(family, 0);
+            if !is_sound {
+                let trials = plan.faults.len().max(1) as u64;
+                results.ledger.omit(family, None, Omitted::Gap(Gap::Unsound), trials);
+            } else if family == Family::Concurrent {
+                run = self.run_races(&own_races, limits, &mut results)?;
+            } else {
+                run.idle =
+                    (plan.faults.is_empty() && plan.left_out == 0).then_some(Idle::NothingToStrike);
+                if Shard::owns(shard, 0) {
+                    self.enter_left_out(family, plan, &mut results);
+                }
+                let planned = own(plan.faults.len()).into_iter().map(|index| Planned {
+                    id: TrialId(family, index, 0),
+                    chain: None,
+                    target: target.clone(),
+                    fault: plan.faults[index].clone(),
+                    cuts: cuts_after(family, index, &plans, cap),
+                });
+                results.absorb(self.try_all(family, &Vec::from_iter(planned), limits)?);
+            }
+            families.push(run);
+            if let Some(gap) = recording.gap {
+                results.ledger.omit(family, None, Omitted::Gap(gap), 1);
+            }
+            triage(
+                results.suspects.extract_if(.., |suspect| suspect.pair.fault == family).collect(),
+            )?;
+        }
+        families.sort_by_key(|run| run.family);
+        self.strike_follow_ups(cap, shard, &mut limits, &mut results)?;
+        triage(std::mem::take(&mut results.suspects))?;
+        let faults: Vec<_> = plans.iter().map(|(family, plan)| (family, &plan.faults)).collect();
+        Ok(Searched { results, families, plan: format!("{:032x}", Hasher::of(faults)) })
+    }
+
+    fn advance(&self, family: Family, by: usize) {
+        let (done, total) = (self.done.fetch_add(by, Relaxed) + by, self.total.load(Relaxed));
+        (self.watcher)(Progress::Trying { family, done, total: total.max(done) });
+    }
+
+    fn enter_left_out(&self, family: Family, plan: &Plan, results: &mut Results) {
+        let ledger = &mut results.ledger;
+        ledger.omit(family, None, Omitted::Sampled, plan.left_out);
+        ledger.omit(family, None, Omitted::CommitPointsCapped, plan.commit_points_left_out as u64);
+        let control = &self.executor.recording.target.control.trace;
+        let takes_space =
+            |event: &Event| event.space.cost > 0 && event.op.write().is_some_and(|it| it.mapped);
+        if family == Family::Enospc
+            && control.events.iter().any(takes_space)
+            && !control.mappings_are_in_order()
+        {
+            ledger.omit(family, None, Omitted::Gap(Gap::Unmodelled(Blind::MappedStores)), 1);
+        }
+    }
+
+    fn run_races(
+        &self,
+        own: &[usize],
+        limits: &mut Limits,
+        results: &mut Results,
+    ) -> Result<FamilyRun> {
+        let (family, options) = (Family::Concurrent, self.executor.options());
+        for &position in own {
+            let advance = |by| self.advance(family, by);
+            results.absorb(run_race(&self.executor, &self.classifier, position, limits, &advance)?);
+        }
+        let lacks_rivals = options.cumulative && !options.races.contains(&Race::Rivals);
+        results.notes.extend(lacks_rivals.then_some(Note::RivalsNotTried));
+        let is_whole = results.ledger.omitted(Some(family), Omitted::Sampled) == 0 && !lacks_rivals;
+        Ok(match races(options).is_empty() {
+            true => FamilyRun { family, exhaustive: None, idle: Some(Idle::NoRaceApplies) },
+            false => FamilyRun { family, exhaustive: Some(is_whole), idle: None },
+        })
+    }
+
+    fn try_all(&self, family: Family, planned: &[Planned], limits: &mut Limits) -> Result<Results> {
+        let try_one = |planned: &Planned| {
+            let Planned { id, chain, target, fault, cuts } = planned;
+            let attempt = self.executor.attempt(target, fault, Then::Recover)?;
+            let mut results = self.classifier.enter(*id, *chain, family, &attempt)?;
+            if let Ok(trial) = &attempt {
+                self.follow_ups.note(*id, trial);
+                results.absorb(self.stop_after_error(*id, trial)?);
+                if chain.is_none() && self.chosen.contains(&Family::Power) {
+                    results.absorb(self.cut_power_after_error(*id, trial, *cuts)?);
+                }
+            }
+            self.advance(family, 1);
+            Ok(results)
+        };
+        let hangs = |results: &Results| results.hangs.clone();
+        let tried = limits.map(self.executor.runner.pool, planned, hangs, try_one)?;
+        let mut results = Results::default();
+        for cut in &planned[tried.len()..] {
+            results.ledger.omit(family, cut.chain, Omitted::Gap(limits.gap()), 1);
+        }
+        tried.into_iter().for_each(|one| results.absorb(one));
+        Ok(results)
+    }
+
+    fn follow_up_effort(&self) -> Effort {
+        let effort = self.executor.options().effort();
+        Effort { samples: 0, trials: (effort.samples / 2).max(6), ..effort }
+    }
+
+    /// Stops the run at the next acknowledgement, since a later save could hide what an error
+    /// damaged.
+    fn stop_after_error(&self, id: TrialId, trial: &Trial) -> Result<Results> {
+        let (result, fault) = (&trial.saved.result, trial.fault());
+        let is_error = matches!(
+            trial.family(),
+            Family::Enospc | Family::Error | Family::ShortWrite | Family::Stall
+        );
+        let struck = result.fired_at.filter(|_| is_error);
+        let next = struck.and_then(|at| result.acknowledged.acks.iter().find(|ack| ack.event > at));
+        let Some(ack) = next.filter(|ack| ack.event < trial.saved.trace.events.len()) else {
+            return Ok(Results::default());
+        };
+        let fault =
+            Fault { derived: Some(Derivation::Stop(Moment::before(ack.event))), ..fault.clone() };
+        let attempt = self.executor.conclude(&trial.target, &trial.saved, &fault, Then::Stop)?;
+        self.classifier.enter(
+            id.continued(TrialId::MOST_OFFSPRING - 1),
+            None,
+            trial.family(),
+            &attempt,
+        )
+    }
+
+    /// Power cuts after an error that the save survived, perhaps by skipping a sync.
+    fn cut_power_after_error(&self, id: TrialId, trial: &Trial, most: usize) -> Result<Results> {
+        let (executor, saved, mut results) = (&self.executor, &trial.saved, Results::default());
+        let survived = trial.fault().derived.is_none()
+            && saved.result.outcome == SaveOutcome::Ok
+            && trial.outcomes().load == Outcome::New;
+        let counts = executor.recording.sampling.cuts_after;
+        let failure = saved
+            .trace
+            .events
+            .iter()
+            .position(|event| matches!(&event.op, Op::Failed(op, _) if counts(op)));
+        let Some(failure) = failure.filter(|_| survived) else { return Ok(results) };
+        let effort = self.follow_up_effort();
+        let mut planner = Planner { ranks: 1, ..executor.planner(saved) };
+        planner.commits.retain(|commit| commit.decisive && commit.event > failure);
+        let mut cuts = planner.plan(Family::Power, effort, effort.trials * 2).faults;
+        cuts.retain(|cut| cut.moment().is_some_and(|at| at.completed(&saved.trace) > failure));
+        let left_out = cuts.split_off(most.min(cuts.len())).len();
+        results.ledger.omit(Family::Power, None, Omitted::Sampled, left_out as u64);
+        for (position, cut) in cuts.into_iter().enumerate() {
+            let fault = Fault { derived: cut.derived, ..trial.fault().clone() };
+            let attempt = executor.conclude(&trial.target, saved, &fault, Then::Recover)?;
+            results.absorb(self.classifier.enter(
+                id.continued(position),
+                None,
+                Family::Power,
+                &attempt,
+            )?);
+        }
+        Ok(results)
+    }
+
+    /// Strikes each new kind of follow-up, and then each that those trials lead to.
+    fn strike_follow_ups(
+        &self,
+        cap: usize,
+        shard: Option<Shard>,
+        limits: &mut BTreeMap<Family, Limits>,
+        results: &mut Results,
+    ) -> Result<()> {
+        let cap = cap / shard.map_or(1, |shard| shard.count);
+        while let saves @ [_, ..] = &self.follow_ups.take()[..] {
+            for (&family, limits) in limits.iter_mut().filter(|(it, _)| IN_FOLLOW_UPS.contains(it))
+            {
+                let so_far = results.ledger.records.iter().filter(|it| it.family == family).count();
+                let mut planned = Vec::new();
+                for (position, next) in saves.iter().enumerate() {
+                    let is_chosen = position < self.follow_up_effort().trials;
+                    let room =
+                        if is_chosen { cap.saturating_sub(so_far + planned.len()) } else { 0 };
+                    planned.extend(self.plan_follow_up(next, family, room, results));
+                }
+                self.total.fetch_add(planned.len(), Relaxed);
+                results.absorb(self.try_all(family, &planned, limits)?);
+            }
+        }
+        Ok(())
+    }
+
+    fn plan_follow_up(
+        &self,
+        next: &NextSave,
+        family: Family,
+        room: usize,
+        results: &mut Results,
+    ) -> Vec<Planned> {
+        let (executor, effort, chain) = (&self.executor, self.follow_up_effort(), Some(next.chain));
+        let planner =
+            executor.recording.planner(&next.target.control, &next.needed, executor.model);
+        let planner = Planner { ranks: 1, ..planner };
+        // A kill needs no run of the save, so it can afford every commit point.
+        let share = TrialId::MOST_OFFSPRING / IN_FOLLOW_UPS.len();
+        let most = if family == Family::Kill { share } else { effort.trials };
+        let plan = planner.plan(family, effort, most.min(room));
+        results.ledger.omit(family, chain, Omitted::Sampled, plan.left_out);
+        let first = share * IN_FOLLOW_UPS.iter().take_while(|other| **other != family).count();
+        let planned = plan.faults.into_iter().zip(first..).map(|(fault, position)| {
+            let id = next.chain.after.followed(position);
+            Planned { id, chain, target: next.target.clone(), fault, cuts: 0 }
+        });
+        planned.collect()
+    }
+}
+
+/// What a cap leaves after the plan for `power` is shared evenly among the errors that a power cut
+/// can follow, so that no shard needs to know what the others have used.
+fn cuts_after(family: Family, index: usize, plans: &BTreeMap<Family, Plan>, cap: usize) -> usize {
+    let size = |family| plans.get(&family).map_or(0, |plan| plan.faults.len());
+    let place = match family {
+        Family::Enospc => index,
+        Family::Error => size(Family::Enospc) + index,
+        _ => return 0,
+    };
+    let (errors, spare) = (size(Family::Enospc) + size(Family::Error), cap - size(Family::Power));
+    spare / errors + usize::from(place < spare % errors)
+}

@@ -1,0 +1,157 @@
+//! Turns a confirmed trial into a finding.
+
+use std::sync::OnceLock;
+
+use super::diagnosis::Diagnosis;
+use crate::crash::Model;
+use crate::disk::{Change, Paths};
+use crate::error::Result;
+use crate::execute::{Executor, Observation, Then, Trial};
+use crate::explain::{TempNames, describe, explain, operations};
+use crate::fault::{Fault, Injection, Race};
+use crate::judge::Guarantee;
+use crate::ledger::TrialId;
+use crate::record::save;
+use crate::report::Finding;
+use crate::scenario::Tmpdir;
+use crate::scheduler::Schedule;
+use crate::search::Excerpt;
+use crate::workload::{Epoch, Runner, TMP};
+
+const REACH_BATCH: usize = 8;
+
+pub struct Explainer<'a> {
+    executor: Executor<'a>,
+    moves_from_tmp: OnceLock<Result<bool>>,
+}
+
+impl<'a> Explainer<'a> {
+    pub fn new(executor: Executor<'a>) -> Self {
+        Self { executor, moves_from_tmp: OnceLock::new() }
+    }
+
+    /// Explains `trial`. `order` ranks the finding among those with the same cause.
+    pub fn finding(
+        &self,
+        order: (usize, TrialId),
+        trial: &Trial,
+        guarantee: Guarantee,
+    ) -> Result<Finding> {
+        let excerpt = Excerpt::of(trial, self.executor.recording);
+        let mut evidence = excerpt.evidence(guarantee);
+        let target = &trial.target;
+        if !target.earlier.is_empty() {
+            // A save that recovers can make random names of its own.
+            let (runner, own) = (self.executor.runner, &target.control.trace);
+            let again = save(runner, &own.base, target.version, None, Epoch::Repeat)?.trace;
+            let names = self.executor.recording.temp_names.and(&TempNames::between(own, &again));
+            evidence.masks = names.masks(trial.traces());
+        }
+        let diagnosis = Diagnosis { executor: self.executor, excerpt: &excerpt };
+        let mut explanation = diagnosis.explain(&mut evidence)?;
+        if explanation.cause.may_be_a_move() && self.moves_from_tmp()? {
+            evidence.probed.moves_from_tmp = true;
+            explanation = explain(&evidence);
+        }
+        let Observation { save, save_message, load, reading } = trial.observation(guarantee);
+        Ok(Finding {
+            guarantee,
+            fault: trial.family(),
+            cause: explanation.cause,
+            files: Vec::new(),
+            lost: diagnosis.loss(&evidence)?,
+            of_a_job: evidence.kind.of_a_job,
+            trial: describe(&evidence),
+            operations: operations(&evidence, &explanation.files),
+            fix: explanation.advice(&evidence),
+            summary: explanation.summary,
+            save,
+            load,
+            save_message: evidence.masks.text(save_message),
+            load_message: evidence.masks.text(&reading.message),
+            differences: reading.differences.clone(),
+            processes: evidence.process_names(),
+            reachable_on: None,
+            trials: 0,
+            replay: String::new(),
+            order,
+            faults: step_by_step(trial),
+            joins_writes: [&trial.saved, &self.executor.recording.target.control]
+                .iter()
+                .any(|saved| saved.trace.has_joined_writes()),
+        })
+    }
+
+    /// Whether the save renames a file out of `TMPDIR` when that is on the same filesystem. Across
+    /// filesystems such a move is a copy, and the disk sees no sign of where it came from.
+    fn moves_from_tmp(&self) -> Result<bool> {
+        let (runner, target) = (self.executor.runner, &self.executor.recording.target);
+        if runner.tmpdir == Tmpdir::Inside {
+            return Ok(false);
+        }
+        let probe = || {
+            let (runner, base) =
+                (Runner { tmpdir: Tmpdir::Inside, ..runner }, &target.control.trace.base);
+            let saved = save(runner, base, target.version, None, Epoch::Attempt(0))?;
+            let mut paths = Paths::new(base);
+            Ok(saved.trace.changes().any(|(_, change)| {
+                paths.follow(change);
+                let Change::Rename { from, to, .. } = change else { return false };
+                paths.of_entry(from).starts_with(TMP) && !paths.of_entry(to).starts_with(TMP)
+            }))
+        };
+        self.moves_from_tmp.get_or_init(probe).clone()
+    }
+
+    /// For a crash under `posix`: the real filesystems on which the same family breaks the same guarantee.
+    pub fn reach(&self, trial: &Trial, guarantee: Guarantee) -> Result<Option<Vec<Model>>> {
+        if self.executor.model != Model::Posix || trial.fault().crash().is_none() {
+            return Ok(None);
+        }
+        let mut reached = Vec::new();
+        for model in Model::REAL {
+            let executor = self.executor.under(model);
+            reached.extend(is_reached(executor, trial, guarantee)?.then_some(model));
+        }
+        Ok(Some(reached))
+    }
+}
+
+/// The faults with every step of a race as it was taken, so that a replay leaves nothing to timing.
+fn step_by_step(trial: &Trial) -> Vec<Fault> {
+    let (mut faults, steps) = (trial.faults.clone(), &trial.saved.result.steps);
+    let injected = faults.last_mut().and_then(|fault| fault.injected.as_mut());
+    if let Some(Injection::Race { race, schedule, anchor }) = injected
+        && let Some(last_turn) = steps.chunk_by(|a, b| a.actor == b.actor).next_back()
+        && *race != Race::EarlyReader
+    {
+        let repeated =
+            Schedule::repeating(&steps[..steps.len() - last_turn.len()], last_turn[0].actor);
+        *anchor = None;
+        *schedule = Schedule { patience: schedule.patience, stale: schedule.stale, ..repeated };
+    }
+    faults
+}
+
+fn is_reached(executor: Executor, trial: &Trial, guarantee: Guarantee) -> Result<bool> {
+    let (options, fault) = (executor.options(), trial.fault());
+    let planner = executor.planner(&trial.saved);
+    let cap = options.max_trials.unwrap_or(usize::MAX);
+    let mut faults =
+        planner.plan(fault.family(), executor.recording.effort(fault.family()), cap).faults;
+    // The finding's own state first: if the model has it, no load need run.
+    faults.sort_by_key(|other| (other.derived != fault.derived, other.moment() != fault.moment()));
+    let (first, rest) = faults.split_at(faults.len().min(1));
+    let breaks = |other: &Fault| {
+        let other = Fault { injected: fault.injected.clone(), ..other.clone() };
+        let attempt =
+            executor.conclude(&trial.target, &trial.saved, &other, Then::to_judge(guarantee));
+        Ok(attempt?.is_ok_and(|other| other.breaks(guarantee).is_some()))
+    };
+    for batch in [first].into_iter().chain(rest.chunks(REACH_BATCH)) {
+        if executor.runner.pool.map(batch, breaks)?.contains(&true) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
