@@ -3,10 +3,12 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use nix::unistd::{Whence, lseek};
 use parking_lot::Mutex;
 
 use super::open_files::OpenFiles;
@@ -75,8 +77,8 @@ impl Mirror {
     pub fn take_stores(&self, live: &Live, actor: usize, ino: Ino, pace: Pace) {
         let Some((_, file)) = self.mappings.lock().get(&ino).cloned() else { return };
         let Ok(known) = live.disk().content(ino).cloned() else { return };
-        for start in (0..known.len()).step_by(PIECE) {
-            let before = known.read(start..start + PIECE as u64);
+        for Range { start, end } in maybe_written(&file, &known) {
+            let before = known.read(start..end);
             let mut after = before.clone();
             let _ = file.read_exact_at(&mut after, start);
             let pages = before
@@ -125,13 +127,25 @@ fn differs(path: &Path, inode: &Inode) -> io::Result<Option<String>> {
     })
 }
 
+/// The pieces in which either may have a byte that is not zero. The holes of both can be huge.
+fn maybe_written(file: &File, content: &Content) -> Vec<Range<u64>> {
+    let piece = PIECE as u64;
+    let next_data =
+        |from: u64| lseek(file, from as i64, Whence::SeekData).ok().map(|at| at as u64 / piece);
+    let real = std::iter::successors(next_data(0), |index| next_data((index + 1) * piece));
+    let modelled = content.windows().flat_map(|it| it.start / piece..it.end.div_ceil(piece));
+    let pieces = BTreeSet::from_iter(real.chain(modelled)).into_iter();
+    let pieces = pieces.map(|index| index * piece..((index + 1) * piece).min(content.len()));
+    pieces.filter(|piece| !piece.is_empty()).collect()
+}
+
 fn same_bytes(file: &File, content: &Content) -> io::Result<bool> {
     if file.metadata()?.len() != content.len() {
         return Ok(false);
     }
     let mut found = Vec::new();
-    for start in (0..content.len()).step_by(PIECE) {
-        let expected = content.read(start..start + PIECE as u64);
+    for Range { start, end } in maybe_written(file, content) {
+        let expected = content.read(start..end);
         found.resize(expected.len(), 0);
         file.read_exact_at(&mut found, start)?;
         if found != expected {
