@@ -25,6 +25,7 @@ from speed_sizes import Sizes
 REPORT = ROOT / "reports/speed.md"
 TRAINER = ROOT / "scenarios/jobs/job_trainer.py"
 WEIGHTS = "final/model.safetensors"
+UNCONTAINED = "--allow-write / --network"
 TMPFS = "/dev/shm"
 
 
@@ -90,6 +91,21 @@ class Bench(Timer):
             f"{ours:.1f} and {theirs:.2f} ({points} points in {seconds:.0f} s), both on all cores",
         )
 
+    def containment(self) -> Iterator[Row]:
+        job = ["--faults", "kill", "--result", WEIGHTS, "--", sys.executable, TRAINER]
+        checks: dict[str, Callable[[str], Run]] = {
+            "The run on `torch.save`": lambda flags: self.file("small_torch.py", flags),
+            "The `Trainer` job under `kill`": lambda flags: self.run(
+                [*flags.split(), *job, "--output_dir", "{dir}"], "", "job"
+            ),
+        }
+        for what, check in checks.items():
+            pairs = [(check("").seconds, check(UNCONTAINED).seconds) for _ in range(3)]
+            contained, free = (median(times) for times in zip(*pairs))
+            basis = f"{contained:.1f} s and {free:.1f} s, medians of 3 in turns"
+            figure = f"{contained / free:.2f}x `{UNCONTAINED}`"
+            yield Row(f"{what}, contained", figure, "at most 1.1x", contained <= 1.1 * free, basis)
+
     def pruning(self) -> Iterator[Row]:
         save = "cd $SAVECHECK_DIR; seq $SAVECHECK_VERSION 50000 > t && sync t && mv t f"
         pruned, unpruned = (
@@ -140,7 +156,9 @@ class Bench(Timer):
                 env = {**os.environ, "SAVECHECK_DIR": folder}
                 return seconds(lambda save: subprocess.run(save, shell=True, check=True, env=env))
 
+        # The workload writes its timings to a temp file.
         flags = "--history 0 --jobs 1 --faults truncate --max-trials 1"
+        flags += f" --allow-write {tempfile.gettempdir()}"
         ours = seconds(lambda save: self.commands(save, "cat $SAVECHECK_DIR/small", flags))
         base, peers = in_folder(TMPFS), {name: in_folder(at) for name, at in self.peers.items()}
         for kind, what, target in [
@@ -154,7 +172,7 @@ class Bench(Timer):
             yield Row(what, f"{ratio:.2f}x tmpfs", f"at least {target}x", ratio >= target, basis)
 
 
-PARTS = ("torch", "ptrace", "job", "pruning", "rerun", "mount")
+PARTS = ("torch", "ptrace", "job", "containment", "pruning", "rerun", "mount")
 SIZES = ("small_writes", "one_byte_writes", "files", "holes", "huge")
 
 

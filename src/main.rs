@@ -70,7 +70,12 @@ enum Command {
 
 fn main() -> ExitCode {
     render::obey_no_color();
-    let matches = Cli::command().get_matches();
+    let matches = Cli::command().try_get_matches().unwrap_or_else(|error| {
+        if error.use_stderr() {
+            out::withdraw_pages_of(&Vec::from_iter(std::env::args_os().skip(1)));
+        }
+        error.exit()
+    });
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let result = match cli.command {
         Command::Run(args) => {

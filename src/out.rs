@@ -1,21 +1,25 @@
 //! The folder of results. Nothing in it that savecheck did not write is replaced or removed.
 
 use std::collections::HashSet;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use savecheck_harness::disk::Hasher;
 use savecheck_harness::report::{Finding, ScenarioReport};
+use savecheck_harness::secrets;
 use savecheck_harness::text::visible;
 
 use crate::render::shell::quoted;
 use crate::render::{self, SIGNATURE, html, junit, markdown};
 use crate::settings::find_program;
-use crate::stored::{FORMAT, FindingFile, REPORT_FILE, Report, release};
+use crate::stored::{FORMAT, FindingFile, REPORT_FILE, Report, release, report_file};
 
+pub const DEFAULT: &str = "savecheck-out";
 const HTML: &str = "report.html";
 const JUNIT: &str = "junit.xml";
 const SUMMARY: &str = "summary.md";
@@ -52,13 +56,24 @@ impl Out {
         render::print(&format!("The full report is {page}\n"));
     }
 
-    /// A baseline that a failed run replaces lets the same failure pass next time.
-    pub fn warn_if_replaced(&self, baseline: &Path) {
-        let ours = [self.0.clone(), self.0.join(REPORT_FILE)].map(|path| path.canonicalize().ok());
-        if baseline.canonicalize().is_ok_and(|found| ours.contains(&Some(found))) {
-            render::eprint(
-                "warning: this run replaces its own baseline, so the next will accept what this one breaks; keep a copy outside --out\n",
+    /// A baseline that a failed run replaces would let the same failure pass next time.
+    pub fn refuse_as_baseline(&self, baseline: &Path) -> anyhow::Result<()> {
+        let identity = |path: &Path| path.canonicalize().ok();
+        let own = identity(&self.0.join(REPORT_FILE));
+        if own.is_some() && own == identity(&report_file(baseline)) {
+            bail!(
+                "the baseline {0} is the report that this run replaces, so a retry would accept whatever this run breaks. Keep a baseline of its own: savecheck baseline {0} > baseline.json",
+                baseline.display()
             );
+        }
+        Ok(())
+    }
+
+    /// Removes the pages of an earlier run from `folder`, so that none shows its verdict as that of
+    /// a run which fails or is killed. `report.json` stays, since a baseline may yet be made of it.
+    pub fn withdraw_pages(folder: &Path) {
+        for page in [HTML, JUNIT, SUMMARY].map(|name| folder.join(name)) {
+            let _ = check_is_ours(&page).map(|()| fs::remove_file(&page));
         }
     }
 
@@ -77,14 +92,8 @@ impl Out {
         }
     }
 
-    /// If it fails, no page stays to show an earlier run's verdict as this one's. The earlier
-    /// `report.json` does, since it may be a baseline.
     pub fn write(&self, report: &Report) -> anyhow::Result<()> {
-        self.write_each(report).inspect_err(|_| {
-            for page in [HTML, JUNIT, SUMMARY].map(|name| self.0.join(name)) {
-                let _ = check_is_ours(&page).map(|()| fs::remove_file(&page));
-            }
-        })
+        self.write_each(&secrets::masked(report)?).inspect_err(|_| Self::withdraw_pages(&self.0))
     }
 
     fn write_each(&self, report: &Report) -> anyhow::Result<()> {
@@ -114,6 +123,19 @@ impl Out {
         // Last, so that it never names a finding whose file is missing.
         replace(&self.0.join(REPORT_FILE), &json(report)?)?;
         remove_outdated(&findings, &current)
+    }
+}
+
+/// Withdraws the pages that a call with these `words` would have replaced, had it been understood.
+pub fn withdraw_pages_of(words: &[OsString]) {
+    let own = words.split(|word| word == "--").next().unwrap_or_default();
+    let after_flag =
+        own.windows(2).filter(|pair| pair[0] == "--out").map(|pair| pair[1].as_bytes());
+    let joined = own.iter().filter_map(|word| word.as_bytes().strip_prefix(b"--out="));
+    let folder = after_flag.chain(joined).last().unwrap_or(DEFAULT.as_bytes());
+    let judges = |word: &OsString| ["run", "job", "merge"].iter().any(|command| word == command);
+    if own.iter().take(2).any(judges) {
+        Out::withdraw_pages(OsStr::from_bytes(folder).as_ref());
     }
 }
 
@@ -149,6 +171,7 @@ fn json(value: &impl serde::Serialize) -> anyhow::Result<String> {
 }
 
 fn file_name(scenario: &str, finding: &Finding) -> String {
+    let scenario = &*secrets::mask(scenario);
     let plain: String = scenario
         .chars()
         .filter(|character| character.is_ascii_alphanumeric() || "_-".contains(*character))

@@ -1,10 +1,11 @@
 //! Scenario files: TOML whose keys are the flags of `savecheck run`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Arg, Args, Command, FromArgMatches};
+use savecheck_harness::secrets;
 use toml::de::{DeTable, DeValue};
 
 use crate::settings::Settings;
@@ -20,6 +21,7 @@ pub fn keys() -> Command {
 
 pub fn read(path: &Path) -> anyhow::Result<Settings> {
     let text = text(path).with_context(|| format!("cannot read {}", path.display()))?;
+    secrets::learn(&text);
     let line = |offset: usize| text[..offset.min(text.len())].matches('\n').count() + 1;
     let table = DeTable::parse(&text).map_err(|error| {
         let number = line(error.span().map_or(0, |span| span.start));
@@ -47,6 +49,21 @@ pub fn read(path: &Path) -> anyhow::Result<Settings> {
         .python
         .map(|python| if python.components().count() > 1 { folder.join(python) } else { python });
     Ok(settings)
+}
+
+/// The value of the key `out`, even if the file has an error somewhere else.
+pub fn out_of(path: &Path) -> Option<PathBuf> {
+    let is_readable = is_toml(path) && path.metadata().ok()?.len() <= LARGEST;
+    let bytes = is_readable.then(|| std::fs::read(path).ok())??;
+    String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines().find_map(|line| {
+        let table = DeTable::parse(line).ok()?.into_inner();
+        let (_, value) = table.into_iter().find(|(key, _)| key.get_ref() == "out")?;
+        value.get_ref().as_str().map(Into::into)
+    })
+}
+
+pub fn is_toml(path: &Path) -> bool {
+    path.extension().is_some_and(|end| end.eq_ignore_ascii_case("toml"))
 }
 
 /// Has a job's Python script found in `folder`, if it is there.
@@ -97,15 +114,19 @@ fn set(settings: &mut Settings, key: &str, value: &DeValue) -> anyhow::Result<()
             )
         );
     };
-    if let (DeValue::Array(items), "result" | "job") = (value, key) {
+    // Also as it is without the file's own quotes and escapes.
+    value.as_str().into_iter().for_each(secrets::learn);
+    if let (DeValue::Array(items), "result" | "job" | "allow-write") = (value, key) {
         let items = items.iter().map(|item| item.get_ref().as_str().map(String::from));
         let items: Vec<_> = items
             .collect::<Option<_>>()
             .with_context(|| format!("`{key}` takes a list of texts in quotes"))?;
         match key {
             "job" => settings.job = Some(shlex::try_join(items.iter().map(String::as_str))?),
-            _ => settings.result = items,
+            "result" => settings.result = items,
+            _ => settings.allow_write = items,
         }
+        settings.job.iter().for_each(|job| secrets::learn(job));
         return Ok(());
     }
     let is_list = flag.get_value_delimiter().is_some();

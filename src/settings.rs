@@ -14,7 +14,8 @@ use savecheck_harness::fault::{Family, Race, Signal};
 use savecheck_harness::judge::Guarantee;
 use savecheck_harness::live::{Locking, Times};
 use savecheck_harness::scenario::{
-    Depth, Execution, Isolation, JobCommand, Options, Scenario, Shard, Tmpdir, Workload,
+    Depth, Execution, Isolation, JobCommand, LONGEST_TIMEOUT, Options, Scenario, Shard, Tmpdir,
+    Workload,
 };
 use strum::VariantArray;
 
@@ -70,9 +71,6 @@ pub struct Settings {
     /// Put the folder under test at this path too, hiding and never touching what is there
     #[arg(long, value_name = "PATH", help_heading = "Job")]
     pub at: Option<String>,
-    /// Let the job use the host's network
-    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, value_name = "BOOL", help_heading = "Job")]
-    pub network: Option<bool>,
     /// Interpreter for a Python file [default: python3]
     #[arg(long, value_name = "PATH", help_heading = "Workload")]
     pub python: Option<PathBuf>,
@@ -82,19 +80,19 @@ pub struct Settings {
     /// Each save adds to the last, as in a log
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, value_name = "BOOL", help_heading = "Workload")]
     pub cumulative: Option<bool>,
-    /// Cooperating processes in one save [default: 1]
+    /// Cooperating processes in one save, up to 64 [default: 1]
     #[arg(long, value_name = "N", help_heading = "Workload")]
     pub ranks: Option<usize>,
-    /// Versions that one process saves in a row [default: 1]
+    /// Versions that one process saves in a row, up to 1,000 [default: 1]
     #[arg(long, value_name = "N", help_heading = "Workload")]
     pub saves: Option<u64>,
-    /// Processes in one load, which must all give the same version [default: 1]
+    /// Processes in one load, which must all give the same version, up to 64 [default: 1]
     #[arg(long, value_name = "N", help_heading = "Workload")]
     pub load_ranks: Option<usize>,
     /// Whether TMPDIR is on the filesystem under test [default: outside]
     #[arg(long, value_parser = one_of(Tmpdir::VARIANTS), help_heading = "Workload")]
     pub tmpdir: Option<Tmpdir>,
-    /// Seconds after which a save or a load counts as hung [default: 60; for a job, 300]
+    /// Seconds after which a save or a load counts as hung, up to 10,000,000 [default: 60; for a job, 300]
     #[arg(long, value_name = "SECONDS", help_heading = "Workload")]
     pub timeout: Option<f64>,
 
@@ -107,39 +105,46 @@ pub struct Settings {
     /// How many fault points to try [default: standard]
     #[arg(long, value_parser = one_of(Depth::VARIANTS), help_heading = "Faults")]
     pub depth: Option<Depth>,
-    /// Run at most this many trials in each family, commit points first
+    /// Run at most this many trials in each family, commit points first; up to 1,000,000,000
     #[arg(long, value_name = "N", help_heading = "Faults")]
     pub max_trials: Option<usize>,
-    /// Chooses the sampled fault points [default: 0]
+    /// Chooses the sampled fault points; below 2^64 [default: 0]
     #[arg(long, value_name = "N", help_heading = "Faults")]
     pub seed: Option<u64>,
-    /// Versions saved without faults before the one under test [default: 1]
+    /// Versions saved without faults before the one under test, up to 1,000 [default: 1]
     #[arg(long, value_name = "N", help_heading = "Faults")]
     pub history: Option<u64>,
     /// Signals to send under `signal` [default: TERM,INT]
     #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = signal(), help_heading = "Faults")]
     pub signals: Option<Vec<Signal>>,
-    /// Seconds from a signal to SIGKILL [default: 30]
+    /// Seconds from a signal to SIGKILL, up to 10,000,000 [default: 30]
     #[arg(long, value_name = "SECONDS", help_heading = "Faults")]
     pub grace: Option<f64>,
-    /// Seconds that an operation takes under `stall` [default: 2, or less if no other thread could run]
+    /// Seconds that an operation takes under `stall`, up to 10,000,000 [default: 2, or less if no other thread could run]
     #[arg(long, value_name = "SECONDS", help_heading = "Faults")]
     pub stall: Option<f64>,
     /// Races to try under `concurrent` [default: ranks,rivals,reader]
     #[arg(long, value_delimiter = ',', value_parser = one_of(Race::VARIANTS), help_heading = "Faults")]
     pub races: Option<Vec<Race>>,
-    /// Rival saves in the `rivals` race [default: 2]
+    /// Rival saves in the `rivals` race, up to 64 [default: 2]
     #[arg(long, value_name = "N", help_heading = "Faults")]
     pub writers: Option<usize>,
     /// Whether file locks keep other processes out [default: effective]
     #[arg(long, value_parser = one_of(Locking::VARIANTS), help_heading = "Faults")]
     pub locks: Option<Locking>,
-    /// Clients of shared storage, each with its own caches, to spread processes over [default: 1]
+    /// Clients of shared storage, each with its own caches, to spread processes over, up to 64 [default: 1]
     #[arg(long, value_name = "N", help_heading = "Faults")]
     pub nodes: Option<usize>,
     /// What modification times are worth [default: exact]
     #[arg(long, value_parser = one_of(Times::VARIANTS), help_heading = "Faults")]
     pub times: Option<Times>,
+
+    /// Really write at and below this path; other writes outside the folder under test never reach the disk; repeatable
+    #[arg(long, value_name = "PATH", help_heading = "Containment")]
+    pub allow_write: Vec<String>,
+    /// Give the workload the host's network, and not a loopback of its own
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, value_name = "BOOL", help_heading = "Containment")]
+    pub network: Option<bool>,
 
     /// Guarantees that decide the exit status [default: honest,detectable,atomic]
     #[arg(long, value_delimiter = ',', value_parser = one_of(&Guarantee::ALL), value_name = "GUARANTEES", help_heading = "Results")]
@@ -157,16 +162,16 @@ pub struct Settings {
     /// How to get between the workload and its files [default: auto]
     #[arg(long, value_parser = one_of(Backend::VARIANTS), help_heading = "Execution")]
     pub backend: Option<Backend>,
-    /// Trials at a time [default: all cores]
+    /// Trials at a time, up to 1,024 [default: all cores]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=MOST_JOBS), help_heading = "Execution")]
     pub jobs: Option<u64>,
-    /// Start no trial after this many seconds, and end all else 15 s later; a plan cut short gives no pass
+    /// Start no trial after this many seconds, up to 10,000,000, and end all else 15 s later; a plan cut short gives no pass
     #[arg(long, value_name = "SECONDS", value_parser = seconds, help_heading = "Execution")]
     pub time_limit: Option<Duration>,
     /// Use no cache: run every load and every recovering save, even one that has been seen
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, value_name = "BOOL", help_heading = "Execution")]
     pub no_prune: Option<bool>,
-    /// Run part K of N of the plan, for `savecheck merge`
+    /// Run part K of N of the plan, for `savecheck merge`; N up to 10,000
     #[arg(long, value_name = "K/N", value_parser = shard, help_heading = "Execution")]
     pub shard: Option<Shard>,
 }
@@ -179,9 +184,11 @@ fn signal() -> impl TypedValueParser<Value = Signal> {
         .try_map(|name| name.to_uppercase().trim_start_matches("SIG").parse::<Signal>())
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.parse().ok().filter(|seconds| (0.0..=1e9).contains(seconds));
-    seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds")
+fn seconds(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().filter(|seconds| (0.0..=LONGEST_TIMEOUT).contains(seconds));
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or(format!("expected from 0 to {LONGEST_TIMEOUT} seconds"))
 }
 
 fn shard(text: &str) -> Result<Shard, String> {
@@ -233,6 +240,8 @@ impl Settings {
             times: given.times.unwrap_or(default.times),
             tmpdir: given.tmpdir.unwrap_or(default.tmpdir),
             isolation: given.isolation.unwrap_or(default.isolation),
+            allow_write: given.allow_write,
+            network: given.network.unwrap_or(default.network),
         };
         let folder = std::env::current_dir().context("cannot tell the current folder")?;
         let scenario =

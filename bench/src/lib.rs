@@ -50,13 +50,13 @@ pub struct Args {
     /// A folder on the disk to measure. Only a new subfolder is touched, and then removed
     #[arg(long, default_value = ".")]
     dir: PathBuf,
-    /// How much each save stores, such as 64MiB or 1GiB
+    /// How much each save stores, such as 64MiB or 1GiB; at most what is free on the disk and in memory
     #[arg(long, default_value = "256MiB", value_parser = parse_size)]
     size: u64,
-    /// Timed saves of each strategy, after one to warm up
+    /// Timed saves of each strategy, after one to warm up; up to 1,000
     #[arg(long, default_value_t = 5, value_name = "N", value_parser = count(1000))]
     repeats: usize,
-    /// Processes that share each save. The Rust strategies always use one
+    /// Processes that share each save, up to 256. The Rust strategies always use one
     #[arg(long, default_value_t = 1, value_name = "N", value_parser = count(256))]
     ranks: usize,
     /// Where the Python strategies' tensors start [default: cuda if there is one]
@@ -68,8 +68,8 @@ pub struct Args {
     /// Only measure speed, and show every guarantee as untested
     #[arg(long)]
     no_guarantees: bool,
-    /// How long a workload's save or load may take
-    #[arg(long, default_value_t = 1800, value_name = "SECONDS", value_parser = count(1 << 30))]
+    /// How long a workload's save or load may take, up to 10,000,000
+    #[arg(long, default_value_t = 1800, value_name = "SECONDS", value_parser = count(10_000_000))]
     timeout: usize,
     /// Where bench.json and bench.html go
     #[arg(long, default_value = "savecheck-out", value_name = "DIR")]

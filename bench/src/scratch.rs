@@ -1,4 +1,4 @@
-//! The benchmark's own subfolder, which goes when the benchmark ends, also by a signal.
+//! The benchmark's own subfolder, which goes when the benchmark ends, however it ends.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -9,15 +9,18 @@ use std::sync::{Arc, LazyLock};
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use nix::sys::statvfs::statvfs;
+use savecheck_harness::sandbox::Janitor;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use tempfile::TempDir;
 
 /// Room for scripts, logs and the filesystem's own needs.
 const HEADROOM: u64 = 8 << 20;
 
 static SIGNAL: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
-pub struct Scratch(TempDir);
+pub struct Scratch {
+    folder: PathBuf,
+    _janitor: Janitor,
+}
 
 impl Scratch {
     /// Makes the subfolder if `dir` has room for one save of `size` bytes.
@@ -37,13 +40,13 @@ impl Scratch {
         for signal in [SIGINT, SIGTERM, SIGHUP] {
             signal_hook::flag::register_usize(signal, Arc::clone(&SIGNAL), signal as usize)?;
         }
-        let folder = TempDir::with_prefix_in("savecheck-bench-", dir.canonicalize()?)
+        let (folder, janitor) = Janitor::with_folder(dir, "savecheck-bench-")
             .with_context(|| format!("cannot make a folder in {shown}"))?;
-        Ok(Self(folder))
+        Ok(Self { folder, _janitor: janitor })
     }
 
     pub fn path(&self) -> &Path {
-        self.0.path()
+        &self.folder
     }
 
     /// The subfolder of this name, with nothing in it.

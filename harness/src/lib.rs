@@ -3,6 +3,7 @@
 //! `explore` leads every run through four stages: `record`, `execute`, `search` and `triage`.
 
 pub mod backend;
+pub mod containment;
 pub mod crash;
 pub mod disk;
 pub mod error;
@@ -27,7 +28,9 @@ pub mod scheduler;
 #[cfg(test)]
 mod script;
 pub mod search;
+pub mod secrets;
 mod sys;
+mod syscall;
 pub mod text;
 pub mod triage;
 pub mod wording;

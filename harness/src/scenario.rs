@@ -19,7 +19,8 @@ pub const MOST_PROCESSES: usize = 64;
 pub const LONGEST_HISTORY: u64 = 1000;
 /// Each gets a descriptor with a number of its own.
 const MOST_THREADS: usize = 8;
-const LONGEST_TIMEOUT: f64 = 1e7;
+const MOST_TRIALS: usize = 1_000_000_000;
+pub const LONGEST_TIMEOUT: f64 = 1e7;
 const LONGEST_COMMAND: usize = 100_000;
 
 /// All that decides a verdict.
@@ -65,6 +66,7 @@ pub struct JobCommand {
     pub result_cmd: Option<String>,
     /// A path at which the job finds the folder too, from the scenario's folder.
     pub at: Option<String>,
+    /// Where format 1 has the option `network` of a job.
     pub network: bool,
 }
 
@@ -100,6 +102,12 @@ pub struct Options {
     pub times: Times,
     pub tmpdir: Tmpdir,
     pub isolation: Isolation,
+    /// Paths outside the folder under test that are really written, from the scenario's folder.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub allow_write: Vec<String>,
+    /// Whether the workload has the host's network.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub network: bool,
 }
 
 /// How a scenario is run. None of it changes a verdict that is reached.
@@ -222,6 +230,8 @@ impl Default for Options {
             times: Times::default(),
             tmpdir: Tmpdir::default(),
             isolation: Isolation::default(),
+            allow_write: Vec::new(),
+            network: false,
         }
     }
 }
@@ -290,6 +300,18 @@ impl Scenario {
         }
     }
 
+    pub fn has_network(&self) -> bool {
+        self.options.network
+            || matches!(&self.workload, Workload::Job(JobCommand { network: true, .. }))
+    }
+
+    pub fn set_network(&mut self, network: bool) {
+        self.options.network = network;
+        if let Workload::Job(job) = &mut self.workload {
+            job.network = network;
+        }
+    }
+
     pub fn load_ranks(&self) -> usize {
         if self.job().is_some() { self.options.ranks } else { self.options.load_ranks }
     }
@@ -351,8 +373,11 @@ impl Scenario {
             )
         } else if self.name.is_empty() {
             "`name` must not be empty".into()
-        } else if options.ranks == 0 || options.writers == 0 {
-            "`ranks` and `writers` must be at least 1".into()
+        } else if [options.ranks, options.writers]
+            .iter()
+            .any(|it| !(1..=MOST_PROCESSES).contains(it))
+        {
+            format!("`ranks` and `writers` must be from 1 to {MOST_PROCESSES}")
         } else if options.ranks.saturating_mul(writers) > MOST_PROCESSES {
             format!(
                 "{} ranks for each of {writers} writers is more than the {MOST_PROCESSES} processes that a trial can have",
@@ -372,8 +397,8 @@ impl Scenario {
             format!("`history` must be at most {LONGEST_HISTORY}")
         } else if !(options.timeout > 0.0 && options.timeout <= LONGEST_TIMEOUT) {
             format!("`timeout` must be more than 0 and at most {LONGEST_TIMEOUT} seconds")
-        } else if options.max_trials == Some(0) {
-            "`max-trials` must be at least 1".into()
+        } else if options.max_trials.is_some_and(|it| !(1..=MOST_TRIALS).contains(&it)) {
+            format!("`max-trials` must be from 1 to {MOST_TRIALS}")
         } else if options.faults.is_empty() || options.faults.contains(&Family::Control) {
             "`faults` must name at least one family, and `control` is not one".into()
         } else if options.require.as_ref().is_some_and(Vec::is_empty) {

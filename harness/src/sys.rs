@@ -1,6 +1,7 @@
 //! Every use of `unsafe` in savecheck: the system calls that `nix` does not wrap safely.
 #![allow(unsafe_code)]
 
+use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
@@ -114,6 +115,27 @@ pub fn keep_namespace_capabilities() -> io::Result<()> {
     Ok(())
 }
 
+fn set_mount_attributes(path: &CStr, set: u64) -> nix::Result<()> {
+    // What to set, what to clear, the propagation, and a user namespace.
+    let (attributes, all_below) = ([set, 0, 0, 0], libc::AT_RECURSIVE);
+    let (path, size) = (path.as_ptr(), size_of_val(&attributes));
+    // SAFETY: the kernel only reads the path and `size` bytes of the attributes, during the call.
+    Errno::result(unsafe {
+        libc::syscall(libc::SYS_mount_setattr, libc::AT_FDCWD, path, all_below, &attributes, size)
+    })
+    .map(drop)
+}
+
+/// Makes the mount at `path` read-only in this namespace, with all below it.
+pub fn make_tree_read_only(path: &CStr) -> nix::Result<()> {
+    set_mount_attributes(path, libc::MOUNT_ATTR_RDONLY)
+}
+
+/// True from Linux 5.12 on. It asks for no change.
+pub fn can_make_trees_read_only() -> bool {
+    set_mount_attributes(c"/", 0) != Err(Errno::ENOSYS)
+}
+
 pub fn bring_loopback_up(socket: BorrowedFd) -> io::Result<()> {
     // SAFETY: an all-zero `ifreq` is valid, and it outlives the call that reads it.
     Errno::result(unsafe {
@@ -131,12 +153,27 @@ pub fn install_filter(program: &[u64], listen: bool) -> io::Result<Option<OwnedF
     nix::sys::prctl::set_no_new_privs()?;
     let program =
         libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut().cast() };
-    let flags = if listen { libc::SECCOMP_FILTER_FLAG_NEW_LISTENER } else { 0 };
-    // SAFETY: a `sock_filter` is eight bytes, and the kernel only reads the program, during the call.
-    let listener = Errno::result(unsafe {
-        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program)
-    })?;
-    Ok(listen.then(|| own(listener as RawFd)))
+    let install = |flags: libc::c_ulong| {
+        // SAFETY: a `sock_filter` is eight bytes, and the kernel only reads the program, during the
+        // call.
+        Errno::result(unsafe {
+            libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program)
+        })
+    };
+    if !listen {
+        return Ok(install(0).map(|_| None)?);
+    }
+    // From Linux 5.19, a signal need not interrupt a call that the listener has taken.
+    let listening = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+    let listener = install(listening | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
+        .or_else(|_| install(listening))?;
+    // From 6.6, the caller and the listener can take turns on one processor, which is faster.
+    const SYNC_WAKE_UP: libc::c_ulong = 1;
+    // SAFETY: this request takes its flags by value.
+    unsafe {
+        libc::ioctl(listener as RawFd, libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS as _, SYNC_WAKE_UP)
+    };
+    Ok(Some(own(listener as RawFd)))
 }
 
 pub fn receive_notification(listener: BorrowedFd) -> io::Result<libc::seccomp_notif> {

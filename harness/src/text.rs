@@ -45,6 +45,23 @@ pub mod path {
     }
 }
 
+/// Likewise for several.
+pub mod paths {
+    use std::path::PathBuf;
+
+    use super::*;
+
+    pub fn serialize<S: serde::Serializer>(paths: &[PathBuf], out: S) -> Result<S::Ok, S::Error> {
+        out.collect_seq(paths.iter().map(|path| Stored::from(path.as_os_str().to_owned())))
+    }
+
+    pub fn deserialize<'de, D: serde::Deserializer<'de>>(
+        stored: D,
+    ) -> Result<Vec<PathBuf>, D::Error> {
+        Ok(os_strings::deserialize(stored)?.into_iter().map(Into::into).collect())
+    }
+}
+
 /// Likewise for a command line.
 pub mod os_strings {
     use super::*;

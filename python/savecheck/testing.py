@@ -112,8 +112,8 @@ def _identity(file: Path) -> tuple[int, int] | None:
 
 
 def _values(name: str, value: _Option) -> list[str]:
-    """A job can be a list of words, and a result a list of globs. Other lists are of names."""
-    if name not in ("job", "result") or not isinstance(value, (list, tuple)):
+    """A job can be a list of words, and a repeatable option a list. Other lists are of names."""
+    if name not in ("job", "result", "allow_write") or not isinstance(value, (list, tuple)):
         return [_text(value)]
     words = [_text(word) for word in value]
     return [shlex.join(words)] if name == "job" else words

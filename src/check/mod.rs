@@ -186,6 +186,23 @@ impl Check<'_> {
         self
     }
 
+    /// Lets the closures really write at and below `path`. Whatever else they write outside their
+    /// folder never reaches the disk.
+    ///
+    /// # Panics
+    /// If `path` is not UTF-8.
+    pub fn allow_write(mut self, path: impl AsRef<Path>) -> Self {
+        let path = path.as_ref().to_str().expect("`allow_write` takes a path that is UTF-8");
+        self.settings.options.allow_write.push(path.into());
+        self
+    }
+
+    /// Whether the closures have the host's network. By default they have a loopback of their own.
+    pub fn network(mut self, network: bool) -> Self {
+        self.settings.options.network = network;
+        self
+    }
+
     /// The payload sizes to draw from, in bytes. The default ones go from 0 to 3 MiB.
     pub fn sizes(mut self, sizes: impl IntoIterator<Item = usize>) -> Self {
         self.settings.payloads = Source::sized(sizes);

@@ -5,6 +5,7 @@ use std::fmt;
 
 use savecheck_harness::error::Error;
 use savecheck_harness::ledger::Ledger;
+use savecheck_harness::secrets;
 use savecheck_harness::text::counted;
 use savecheck_harness::wording::Wording;
 use serde::{Deserialize, Serialize};
@@ -99,7 +100,7 @@ impl fmt::Display for Report {
             counted(self.0.sizes.len(), "payload"),
             counted(self.0.regressions, "regression")
         )?;
-        self.0.notes.iter().try_for_each(|note| write!(out, "\nnote: {note}"))
+        self.0.notes.iter().try_for_each(|note| write!(out, "\nnote: {}", secrets::mask(note)))
     }
 }
 
@@ -131,7 +132,7 @@ impl Failure {
 
 impl fmt::Display for Failure {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "savecheck: {}", self.0.text)
+        write!(out, "savecheck: {}", secrets::mask(&self.0.text))
     }
 }
 

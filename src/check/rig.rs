@@ -59,18 +59,29 @@ impl Rig {
         execution.jobs = execution.jobs.min(MOST_JOBS);
         execution.backend =
             variable("SAVECHECK_BACKEND", "auto, fuse or ptrace")?.unwrap_or_default();
-        let pool = Pool::open(&execution, &options)?;
+        let here = env::current_dir().on_host("find the working folder")?;
+        let pool = Pool::open(&execution, &options, &here)?;
         let folder = pool.sandbox.common();
         let scenario = Scenario {
             name: invocation.site.to_string(),
-            folder: env::current_dir().on_host("find the working folder")?,
+            folder: here,
             workload: invocation.workload(&folder)?,
             options,
         };
         scenario.check()?;
         let rig = Self { scenario, execution, folder, pool };
-        rig.prove_reached(invocation)?;
+        rig.pool.contained(rig.prove_reached(invocation), Wording::Api, |()| false)?;
         Ok(rig)
+    }
+
+    /// As `Pool::contained`, for the cases so far. `fails_unfaulted` if one broke without a fault.
+    pub fn contained<T>(&self, result: Result<T>, fails_unfaulted: bool) -> Result<T> {
+        self.pool.contained(result, Wording::Api, |_| fails_unfaulted)
+    }
+
+    /// What containment has kept from the closures.
+    pub fn notes(&self) -> Vec<String> {
+        self.pool.notes(Wording::Api)
     }
 
     pub fn options(&self) -> &Options {

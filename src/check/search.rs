@@ -21,6 +21,8 @@ use super::rig::{Case, Found, Rig, picks_break, plan_for, variable};
 use super::{Settings, render, shrink};
 use crate::Family;
 
+const MOST_CASES: usize = 1_000_000;
+
 struct Search<'a> {
     settings: &'a Settings,
     rig: &'a Rig,
@@ -35,8 +37,8 @@ pub fn run(mut settings: Settings, invocation: &Invocation) -> Conclusion {
     let seed = variable("SAVECHECK_SEED", "a whole number")?.unwrap_or(settings.options.seed);
     settings.options.seed = seed;
     settings.cases = variable("SAVECHECK_CASES", "a whole number")?.unwrap_or(settings.cases);
-    if settings.cases == 0 {
-        return Err(Error::Workload("`cases` must be at least 1".into()).into());
+    if !(1..=MOST_CASES).contains(&settings.cases) {
+        return Err(Error::Workload(format!("`cases` must be from 1 to {MOST_CASES}")).into());
     }
     let mut regressions = Regressions::read(&settings.regressions, invocation)?;
     let rig = Rig::open(settings.options.clone(), invocation)?;
@@ -56,14 +58,29 @@ pub fn run(mut settings: Settings, invocation: &Invocation) -> Conclusion {
     let mut search = Search { settings: &settings, rig: &rig, runner, policy, ledger, tally };
 
     let history = settings.options.history;
-    if let Some(found) = search.replay(&regressions)? {
-        return Err(render::broken(&found, history, regressions.whence()));
+    // A failure that containment may have caused is neither reported nor kept.
+    let contained = |found: Result<Option<Found>>| {
+        let is_control = |found: &Found| found.finding.fault == Family::Control;
+        let fails_unfaulted = found.as_ref().is_ok_and(|found| found.iter().any(is_control));
+        match found {
+            Ok(None) => Ok(None),
+            found => rig.contained(found, fails_unfaulted),
+        }
+    };
+    let with_notes = |mut stop: Stop| {
+        stop.text.extend(rig.notes().iter().map(|note| format!("\nnote: {note}")));
+        stop
+    };
+    if let Some(found) = contained(search.replay(&regressions))? {
+        return Err(with_notes(render::broken(&found, history, regressions.whence())));
     }
     for case in 0..settings.cases {
-        if let Some(found) = search.generated(case)? {
-            return Err(render::broken(&found, history, regressions.keep(&found)));
+        if let Some(found) = contained(search.generated(case))? {
+            return Err(with_notes(render::broken(&found, history, regressions.keep(&found))));
         }
     }
+    rig.contained(Ok(()), false)?;
+    search.tally.notes.extend(rig.notes());
     search.conclude()
 }
 

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use savecheck_bench::{Args, Ending, FrontEnd, ScenarioFile};
+use savecheck_harness::secrets;
 use savecheck_harness::text::visible;
 
 use crate::exit::{self, Exit};
@@ -17,8 +18,8 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     match savecheck_bench::run(args, &front_end)? {
         Ending::Measured(measured) => {
             print(&measured.table);
-            out::replace(&args.out.join("bench.json"), &measured.json)?;
-            out::replace(&args.out.join("bench.html"), &measured.html)?;
+            out::replace(&args.out.join("bench.json"), &secrets::mask(&measured.json))?;
+            out::replace(&args.out.join("bench.html"), &secrets::mask(&measured.html))?;
             let folder = visible(args.out.as_os_str().as_encoded_bytes(), false);
             print(&format!("bench.json and bench.html are in {folder}\n"));
             Ok(ExitCode::SUCCESS)

@@ -7,6 +7,7 @@ use std::process::ExitCode;
 
 use console::style;
 use savecheck_harness::backend::Backend;
+use savecheck_harness::containment::Permits;
 use savecheck_harness::disk::scratch_folder;
 use savecheck_harness::sandbox::{Mode, Sandbox};
 use savecheck_harness::text::visible;
@@ -19,8 +20,9 @@ const DOCKER_FLAGS: &str =
     "--device /dev/fuse --cap-add SYS_ADMIN --security-opt apparmor=unconfined";
 
 pub fn run() -> ExitCode {
-    let tried = Mode::ALL
-        .map(|mode| (mode, Sandbox::in_mode(mode, false).map(|(_sandbox, cell)| cell.sees_bypass)));
+    let tried = Mode::ALL.map(|mode| {
+        (mode, Sandbox::in_mode(mode, Permits::default()).map(|(_sandbox, cell)| cell.sees_bypass))
+    });
     let row = |(mode, result): &(Mode, Result<bool, _>)| {
         let name = format!(
             "{} {} namespaces",

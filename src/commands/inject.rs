@@ -44,16 +44,16 @@ pub struct Request {
     /// Take only a part of the write
     #[arg(long)]
     short_write: bool,
-    /// Hold the call for so long, while others go on
+    /// Hold the call for so long, up to a day, while others go on
     #[arg(long, value_name = "SECONDS", value_parser = delay)]
     delay: Option<Duration>,
-    /// Let the first N matching calls pass
+    /// Let the first N matching calls pass; below 2^64
     #[arg(long, value_name = "N", requires = "effect")]
     after: Option<u64>,
     /// Fire once, and not on every matching call
     #[arg(long, requires = "effect")]
     once: bool,
-    /// Fire on each matching call with this probability
+    /// Fire on each matching call with this probability, above 0 and up to 1
     #[arg(long, value_name = "P", requires = "effect", value_parser = probability)]
     probability: Option<f64>,
     /// Remove the rule of this number
@@ -62,7 +62,7 @@ pub struct Request {
     /// Remove every rule, and the limit on space
     #[arg(long)]
     clear: bool,
-    /// Leave only so much space free, such as 10MiB
+    /// Leave only so much space free, such as 10MiB; below 16 EiB
     #[arg(long, value_name = "SIZE", value_parser = size)]
     space: Option<u64>,
     /// Store all that is unsynced, since `sync` does not reach the mount
@@ -74,7 +74,7 @@ pub struct Request {
     /// With --power-cut: keep what is unsynced, but only a part of each file's last writes
     #[arg(long)]
     torn: bool,
-    /// For --probability and --torn [default: 0]
+    /// For --probability and --torn; below 2^64 [default: 0]
     #[arg(long, requires = "random")]
     seed: Option<u64>,
 }

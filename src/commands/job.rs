@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use super::run::{judge, stem};
+use crate::out::{self, Out};
 use crate::settings::Settings;
 
 #[derive(clap::Args)]
@@ -17,6 +18,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    Out::withdraw_pages(args.settings.out.as_deref().unwrap_or(out::DEFAULT.as_ref()));
     let settings = Settings { job_words: args.command.clone(), ..args.settings.clone() };
     let script =
         args.command.iter().map(Path::new).find(|word| word.extension() == Some("py".as_ref()));

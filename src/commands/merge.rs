@@ -9,7 +9,7 @@ use savecheck_harness::wording::Wording;
 
 use crate::baseline_file::Baseline;
 use crate::exit::Exit;
-use crate::out::Out;
+use crate::out::{self, Out};
 use crate::render::{print, terminal};
 use crate::stored::Report;
 
@@ -22,7 +22,7 @@ pub struct Args {
     #[arg(long, value_name = "REPORT")]
     baseline: Option<PathBuf>,
     /// Folder for the reports and the findings
-    #[arg(long, value_name = "DIR", default_value = "savecheck-out")]
+    #[arg(long, value_name = "DIR", default_value = out::DEFAULT)]
     out: PathBuf,
 }
 
@@ -30,13 +30,14 @@ pub struct Args {
 type Parts = Vec<(String, ScenarioReport)>;
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    Out::withdraw_pages(&args.out);
     let baseline = args.baseline.as_deref().map(Baseline::read);
     let baseline = baseline.transpose()?;
     let merged =
         by_scenario(&args.shards)?.into_iter().map(|parts| merge(parts, baseline.as_ref()));
     let mut report = Report::new(merged.collect::<anyhow::Result<_>>()?, Vec::new());
     let out = Out::open(&args.out)?;
-    args.baseline.iter().for_each(|path| out.warn_if_replaced(path));
+    args.baseline.iter().try_for_each(|path| out.refuse_as_baseline(path))?;
     let mut exit = Exit::Held;
     for scenario in &mut report.scenarios {
         out.address(scenario);

@@ -9,11 +9,13 @@ use savecheck_harness::backend::Backend;
 use savecheck_harness::disk::Disk;
 use savecheck_harness::explore::{self, Replayed};
 use savecheck_harness::scenario::Execution;
+use savecheck_harness::secrets;
 use savecheck_harness::text::visible;
 use savecheck_harness::wording::Wording;
 use savecheck_harness::workload::FOLDER;
 use strum::VariantArray;
 
+use super::run::say_what_is_allowed;
 use crate::exit::Exit;
 use crate::progress::Meter;
 use crate::render::{print, terminal};
@@ -30,13 +32,27 @@ pub struct Args {
     /// How to get between the workload and its files
     #[arg(long, default_value = "auto", value_parser = one_of(Backend::VARIANTS))]
     backend: Backend,
-    /// Trials at a time [default: all cores]
+    /// Really write at and below this path, besides those that the finding asks for; repeatable
+    #[arg(long, value_name = "PATH")]
+    allow_write: Vec<String>,
+    /// Whether the workload has the host's network [default: as the finding asks]
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, value_name = "BOOL")]
+    network: Option<bool>,
+    /// Trials at a time, up to 1,024 [default: all cores]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=MOST_JOBS))]
     jobs: Option<u64>,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let FindingFile { mut scenario, finding, .. } = FindingFile::read(&args.finding)?;
+    let FindingFile { scenario, finding, .. } = FindingFile::read(&args.finding)?;
+    // An earlier release stored secrets as they were.
+    secrets::learn(&serde_json::to_string(&(&scenario.workload, &scenario.options.setup))?);
+    let mut scenario = secrets::unmasked(&scenario)?;
+    if let Some(network) = args.network {
+        scenario.set_network(network);
+    }
+    say_what_is_allowed(&args.finding, &scenario);
+    scenario.options.allow_write.extend(args.allow_write.iter().cloned());
     if let Some(target) = args.extract.as_ref().filter(|target| {
         target.symlink_metadata().is_ok()
             && !fs::read_dir(target).is_ok_and(|mut items| items.next().is_none())

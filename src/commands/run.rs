@@ -13,8 +13,9 @@ use savecheck_harness::text::visible;
 use crate::baseline_file::Baseline;
 use crate::exit::{self, Exit};
 use crate::interruption::Interruption;
-use crate::out::Out;
+use crate::out::{self, Out};
 use crate::progress::Meter;
+use crate::render::shell::quoted;
 use crate::render::{self, terminal};
 use crate::scenario_file;
 use crate::settings::Settings;
@@ -29,7 +30,26 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, flags: &ArgMatches) -> anyhow::Result<ExitCode> {
+    // Before anything can fail. A file that is broken further on may still say where its pages are.
+    let named = args.files.iter().filter_map(|file| scenario_file::out_of(file));
+    let mut folders = args.settings.out.clone().map_or_else(|| named.collect(), |out| vec![out]);
+    folders.extend(folders.is_empty().then(|| out::DEFAULT.into()));
+    folders.iter().for_each(|folder| Out::withdraw_pages(folder));
     judge(&scenarios(args, flags)?, !args.files.is_empty())
+}
+
+/// Says what `file` lets its workload reach, before that is run.
+pub fn say_what_is_allowed(file: &Path, scenario: &Scenario) {
+    let paths = scenario
+        .options
+        .allow_write
+        .iter()
+        .map(|path| format!("--allow-write {}", quoted(path.as_ref())));
+    let options = Vec::from_iter(paths.chain(scenario.has_network().then(|| "--network".into())));
+    if !options.is_empty() {
+        let notice = format!("note: {} is run with {}", file.display(), options.join(" "));
+        render::eprint(&format!("{}\n", render::clean(&notice)));
+    }
 }
 
 /// `are_named` if an error must say which scenario it is of.
@@ -39,13 +59,15 @@ pub fn judge(scenarios: &[(Scenario, Settings)], are_named: bool) -> anyhow::Res
     };
     let baselines = scenarios.iter().map(read_baseline).collect::<anyhow::Result<Vec<_>>>()?;
     let out = Out::open(
-        &shared(scenarios, "out", |settings| settings.out.clone())?
-            .unwrap_or("savecheck-out".into()),
+        &shared(scenarios, "out", |settings| settings.out.clone())?.unwrap_or(out::DEFAULT.into()),
     )?;
+    scenarios
+        .iter()
+        .flat_map(|(_, settings)| &settings.baseline)
+        .try_for_each(|path| out.refuse_as_baseline(path))?;
     let interruption = Interruption::catch()?;
     let (mut report, mut exit) = (Report::new(Vec::new(), Vec::new()), Exit::Held);
     for ((scenario, settings), baseline) in scenarios.iter().zip(&baselines) {
-        settings.baseline.iter().for_each(|path| out.warn_if_replaced(path));
         let meter = Meter::new(&scenario.name);
         let result =
             explore::run(scenario, &settings.execution(), &|progress| meter.show(progress));
@@ -92,16 +114,20 @@ fn scenarios(args: &Args, flags: &ArgMatches) -> anyhow::Result<Vec<(Scenario, S
     let mut names = HashSet::new();
     let read = |file: &PathBuf| {
         let mut settings = match file.extension().and_then(|extension| extension.to_str()) {
-            Some(end) if end.eq_ignore_ascii_case("toml") => scenario_file::read(file)?,
+            _ if scenario_file::is_toml(file) => scenario_file::read(file)?,
             Some("py") => Settings { workload: Some(file.clone()), ..Settings::default() },
             _ => bail!(
                 "{} is neither a Python file (*.py) nor a scenario file (*.toml). A command goes in quotes after --save or --load",
                 file.display()
             ),
         };
+        let asks_for_more = !settings.allow_write.is_empty() || settings.network == Some(true);
         settings.update_from_arg_matches(flags)?;
         let scenario =
             settings.scenario(&stem(file)).with_context(|| file.display().to_string())?;
+        if asks_for_more {
+            say_what_is_allowed(file, &scenario);
+        }
         if !names.insert(scenario.name.clone()) {
             bail!(
                 "two scenarios are named `{}`; give {} a `name` of its own",

@@ -10,6 +10,7 @@ use clap::ArgMatches;
 use savecheck_harness::disk::Hasher;
 
 use super::run;
+use crate::out::{self, Out};
 use crate::render::shell::quoted;
 use crate::render::{print, terminal};
 
@@ -86,11 +87,12 @@ pub fn run(args: Args, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
             print(&format!("Copied. Run it with: savecheck run {}\n", quoted(file.as_os_str())));
         }
         Action::Run(mut args) => {
+            let out = args.settings.out.clone().unwrap_or(out::DEFAULT.into());
+            Out::withdraw_pages(&out);
             let chosen = args.files.iter().map(|name| Ready::named(name));
             let chosen = chosen.collect::<anyhow::Result<Vec<_>>>()?;
             // The files stay beside the findings, which need them to replay.
-            let kept =
-                args.settings.out.clone().unwrap_or("savecheck-out".into()).join("scenarios");
+            let kept = out.join("scenarios");
             let copy = |ready: &Ready| ready.copy_to(&kept.join(ready.edition()));
             args.files = chosen.into_iter().map(copy).collect::<anyhow::Result<_>>()?;
             return run::run(&args, matches.subcommand_matches("run").unwrap_or(matches));

@@ -68,7 +68,7 @@ fn key(flag: &Arg) -> Value {
                 {"type": "string", "pattern": format!("^{name}(,{name})*$")},
             ]})
         }
-        _ if matches!(flag.get_long(), Some("job" | "result")) => {
+        _ if matches!(flag.get_long(), Some("job" | "result" | "allow-write")) => {
             json!({"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]})
         }
         Some("BOOL") => json!({"type": "boolean"}),

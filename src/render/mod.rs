@@ -11,6 +11,7 @@ pub mod words;
 
 use std::io::Write;
 
+use savecheck_harness::secrets;
 use savecheck_harness::text::visible;
 
 /// Near the start of each rendered file, so that a later run knows that it may replace it.
@@ -31,11 +32,11 @@ pub fn obey_no_color() {
 
 /// A closed pipe must neither panic nor change the exit status.
 pub fn print(text: &str) {
-    let _ = std::io::stdout().write_all(text.as_bytes());
+    let _ = std::io::stdout().write_all(secrets::mask(text).as_bytes());
 }
 
 pub fn eprint(text: &str) {
-    let _ = std::io::stderr().write_all(text.as_bytes());
+    let _ = std::io::stderr().write_all(secrets::mask(text).as_bytes());
 }
 
 pub fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {

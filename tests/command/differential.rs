@@ -29,7 +29,8 @@ fn assert_same_results(seeds: Range<u32>) {
         let setup = program("$SAVECHECK_DIR", backend);
         // The save fails, since only the setup is wanted.
         let flags = ["--backend", backend, "--timeout", "250", "--save", "false", "--load", "true"];
-        let done = lab.savecheck(&[&["run", "--setup", &setup], &flags[..]].concat());
+        let done = lab
+            .savecheck(&[&["run", "--allow-write", ".", "--setup", &setup], &flags[..]].concat());
         let (found, mut differences) = (results(backend), Vec::new());
         differences.extend(real.lines().zip(found.lines()).filter(|(real, found)| real != found));
         // The later differences in a sequence follow from its first.

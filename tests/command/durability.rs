@@ -148,8 +148,18 @@ fn where_sync_cannot_be_seen_the_report_says_so() {
     let lab = Lab::new();
     lab.write("save.sh", format!("{PRELUDE}{RENAME}"));
     let inner = "$SAVECHECK run --save 'sh save.sh' --load 'cat $SAVECHECK_DIR/model' --faults kill > inner";
-    lab.savecheck(&["run", "--setup", inner, "--save", "false", "--load", "false"])
-        .exits(2)
-        .says("the save of version 1 fails");
+    lab.savecheck(&[
+        "run",
+        "--setup",
+        inner,
+        "--save",
+        "false",
+        "--load",
+        "false",
+        "--allow-write",
+        ".",
+    ])
+    .exits(2)
+    .says("the save of version 1 fails");
     lab.shell("cat inner").says("does not let savecheck see `sync` and `syncfs`");
 }

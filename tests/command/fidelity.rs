@@ -84,7 +84,8 @@ fn a_listing_has_the_order_of_the_seed() {
     let listing = |flags: &str| {
         let (lab, list) = (Lab::new(), "cd $SAVECHECK_DIR && touch 1 2 3 4 5 6 7 8 && ls -U");
         let setup = format!("({list}) > listing");
-        let call = ["run", "--save", "false", "--load", "true", "--setup", &setup];
+        let call =
+            ["run", "--save", "false", "--load", "true", "--setup", &setup, "--allow-write", "."];
         lab.savecheck(&[&call[..], &Vec::from_iter(flags.split(' '))].concat()).exits(2);
         std::fs::read_to_string(lab.path("listing")).unwrap().replace('\n', "")
     };

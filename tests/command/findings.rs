@@ -245,6 +245,7 @@ fn an_interrupted_run_reports_what_it_has_found_and_never_passes() {
             "cat $SAVECHECK_DIR/model",
             "--faults",
             "kill,enospc",
+            "--allow-write=.",
         ]);
         let mut run = run
             .current_dir(lab.path(""))

@@ -50,15 +50,6 @@ fn what_was_not_tested_is_not_called_fixed() {
 }
 
 #[test]
-fn a_run_that_replaces_its_baseline_says_so() {
-    let lab = Lab::new();
-    lab.run(RENAME, CAT, "--faults kill").exits(0);
-    lab.run(IN_PLACE, CAT, "--faults kill --baseline savecheck-out/report.json")
-        .exits(1)
-        .says("replaces its own baseline");
-}
-
-#[test]
 fn a_scenario_file_finds_its_baseline_beside_it() {
     let lab = Lab::new();
     lab.write("ci/run.toml", "baseline = 'known'");

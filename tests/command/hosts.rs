@@ -8,9 +8,9 @@ use crate::bounds::leftovers;
 use crate::support::*;
 
 /// The usual mode of `/dev/fuse`, on a node of the test's own.
-const OPEN_FUSE: &str = "mkdir dev && mount -t tmpfs dev dev && mknod -m 666 dev/fuse c 10 229 && mount --bind dev/fuse /dev/fuse";
+pub const OPEN_FUSE: &str = "mkdir dev && mount -t tmpfs dev dev && mknod -m 666 dev/fuse c 10 229 && mount --bind dev/fuse /dev/fuse";
 const HIDE_FUSE: &str = "touch no-fuse && chmod 0 no-fuse && mount --bind no-fuse /dev/fuse";
-const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups --inh-caps=-all";
+pub const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups --inh-caps=-all";
 
 /// Linux grants no user namespace inside a chroot.
 fn without_namespaces() -> String {
@@ -18,7 +18,7 @@ fn without_namespaces() -> String {
 }
 
 /// Runs `script` after `host`, a command that ends in a way to start another.
-fn on_host(lab: &Lab, host: &str, script: &str) -> Done {
+pub fn on_host(lab: &Lab, host: &str, script: &str) -> Done {
     for folder in ["", "scratch", "root"] {
         std::fs::create_dir_all(lab.path(folder)).unwrap();
         std::fs::set_permissions(lab.path(folder), std::fs::Permissions::from_mode(0o777)).unwrap();
@@ -37,7 +37,7 @@ fn on_host(lab: &Lab, host: &str, script: &str) -> Done {
     )
 }
 
-fn lacks_root() -> bool {
+pub fn lacks_root() -> bool {
     lacks("root with FUSE", nix::unistd::geteuid().is_root() && works("fuse with namespaces"))
 }
 
@@ -112,7 +112,7 @@ fn a_default_container_runs_every_family_and_a_kill_leaves_nothing() {
         let host = format!("{HIDE_FUSE} && {}", without_namespaces());
         judged_with(&host, "ptrace").holds("atomic/concurrent");
         let lab = Lab::new();
-        on_host(&lab, &host, "./savecheck run --save 'setsid sleep 600 & touch started; wait' --load true & until test -e started; do sleep 0.02; done; kill -9 $!").exits(0);
+        on_host(&lab, &host, "./savecheck run --save 'setsid sleep 600 & touch started; wait' --load true --allow-write . & until test -e started; do sleep 0.02; done; kill -9 $!").exits(0);
         assert_eq!(leftovers(&lab), [""; 0]);
     }
 }
@@ -166,7 +166,7 @@ fn the_time_that_savecheck_spends_stopped_is_no_hang() {
     let wait = r#"test -e "$OLDPWD/started" || { touch "$OLDPWD/started"; sleep 0.2; }"#;
     lab.write("save.sh", format!("{PRELUDE}{wait}; {RENAME}"));
     let script = r#"
-        "$SAVECHECK" run --save 'sh save.sh' --load 'cat $SAVECHECK_DIR/model' --faults kill --depth quick --timeout 2 &
+        "$SAVECHECK" run --save 'sh save.sh' --load 'cat $SAVECHECK_DIR/model' --faults kill --depth quick --timeout 2 --allow-write . &
         until test -e started; do sleep 0.01; done
         kill -STOP $! && sleep 2.2 && kill -CONT $! && wait $!"#;
     lab.shell(script).exits(0);

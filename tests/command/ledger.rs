@@ -96,7 +96,7 @@ fn a_fault_that_never_fires_gives_no_verdict() {
     let save = format!(
         "echo >> {count}; if [ $(wc -l < {count}) -le 3 ]; then data > early || exit; fi; {RENAME}"
     );
-    let done = lab.run(&save, CAT, "--faults short-write --max-trials 2 --jobs 1");
+    let done = lab.run(&save, CAT, "--faults short-write --max-trials 2 --jobs 1 --allow-write .");
     assert_eq!(done.pairs("held"), [""; 0]);
     done.exits(3).says("would not fire");
 }
@@ -188,7 +188,7 @@ fn a_replay_that_proves_nothing_does_not_say_gone() {
     load(&format!(
         "test -e tmp.* && echo >> {count} && [ $(wc -l < {count}) = 3 ] && exit 1; cat model"
     ));
-    lab.savecheck(&["replay", file, "--jobs", "1"])
+    lab.savecheck(&["replay", file, "--jobs", "1", "--allow-write", "."])
         .exits(3)
         .says("but not when that trial was run again");
     edit(&lab, file, |stored| stored["finding"]["faults"] = json!([]));

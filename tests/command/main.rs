@@ -4,6 +4,7 @@
 mod backends;
 mod bounds;
 mod causes;
+mod containment;
 mod differential;
 mod durability;
 mod fidelity;

@@ -372,6 +372,7 @@ fn probe_names_the_options_of_each_model_and_leaves_the_folder_as_it_was() {
             "false",
             "--load",
             "true",
+            "--allow-write=.",
             "--setup",
             &format!("test -e probed || {setup}"),
         ];

@@ -230,7 +230,7 @@ fn a_failure_that_does_not_come_again_gives_no_verdict() {
         "test -e tmp.* && mkdir {} 2>/dev/null && exit 1; cat model",
         lab.path("once").display()
     );
-    lab.run(RENAME, &load, "--faults kill")
+    lab.run(RENAME, &load, "--faults kill --allow-write .")
         .exits(3)
         .says("but not when that trial was run again")
         .breaks("");

@@ -1,6 +1,5 @@
 //! How a process's calls reach the live disk: through FUSE, or through ptrace where there is none.
 
-pub mod filter;
 pub mod fuse;
 mod maps;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
@@ -33,13 +32,32 @@ pub trait Driver: Send {
         Ok(())
     }
 
+    /// What a warm worker must do before it runs, so that the guard sees its calls.
+    fn worker_entrance(&mut self) -> io::Result<Entrance<'_>> {
+        Ok(Entrance::Open)
+    }
+
+    /// That worker has started, and has the id `process` outside the cell.
+    fn worker_started(&mut self, _process: Pid) -> Result<()> {
+        Ok(())
+    }
+
+    /// It has done its imports. What it forks from now on belongs to a run.
+    fn worker_ready(&mut self) {}
+
+    /// Whether a signal has interrupted a call as it waited for the guard, since this was last asked.
+    /// The program may then have seen an `EINTR` that no real disk gives.
+    fn has_dropped_a_call(&mut self, _mounter: &mut dyn Mounter) -> bool {
+        false
+    }
+
     /// The ids of savecheck's own threads that serve the processes' calls, once all have started.
     fn servers(&self) -> Option<Vec<i32>>;
 
     /// Every process is gone. The run was `undisturbed` if each of them ended by itself.
     fn finish(&mut self, undisturbed: bool) -> Result<()>;
 
-    /// Whether it sees `sync`, `syncfs` and locks on folders.
+    /// Whether it sees `sync`, `syncfs`, locks on folders, and the calls that the guard is to see.
     fn sees_bypass(&self) -> bool;
 }
 
@@ -54,8 +72,17 @@ pub enum Entrance<'a> {
 
 /// Makes mounts inside a cell, where only the cell's own processes can.
 pub trait Mounter {
-    /// Mounts FUSE at `path` in a new mount namespace. Returns the device and the namespace.
+    /// Changes whenever the cell has another view of the host's files.
+    fn view(&self) -> u64;
+
+    /// Mounts FUSE at `path` in a copy of that view. Returns the device and the copy's namespace.
     fn mount(&mut self, path: &Path) -> io::Result<[OwnedFd; 2]>;
+
+    /// Returns a copy of the view with the mount that an `earlier` one has at `path`.
+    fn carry(&mut self, path: &Path, earlier: BorrowedFd) -> io::Result<OwnedFd>;
+
+    /// Makes a call that the cell's seccomp filter reports.
+    fn knock(&mut self) -> io::Result<()>;
 
     /// Makes a first call on that mount.
     fn greet(&mut self, path: &Path, namespace: BorrowedFd) -> io::Result<()>;

@@ -10,7 +10,7 @@ pub use session::Session;
 
 use crate::error::Result;
 use crate::progress::{Progress, Watcher};
-use crate::report::ScenarioReport;
+use crate::report::{Gathered, Note, ScenarioReport};
 use crate::scenario::{Execution, Scenario};
 use crate::triage::Shown;
 use crate::wording::Wording;
@@ -23,9 +23,12 @@ pub fn run(scenario: &Scenario, execution: &Execution, watcher: Watcher) -> Resu
     watcher(Progress::Recording);
     let pool = Pool::for_scenario(execution, scenario)?;
     let deadline = execution.time_limit.map(|limit| started + limit);
-    let session = Session::open(scenario, &pool, execution, deadline, watcher)?;
-    let mut gathered = session.explore(&scenario.options.faults, Shown::All, deadline, watcher)?;
-    drop(session);
+    let gathered =
+        Session::open(scenario, &pool, execution, deadline, watcher).and_then(|session| {
+            session.explore(&scenario.options.faults, Shown::All, deadline, watcher)
+        });
+    let mut gathered = pool.contained(gathered, Wording::Command, Gathered::blames_the_control)?;
+    gathered.notes.extend(pool.notes(Wording::Command).into_iter().map(Note::Worded));
     drop(pool);
     gathered.seconds = started.elapsed().as_secs_f64();
     Ok(gathered.into_report(Wording::Command))

@@ -45,12 +45,22 @@ pub fn replay(
     watcher(Progress::Recording);
     let execution = &Execution { joins_writes: finding.joins_writes, ..*execution };
     let pool = Pool::for_scenario(execution, scenario)?;
-    let session = Session::open(scenario, &pool, execution, None, watcher)?;
+    let replayed = Session::open(scenario, &pool, execution, None, watcher)
+        .and_then(|session| replay_in(&session, finding, wording, watcher));
+    pool.contained(replayed, wording, |_| finding.fault == Family::Control)
+}
+
+fn replay_in(
+    session: &Session,
+    finding: &Finding,
+    wording: Wording,
+    watcher: Watcher,
+) -> Result<Replayed> {
     let is_same = |other: &Finding| {
         other.pair() == finding.pair()
             && (other.cause == finding.cause || finding.cause == Cause::Unknown)
     };
-    let (again, disk) = repeat(&session, finding)?.unzip();
+    let (again, disk) = repeat(session, finding)?.unzip();
     if let Some(again) = again.filter(is_same) {
         return Ok(Replayed::Failing { finding: Box::new(again), disk, moved: false });
     }
@@ -60,7 +70,7 @@ pub fn replay(
     let is_own = |pair| pair == finding.pair();
     let mut gathered = session.explore(&families, Shown::Only(&is_own), None, watcher)?;
     if let Some(moved) = gathered.findings.iter().find(|other| is_same(other)) {
-        let disk = repeat(&session, moved)?.map(|(_, disk)| disk);
+        let disk = repeat(session, moved)?.map(|(_, disk)| disk);
         return Ok(Replayed::Failing { finding: Box::new(moved.clone()), disk, moved: true });
     }
     // Trials with this cause may have broken without being confirmed, while another cause was.

@@ -81,9 +81,6 @@ fn unbroken(runner: Runner, blank: &Disk, epoch: Epoch) -> Result<Observed<SaveR
             "the job does not end: it passed the timeout of {} s without any fault. Give it a few steps only, or raise --timeout.\n{said}",
             runner.scenario.options.timeout
         )),
-        _ if runner.pool.sandbox.walls.private_network => refuse(format!(
-            "the job fails without any fault:\n{said}\nIt has no network here, unless --network is given."
-        )),
         _ => refuse(format!("the job fails without any fault:\n{said}")),
     }
 }

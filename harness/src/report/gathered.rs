@@ -36,6 +36,11 @@ pub struct Gathered {
 }
 
 impl Gathered {
+    /// Whether a guarantee broke without any fault.
+    pub fn blames_the_control(&self) -> bool {
+        self.findings.iter().any(|finding| finding.fault == Family::Control)
+    }
+
     /// Joins all the shards of one run, each given with where it came from.
     pub fn merge(mut shards: Vec<(String, Self)>) -> Result<Self> {
         let refuse = |complaint: String| Err(Error::Workload(complaint));

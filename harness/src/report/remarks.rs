@@ -35,7 +35,7 @@ pub enum Note {
     },
     SignalResultsUnknown,
     Unreproduced(Pair),
-    /// As a shard stored it.
+    /// As a shard stored it, or as containment words it.
     Worded(String),
 }
 

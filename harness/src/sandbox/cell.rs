@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
-use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Child;
@@ -14,36 +13,45 @@ use std::time::{Duration, Instant};
 use nix::poll::{PollFd, PollFlags, ppoll};
 
 use super::capture::{Capture, Output};
-use super::channel::{Channel, Order, Relocation, Setup, Slot, Spawn};
+use super::channel::{Channel, Notice, Order, Setup, Slot, Spawn};
 use super::helper::{Janitor, start_init};
+use super::mounter::Init;
 use super::processes::Processes;
-use super::run::{Exit, Launch, Ran, Run, Shared, Starter, Termination, Worker};
+use super::run::{Exit, Launch, Ran, Run, Shared, Starter, Termination, Worker, worst_of};
 use super::stopwatch::{LONGEST_LAP, Stopwatch};
-use super::supervise::{Controls, Supervisor};
-use super::{Layout, Mode, Walls};
+use super::supervise::{Controls, Supervisor, enter};
+use super::{Layout, Mode};
 use crate::backend::fuse::{self, HandleFinder, Mount, Premises};
-use crate::backend::{Backend, Driver, Mounter, ptrace};
+use crate::backend::{Backend, Driver, ptrace};
+use crate::containment::{self, Containment, Ending, Guard};
 use crate::disk::{Disk, ListingOrder, empty_folder};
 use crate::error::{Error, OnHost, Result};
 use crate::fault::{Injection, Injector, Span};
 use crate::live::{Conditions, Expiry, Live, Storage};
 use crate::scheduler::{Gate, Schedule, Steering};
 
-/// Waits for init when dropped, so it must come after the channel that keeps init alive.
-struct Init(Child);
+/// The id of an order to start a worker, which no process of a run has.
+const WORKER: u64 = u64::MAX;
+/// How often a run is repeated because a signal interrupted a call that waited for the guard. A
+/// program that gets signals all the time would otherwise never be done.
+const MOST_REPEATS: usize = 2;
 
-impl Drop for Init {
+/// Waits for init when dropped, so it must come after the channel that keeps init alive.
+struct Helper(Child);
+
+impl Drop for Helper {
     fn drop(&mut self) {
         let _ = self.0.wait();
     }
 }
 
 pub struct Cell {
-    init: Channel,
+    init: Init,
     workers: BTreeMap<Worker, Channel>,
     /// The highest level of sharing that any of the cell's workers has reported.
     pub shared: Shared,
-    _init: Init,
+    _init: Helper,
+    guard: Arc<Guard>,
     driver: Box<dyn Driver>,
     /// Undoes the mount of a cell without namespaces.
     _janitor: Option<Janitor>,
@@ -58,8 +66,13 @@ pub struct Cell {
 }
 
 impl Cell {
-    pub(super) fn start(mode: Mode, own: Layout, seen: Layout, walls: &Walls) -> Result<Self> {
-        for folder in [own.disk(), own.tmp(), own.lasting(), own.scaffold(), seen.0.clone()] {
+    pub(super) fn start(
+        mode: Mode,
+        own: Layout,
+        seen: Layout,
+        containment: Arc<Containment>,
+    ) -> Result<Self> {
+        for folder in [own.disk(), own.tmp(), own.lasting(), seen.0.clone()] {
             fs::create_dir_all(folder).on_host("make a scratch folder")?;
         }
         let live = Live::new().on_host("make an event descriptor")?;
@@ -70,24 +83,26 @@ impl Cell {
             shared = Some(mount.on_host("mount FUSE, directly or through fusermount3")?);
         }
         let (init, theirs) = Channel::pair().on_host("make a socket")?;
-        let process = Init(start_init(theirs).on_host("start a helper process")?);
+        let process = Helper(start_init(theirs).on_host("start a helper process")?);
         // Declared after `process`, so that an early return closes it first.
         let mut init = init;
         let bind = mode.namespaces.then(|| (own.0.clone(), seen.0.clone()));
-        let relocation = walls.at.as_ref().map(|(at, inside)| Relocation {
-            at: at.clone(),
-            folder: seen.disk().join(inside),
-            scaffold: seen.scaffold(),
-        });
-        let setup = Setup {
-            bind,
-            relocation,
-            private_network: walls.private_network,
-            watch_bypass: mode.backend == Backend::Fuse,
+        let private_network = containment.has_own_network;
+        let premises = containment::Premises {
+            own: own.0.clone(),
+            seen: seen.0.clone(),
+            disk: seen.disk(),
+            has_views: mode.namespaces,
         };
-        let sockets = (setup.watch_bypass && mode.namespaces).then(UnixStream::pair);
+        let guard = Arc::new(
+            Guard::new(containment, premises, live.clone()).on_host("make a scratch folder")?,
+        );
+        let is_fuse = mode.backend == Backend::Fuse;
+        let filter = if is_fuse { fuse::filter(guard.watch) } else { Vec::new() };
+        let setup = Setup { bind, private_network, filter };
+        let sockets = (is_fuse && mode.namespaces).then(UnixStream::pair);
         let (handles, theirs) = sockets.transpose().on_host("make a socket")?.unzip();
-        let (pid, fds) = init
+        let (pid, fds, outer_pid) = init
             .send(&Order::Setup(setup), theirs.as_ref().map(AsFd::as_fd).as_slice())
             .and_then(|()| init.ready())
             .on_host("set up the sandbox")?;
@@ -96,17 +111,27 @@ impl Cell {
         let processes =
             Processes::new(proc.try_clone().on_host("open /proc")?, pid, mode.namespaces);
         let driver = match mode.backend {
-            Backend::Ptrace => ptrace::driver(live.clone(), own.disk(), seen.disk())?,
+            Backend::Ptrace => {
+                ptrace::driver(live.clone(), guard.clone(), own.disk(), seen.disk())?
+            }
             _ => {
                 let helper = process.0.id() as i32;
                 let handles = handles.map(|socket| HandleFinder::new(socket.into(), helper));
-                let premises =
-                    Premises { path: seen.disk(), proc, handles, listener: fds.next(), shared };
+                let (path, listener, guard) = (seen.disk(), fds.next(), guard.clone());
+                let init = outer_pid.ok_or("no answer").on_host("set up the sandbox")?;
+                let premises = Premises { path, proc, handles, listener, shared, guard, init };
                 fuse::driver(live.clone(), premises)?
             }
         };
+        let sees_calls = driver.sees_bypass() && crate::syscall::ARCHITECTURE != 0;
+        if let Some(waivers) = guard.watch.waivers().filter(|_| !sees_calls) {
+            return Err(Error::Host(format!(
+                "without namespaces or a seccomp listener, nothing keeps the workload from real files and the network. To let it reach them, give {waivers}"
+            )));
+        }
         Ok(Self {
-            init,
+            init: Init::over(init),
+            guard,
             workers: BTreeMap::new(),
             shared: Shared::Nothing,
             _init: process,
@@ -125,8 +150,14 @@ impl Cell {
 
     /// Fails unless a program can really be run here.
     pub(super) fn prove(&mut self) -> Result<()> {
-        let argv =
-            ["/bin/sh".into(), "-c".into(), "test -d \"$0\"".into(), self.seen.disk().into()];
+        let script = r#"test -d "$0" && : > "$1/proof""#;
+        let argv = [
+            "/bin/sh".into(),
+            "-c".into(),
+            script.into(),
+            self.seen.disk().into(),
+            self.seen.tmp().into(),
+        ];
         let launch = Launch {
             starter: Starter::Exec(argv.into()),
             env: Vec::new(),
@@ -183,40 +214,74 @@ impl Cell {
         folder: &Path,
         timeout: Duration,
     ) -> Result<Result<(), Output>> {
+        loop {
+            self.begin(false)?;
+            let started = self.start_worker(argv.clone(), env.clone(), folder, timeout)?;
+            let is_in_vain = self.guard.is_in_vain();
+            match started {
+                Ok(worker) if !is_in_vain => {
+                    self.driver.worker_ready();
+                    self.processes.settle();
+                    self.workers.insert(name, worker);
+                    return self.guard.end_imports().map(Ok).on_host("keep what the imports wrote");
+                }
+                started => {
+                    self.processes.sweep()?;
+                    self.end(Ending::Failed, false)?;
+                    if let (Err(log), false) = (started, is_in_vain) {
+                        return self.cool().map(|()| Err(log.finish()));
+                    }
+                }
+            }
+        }
+    }
+
+    fn start_worker(
+        &mut self,
+        argv: Vec<OsString>,
+        env: Vec<(String, String)>,
+        folder: &Path,
+        timeout: Duration,
+    ) -> Result<Result<Channel, Capture>> {
         let (mut worker, theirs) = Channel::pair().on_host("make a socket")?;
         let (mut log, log_end) = Capture::new().on_host("make a pipe")?;
-        let slots = [1, 2, 3].map(Slot::Fd).into();
+        let ends = [log_end.as_fd(), log_end.as_fd(), theirs.as_fd()];
+        let mut fds = Vec::from_iter([1, 2, 3].map(Slot::Fd).into_iter().zip(ends));
+        let entrance = self.driver.worker_entrance().on_host("start the worker")?;
+        let filter = enter(&entrance, &self.init, &mut fds);
+        let (slots, fds): (_, Vec<_>) = fds.into_iter().unzip();
         let spawn = Spawn {
-            id: u64::MAX,
+            id: WORKER,
             argv,
-            env,
+            env: [self.guard.variables(), env].concat(),
             folder: folder.into(),
             slots,
             privileged: self.mode.namespaces,
             last_pid: self.mode.namespaces.then_some(400),
-            filter: Vec::new(),
+            filter,
         };
-        self.init
-            .send(&Order::Spawn(spawn), &[log_end.as_fd(), log_end.as_fd(), theirs.as_fd()])
-            .on_host("start the worker")?;
-        drop((log_end, theirs));
+        self.init.channel.send(&Order::Spawn(spawn), &fds).on_host("start the worker")?;
+        drop((entrance, log_end, theirs));
+        let process = loop {
+            let packet = self.init.channel.receive().on_host("start the worker")?;
+            match packet.message {
+                Notice::Started { id: WORKER, .. } => break packet.sender,
+                Notice::Failed(cause) => return Err(cause).on_host("start the worker"),
+                _ => {}
+            }
+        };
+        process.map_or(Ok(()), |process| self.driver.worker_started(process))?;
         let mut stopwatch = Stopwatch::start();
-        while stopwatch.total() < timeout {
+        while stopwatch.total() < timeout && !self.guard.is_in_vain() {
             let answered =
                 wait_for_input(&[worker.as_fd()].into_iter().chain(log.pipe()).collect::<Vec<_>>());
             log.drain();
-            if !answered {
-                continue;
+            if answered {
+                let ready = worker.ready_after(|shared| self.shared = self.shared.max(shared));
+                return Ok(ready.map(|_| worker).map_err(|_| log));
             }
-            if worker.ready_after(|shared| self.shared = self.shared.max(shared)).is_err() {
-                break;
-            }
-            self.processes.settle();
-            self.workers.insert(name, worker);
-            return Ok(Ok(()));
         }
-        self.cool()?;
-        Ok(Err(log.finish()))
+        Ok(Err(log))
     }
 
     /// Ends the workers, if there are any.
@@ -227,6 +292,40 @@ impl Cell {
     }
 
     pub fn run(&mut self, run: &Run) -> Result<Ran> {
+        let forks = run.launches.iter().any(|it| matches!(it.starter, Starter::Fork(_)));
+        let mut repeats = 0;
+        loop {
+            self.begin(forks)?;
+            let (ran, is_in_vain) = (self.run_once(run), self.guard.is_in_vain());
+            let exit = ran.as_ref().map(|ran| worst_of(&ran.exits).status);
+            let ending = match exit {
+                Ok(Termination::Code(0)) => Ending::Succeeded,
+                Ok(Termination::Code(_) | Termination::Signal(_) | Termination::Hung) => {
+                    Ending::Failed
+                }
+                _ => Ending::CutShort,
+            };
+            self.end(ending, run.aim.is_none())?;
+            let is_disturbed = self.driver.has_dropped_a_call(&mut self.init);
+            repeats += usize::from(is_disturbed);
+            let is_over = matches!(ran, Err(Error::Interrupted | Error::OutOfTime));
+            if is_over || !is_in_vain && (!is_disturbed || repeats > MOST_REPEATS) {
+                return ran;
+            }
+        }
+    }
+
+    fn begin(&mut self, forks: bool) -> Result<()> {
+        let began = self.guard.begin(forks, |view| self.init.change_view(view));
+        began.on_host("keep the workload's writes off the real disk")
+    }
+
+    fn end(&self, ending: Ending, is_plain: bool) -> Result<()> {
+        let ended = self.guard.end(ending, is_plain, self.sees_bypass);
+        ended.on_host("discard what the workload wrote outside the folder")
+    }
+
+    fn run_once(&mut self, run: &Run) -> Result<Ran> {
         self.driver.prepare(&run.disk, run.launches.len(), &mut self.init)?;
         self.live.begin(self.conditions(run));
         let began = Instant::now();
@@ -248,11 +347,22 @@ impl Cell {
 
     fn controls(&mut self) -> Controls<'_> {
         let Self {
-            init, workers, shared, driver, live, processes, next_id, steering, mode, ..
+            init,
+            guard,
+            workers,
+            shared,
+            driver,
+            live,
+            processes,
+            next_id,
+            steering,
+            mode,
+            ..
         } = self;
         let (driver, has_namespaces) = (&mut **driver, mode.namespaces);
         Controls {
             init,
+            guard,
             workers,
             shared,
             driver,
@@ -301,19 +411,6 @@ impl Cell {
             // Between the calls of several processes, the turn can pass.
             joins_writes: run.joins_writes && actors == 1,
         }
-    }
-}
-
-/// Mounts are made by the cell's init, at the other end of this channel.
-impl Mounter for Channel {
-    fn mount(&mut self, path: &Path) -> io::Result<[OwnedFd; 2]> {
-        self.send(&Order::Mount(path.into()), &[])?;
-        self.ready()?.1.try_into().map_err(|_| io::Error::other("too many files are open"))
-    }
-
-    fn greet(&mut self, path: &Path, namespace: BorrowedFd) -> io::Result<()> {
-        self.send(&Order::Greet(path.into()), &[namespace])?;
-        self.ready().map(drop)
     }
 }
 

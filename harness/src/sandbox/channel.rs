@@ -16,6 +16,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::run::Shared;
+use crate::backend::fuse::UNWATCHED;
+use crate::containment::View;
 use crate::sys;
 
 /// Room for a command line of the greatest length that the socket takes.
@@ -24,13 +26,21 @@ const LARGEST_PACKET: usize = 1 << 18;
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Order {
-    /// The first order to an init, answered by `Ready` with `/proc` and perhaps a sync listener.
+    /// The first order to an init, answered by `Ready` with `/proc` and perhaps a listener.
     /// It may come with a socket on which to answer a `HandleFinder`.
     Setup(Setup),
-    /// Answered by `Ready` with a FUSE device, and the mount namespace that it is mounted in.
+    /// Answered by `Ready` with the view's mount namespace and its root.
+    View(View),
+    /// Comes with a view. Answered by `Ready` with a FUSE device, and the copy of that view in which
+    /// it is mounted.
     Mount(PathBuf),
-    /// Makes a first call on the mount, in the namespace that comes with it. Answered by `Ready`.
+    /// Comes with a view and such a copy of an earlier one. Answered by `Ready` with a copy of the
+    /// view that has the same mount.
+    Carry(PathBuf),
+    /// Makes a first call on the mount, in the copy that comes after the view. Answered by `Ready`.
     Greet(PathBuf),
+    /// Makes a call that the listener hears of. Answered by `Ready`.
+    Knock,
     Spawn(Spawn),
 }
 
@@ -38,18 +48,9 @@ pub enum Order {
 pub struct Setup {
     /// The cell's own folder, and the path at which every cell has its own. `None` for no namespaces.
     pub bind: Option<(PathBuf, PathBuf)>,
-    pub relocation: Option<Relocation>,
     pub private_network: bool,
-    pub watch_bypass: bool,
-}
-
-/// Makes the path `at` lead to `folder`. `scaffold` is an empty folder to build the mounts in.
-#[derive(Serialize, Deserialize)]
-pub struct Relocation {
-    #[serde(with = "crate::text::path")]
-    pub at: PathBuf,
-    pub folder: PathBuf,
-    pub scaffold: PathBuf,
+    /// A seccomp filter for all the cell's processes, which reports to a listener. Or none.
+    pub filter: Vec<u64>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -132,7 +133,7 @@ impl Channel {
             self.socket.as_raw_fd(),
             &[IoSlice::new(&bytes)],
             &rights[..fds.len().min(1)],
-            MsgFlags::MSG_NOSIGNAL,
+            UNWATCHED,
             None,
         )?;
         Ok(())
@@ -172,8 +173,8 @@ impl Channel {
         Ok(Packet { message: serde_json::from_slice(&self.buffer[..len])?, fds, sender })
     }
 
-    /// Waits for `Ready`, and returns its process id and descriptors.
-    pub fn ready(&mut self) -> io::Result<(i32, Vec<OwnedFd>)> {
+    /// Waits for `Ready`. Returns its process id, its descriptors, and the sender's id as seen here.
+    pub fn ready(&mut self) -> io::Result<(i32, Vec<OwnedFd>, Option<Pid>)> {
         self.ready_after(|_| ())
     }
 
@@ -181,12 +182,12 @@ impl Channel {
     pub fn ready_after(
         &mut self,
         mut shares: impl FnMut(Shared),
-    ) -> io::Result<(i32, Vec<OwnedFd>)> {
+    ) -> io::Result<(i32, Vec<OwnedFd>, Option<Pid>)> {
         loop {
             let packet = self.receive()?;
             match packet.message {
                 Notice::Shares(shared) => shares(shared),
-                Notice::Ready(pid) => return Ok((pid, packet.fds)),
+                Notice::Ready(pid) => return Ok((pid, packet.fds, packet.sender)),
                 Notice::Failed(cause) => return Err(io::Error::other(cause)),
                 // These notices are about a process that an earlier run killed.
                 Notice::Started { .. } | Notice::Exited { .. } => {}

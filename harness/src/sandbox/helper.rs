@@ -8,13 +8,14 @@ use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use nix::mount::{MntFlags, umount2};
 
 use super::{environment, init};
+use crate::containment::remove_shared_memory;
 use crate::disk::empty_folder;
 use crate::sys;
 
@@ -22,6 +23,7 @@ use crate::sys;
 const NAME: &str = "savecheck-helper";
 const INIT: &str = "--be-init";
 const REMOVE: &str = "--be-janitor-removing";
+const REMOVE_SANDBOX: &str = "--be-janitor-of-a-sandbox";
 const UNMOUNT: &str = "--be-janitor-unmounting";
 
 sys::before_main!(run_if_helper);
@@ -52,8 +54,32 @@ pub struct Janitor {
 }
 
 impl Janitor {
-    pub fn removing(folder: &Path) -> io::Result<Self> {
-        Self::start(REMOVE, folder)
+    /// Makes a folder in `parent` whose name starts with `prefix`, and that the janitor removes.
+    pub fn with_folder(parent: &Path, prefix: &str) -> io::Result<(PathBuf, Self)> {
+        Self::making(REMOVE, parent, prefix)
+    }
+
+    pub(super) fn with_sandbox(parent: &Path) -> io::Result<(PathBuf, Self)> {
+        Self::making(REMOVE_SANDBOX, parent, "savecheck-")
+    }
+
+    /// The janitor comes first, so that at no moment would a SIGKILL leave the folder behind.
+    fn making(role: &str, parent: &Path, prefix: &str) -> io::Result<(PathBuf, Self)> {
+        let random = String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(8));
+        let folder = parent.canonicalize()?.join(format!("{prefix}{random}"));
+        let janitor = Self::start(role, &folder)?;
+        match std::fs::create_dir(&folder) {
+            Ok(()) => Ok((folder, janitor)),
+            Err(cause) => {
+                janitor.dismiss();
+                Err(cause)
+            }
+        }
+    }
+
+    /// Ends it without its chore.
+    pub fn dismiss(mut self) {
+        let _ = self.process.kill();
     }
 
     pub fn unmounting(mount: &Path) -> io::Result<Self> {
@@ -87,12 +113,19 @@ extern "C" fn run_if_helper() {
     let chore = match role {
         Some(INIT) => sys::exit_now(i32::from(init::run().is_err())),
         Some(REMOVE) => remove,
+        Some(REMOVE_SANDBOX) => remove_sandbox,
         Some(UNMOUNT) => unmount,
         _ => return,
     };
     let _ = io::stdin().read_to_end(&mut Vec::new());
     chore(Path::new(folder));
     sys::exit_now(0);
+}
+
+fn remove_sandbox(folder: &Path) {
+    let cells = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    cells.for_each(|cell| remove_shared_memory(&cell.path()));
+    remove(folder);
 }
 
 fn remove(folder: &Path) {

@@ -6,6 +6,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -20,11 +21,12 @@ use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getegid, geteuid, getpid, setpgid};
+use rustix::fs::CWD;
+use rustix::mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree};
 
-use super::channel::{Channel, Notice, Order, Packet, Relocation, Setup, Slot, Spawn};
+use super::channel::{Channel, Notice, Order, Packet, Setup, Slot, Spawn};
 use super::processes::Processes;
-use super::relocate::relocate;
-use crate::backend::{filter, fuse};
+use crate::backend::fuse;
 use crate::fault::Signal as Ending;
 use crate::sys;
 use strum::VariantArray;
@@ -69,6 +71,7 @@ fn serve(channel: &mut Channel, ended: SignalFd) -> io::Result<()> {
     let mut children = HashMap::new();
     let home = File::open("/proc/self/ns/mnt");
     let home = || home.as_ref().map_err(|cause| io::Error::from(cause.kind()));
+    let last_pid = File::options().write(true).open("/proc/sys/kernel/ns_last_pid");
     loop {
         let mut ready =
             [channel.as_fd(), ended.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
@@ -87,16 +90,22 @@ fn serve(channel: &mut Channel, ended: SignalFd) -> io::Result<()> {
         }
         let packet = channel.receive()?;
         match packet.message {
+            Order::View(view) => answer(channel, away(home(), || Ok(view.enter()?.into())))?,
             Order::Mount(path) => {
-                answer(channel, home().and_then(|home| mount_apart(&path, home)))?
+                answer(channel, away(home(), || mount_apart(&path, &packet.fds[0])))?
             }
-            Order::Greet(path) => {
-                answer(channel, home().and_then(|home| greet(&path, &packet.fds[0], home)))?
+            Order::Carry(path) => {
+                answer(channel, away(home(), || carry(&path, &packet.fds[0], &packet.fds[1])))?
+            }
+            Order::Greet(path) => answer(channel, away(home(), || greet(&path, &packet.fds[1])))?,
+            Order::Knock => {
+                let _ = fs::remove_dir("");
+                answer(channel, Ok(Vec::new()))?
             }
             Order::Spawn(spawn) => {
-                if let Some(pid) = spawn.last_pid {
+                if let (Some(pid), Ok(file)) = (spawn.last_pid, &last_pid) {
                     // If this write fails, ids are still distinct within a cell.
-                    let _ = fs::write("/proc/sys/kernel/ns_last_pid", pid.to_string());
+                    let _ = file.write_at(pid.to_string().as_bytes(), 0);
                 }
                 if let Some(child) = spawn_quickly(&spawn, &packet.fds, home().ok())? {
                     children.insert(child, spawn.id);
@@ -127,15 +136,9 @@ fn set_up(setup: &Setup, channel: &Channel, handles: Option<OwnedFd>) -> io::Res
         }
         None => prctl::set_child_subreaper(true)?,
     }
-    if let Some(Relocation { at, folder, scaffold }) = &setup.relocation {
-        doing(&format!("putting the folder at {}", at.display()), relocate(at, folder, scaffold))?;
-    }
     Ending::VARIANTS.iter().for_each(|signal| sys::stop_ignoring(signal.number() as i32));
-    let listener = if setup.watch_bypass {
-        sys::install_filter(&filter::bypass(), true).unwrap_or(None)
-    } else {
-        None
-    };
+    let listener = (!setup.filter.is_empty()).then(|| sys::install_filter(&setup.filter, true));
+    let listener = listener.and_then(|listener| listener.ok()?);
     Ok([doing("opening /proc", File::open("/proc"))?.into()].into_iter().chain(listener).collect())
 }
 
@@ -211,11 +214,27 @@ fn refuse_a_chroot() -> io::Result<()> {
     Ok(())
 }
 
-/// Mounts FUSE at `path` in a new mount namespace, so that several mounts can have the same path.
-fn mount_apart(path: &Path, home: &File) -> io::Result<Vec<OwnedFd>> {
+/// Does `work`, which may enter other mount namespaces, and comes back to `home`.
+fn away(
+    home: io::Result<&File>,
+    work: impl FnOnce() -> io::Result<Vec<OwnedFd>>,
+) -> io::Result<Vec<OwnedFd>> {
+    let (home, result) = (home?, work());
+    setns(home, CloneFlags::CLONE_NEWNS)?;
+    result
+}
+
+/// Enters a copy of `view`, and returns it. So several mounts can have the same path.
+fn enter_a_copy(view: &OwnedFd) -> io::Result<OwnedFd> {
+    setns(view, CloneFlags::CLONE_NEWNS)?;
+    doing("making a mount namespace", unshare(CloneFlags::CLONE_NEWNS))?;
+    Ok(File::open("/proc/self/ns/mnt")?.into())
+}
+
+fn mount_apart(path: &Path, view: &OwnedFd) -> io::Result<Vec<OwnedFd>> {
     let device =
         doing("opening /dev/fuse", File::options().read(true).write(true).open("/dev/fuse"))?;
-    doing("making a mount namespace", unshare(CloneFlags::CLONE_NEWNS))?;
+    let namespace = enter_a_copy(view)?;
     let options = format!(
         "fd={},rootmode=40000,user_id={},group_id={},allow_other",
         device.as_raw_fd(),
@@ -229,17 +248,23 @@ fn mount_apart(path: &Path, home: &File) -> io::Result<Vec<OwnedFd>> {
         MsFlags::MS_NOSUID | MsFlags::MS_NODEV,
         Some(&*options),
     );
-    let namespace = File::open("/proc/self/ns/mnt");
-    setns(home, CloneFlags::CLONE_NEWNS)?;
     doing("mounting FUSE", mounted)?;
-    Ok(vec![device.into(), namespace?.into()])
+    Ok(vec![device.into(), namespace])
 }
 
-fn greet(path: &Path, namespace: &OwnedFd, home: &File) -> io::Result<Vec<OwnedFd>> {
+fn carry(path: &Path, view: &OwnedFd, earlier: &OwnedFd) -> io::Result<Vec<OwnedFd>> {
+    setns(earlier, CloneFlags::CLONE_NEWNS)?;
+    let mount =
+        open_tree(CWD, path, OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC)?;
+    let namespace = enter_a_copy(view)?;
+    move_mount(mount, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
+    Ok(vec![namespace])
+}
+
+fn greet(path: &Path, namespace: &OwnedFd) -> io::Result<Vec<OwnedFd>> {
     setns(namespace, CloneFlags::CLONE_NEWNS)?;
     // The call fails outside a run, but all that matters is that it reaches the mount's server.
     let _ = nix::sys::statvfs::statvfs(path);
-    setns(home, CloneFlags::CLONE_NEWNS)?;
     Ok(Vec::new())
 }
 
@@ -247,7 +272,8 @@ fn greet(path: &Path, namespace: &OwnedFd, home: &File) -> io::Result<Vec<OwnedF
 /// `None` if a fork is needed, to prepare the process or to report why it cannot start.
 fn spawn_quickly(spawn: &Spawn, fds: &[OwnedFd], home: Option<&File>) -> io::Result<Option<Pid>> {
     let namespace = spawn.slots.iter().position(|slot| *slot == Slot::Namespace);
-    let (Some(namespace), Some(home)) = (namespace.filter(|_| !spawn.privileged), home) else {
+    let is_plain = !spawn.privileged && spawn.filter.is_empty();
+    let (Some(namespace), Some(home)) = (namespace.filter(|_| is_plain), home) else {
         return Ok(None);
     };
     let start = || -> io::Result<Pid> {

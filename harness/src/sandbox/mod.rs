@@ -7,15 +7,16 @@ mod channel;
 mod environment;
 mod helper;
 mod init;
+mod mounter;
 mod processes;
-mod relocate;
 mod rest;
 mod run;
 mod stopwatch;
 mod supervise;
 mod upsets;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub use capture::Output;
@@ -27,6 +28,7 @@ pub use run::{
 pub use upsets::Durations;
 
 use crate::backend::Backend;
+use crate::containment::{Containment, Permits, Relocation};
 use crate::disk::scratch_folder;
 use crate::error::{Error, OnHost, Result};
 use crate::live::{Locking, Storage};
@@ -66,11 +68,12 @@ impl Mode {
     }
 }
 
-/// How cells differ from the host, where it grants namespaces.
-#[derive(Clone, Default)]
+/// How cells differ from the host.
+#[derive(Clone)]
 pub struct Walls {
-    /// Each cell has a loopback of its own for the rendezvous of its ranks, and no other network.
-    pub private_network: bool,
+    pub permits: Permits,
+    /// The working folder of the cells' processes.
+    pub folder: PathBuf,
     /// An absolute path that leads to this folder of the disk.
     pub at: Option<(PathBuf, PathBuf)>,
 }
@@ -78,6 +81,7 @@ pub struct Walls {
 pub struct Sandbox {
     pub mode: Mode,
     pub walls: Walls,
+    pub containment: Arc<Containment>,
     scratch: PathBuf,
     cells: AtomicUsize,
     _janitor: Janitor,
@@ -105,8 +109,8 @@ impl Sandbox {
         )))
     }
 
-    pub fn in_mode(mode: Mode, private_network: bool) -> Result<(Self, Cell)> {
-        Self::walled(mode, &Walls { private_network, at: None })
+    pub fn in_mode(mode: Mode, permits: Permits) -> Result<(Self, Cell)> {
+        Self::walled(mode, &Walls { permits, folder: "/".into(), at: None })
     }
 
     fn walled(mode: Mode, walls: &Walls) -> Result<(Self, Cell)> {
@@ -120,19 +124,24 @@ impl Sandbox {
             "make a scratch folder in {} (SAVECHECK_SCRATCH chooses another)",
             parent.display()
         );
-        let scratch = parent
-            .canonicalize()
-            .and_then(|parent| tempfile::Builder::new().prefix("savecheck-").tempdir_in(parent))
-            .on_host(&doing)?;
-        scratch.path().to_str().ok_or("its path is not UTF-8").on_host(&doing)?;
-        let janitor = Janitor::removing(scratch.path()).on_host("start a helper process")?;
+        let (scratch, janitor) = Janitor::with_sandbox(&parent).on_host(&doing)?;
+        scratch.to_str().ok_or("its path is not UTF-8").on_host(&doing)?;
+        let relocation = walls.at.clone().map(|(at, inside)| Relocation {
+            at,
+            folder: Layout::within(&scratch).disk().join(inside),
+        });
+        let containment = Containment::new(
+            walls.permits.clone(),
+            mode.namespaces,
+            &scratch,
+            &walls.folder,
+            relocation,
+        );
         let sandbox = Self {
             mode,
-            walls: Walls {
-                private_network: walls.private_network && mode.namespaces,
-                ..walls.clone()
-            },
-            scratch: scratch.keep(),
+            walls: walls.clone(),
+            containment: containment.into(),
+            scratch,
             cells: AtomicUsize::new(0),
             _janitor: janitor,
         };
@@ -148,7 +157,7 @@ impl Sandbox {
         } else {
             self.layout().0
         };
-        Cell::start(self.mode, Layout(own), self.layout(), &self.walls)
+        Cell::start(self.mode, Layout(own), self.layout(), self.containment.clone())
     }
 
     /// A real folder that every cell sees at this path, and that goes with the sandbox.
@@ -158,7 +167,7 @@ impl Sandbox {
 
     /// The paths as workloads see them.
     pub fn layout(&self) -> Layout {
-        Layout(self.scratch.join("cell"))
+        Layout::within(&self.scratch)
     }
 }
 
@@ -167,6 +176,10 @@ impl Sandbox {
 pub struct Layout(pub PathBuf);
 
 impl Layout {
+    fn within(scratch: &Path) -> Self {
+        Self(scratch.join("cell"))
+    }
+
     /// The root of the disk under test.
     pub fn disk(&self) -> PathBuf {
         self.0.join("disk")
@@ -175,10 +188,6 @@ impl Layout {
     /// A real folder that is emptied after each run.
     pub fn tmp(&self) -> PathBuf {
         self.0.join("tmp")
-    }
-
-    fn scaffold(&self) -> PathBuf {
-        self.0.join("scaffold")
     }
 
     /// A real folder that lasts as long as the cell.

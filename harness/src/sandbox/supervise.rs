@@ -12,11 +12,13 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use super::capture::{Capture, Output};
 use super::channel::{Channel, Notice, Order, Packet, Slot, Spawn};
+use super::mounter::Init;
 use super::processes::Processes;
 use super::run::{ACKS_FD, Exit, FIRST_MOUNT_FD, Run, Shared, Starter, Termination, Worker};
 use super::stopwatch::{LONGEST_LAP, Stopwatch};
 use super::upsets::Upsets;
 use crate::backend::{Driver, Entrance};
+use crate::containment::Guard;
 use crate::error::{Error, OnHost, Result};
 use crate::interruption;
 use crate::live::Live;
@@ -26,7 +28,8 @@ const SOURCE_FD: i32 = 4;
 
 /// The parts of a cell that a run is driven through.
 pub(super) struct Controls<'a> {
-    pub init: &'a mut Channel,
+    pub init: &'a mut Init,
+    pub guard: &'a Guard,
     pub workers: &'a mut BTreeMap<Worker, Channel>,
     pub shared: &'a mut Shared,
     pub driver: &'a mut dyn Driver,
@@ -56,6 +59,22 @@ struct Child {
     spent: Duration,
     answer: Capture,
     log: Capture,
+}
+
+/// Adds the descriptors that a process needs to take `entrance`. Returns the filter for it.
+pub(super) fn enter<'a>(
+    entrance: &'a Entrance,
+    init: &'a Init,
+    fds: &mut Vec<(Slot, BorrowedFd<'a>)>,
+) -> Vec<u64> {
+    let namespace = match entrance {
+        Entrance::Namespace(own) => Some(*own),
+        _ => init.namespace.as_ref().map(AsFd::as_fd),
+    };
+    fds.extend(namespace.map(|namespace| (Slot::Namespace, namespace)));
+    let Entrance::Traced { go, filter } = entrance else { return Vec::new() };
+    fds.push((Slot::Go, go.as_fd()));
+    filter.clone()
 }
 
 impl<'a> Supervisor<'a> {
@@ -117,7 +136,7 @@ impl<'a> Supervisor<'a> {
             interruption::check_time(self.run.cutoff)?;
             let is_over =
                 self.running().is_empty() && !self.upsets.spares_the_rest(self.cell.processes);
-            if is_over || self.cell.live.is_in_trouble() {
+            if is_over || self.cell.live.is_in_trouble() || self.cell.guard.is_in_vain() {
                 return Ok(());
             }
             let (elapsed, Controls { live, processes, .. }) = (stopwatch.lap(), &mut self.cell);
@@ -233,17 +252,10 @@ impl<'a> Supervisor<'a> {
         fds.extend(
             mounts.iter().zip(FIRST_MOUNT_FD..).map(|(mount, fd)| (Slot::Fd(fd), mount.as_fd())),
         );
-        let (entrance, mut filter) = (cell.driver.entrance(actor)?, Vec::new());
-        match &entrance {
-            Entrance::Open => {}
-            Entrance::Namespace(namespace) => fds.push((Slot::Namespace, *namespace)),
-            Entrance::Traced { go, filter: wanted } => {
-                fds.push((Slot::Go, go.as_fd()));
-                filter.clone_from(wanted);
-            }
-        }
+        let entrance = cell.driver.entrance(actor)?;
+        let filter = enter(&entrance, cell.init, &mut fds);
         let (channel, argv) = match &launch.starter {
-            Starter::Exec(argv) => (&*cell.init, argv.clone()),
+            Starter::Exec(argv) => (&cell.init.channel, argv.clone()),
             Starter::Thread => unreachable!("a thread is started by its process"),
             Starter::Fork(worker) => (&cell.workers[worker], Vec::new()),
         };
@@ -253,7 +265,7 @@ impl<'a> Supervisor<'a> {
         let spawn = Spawn {
             id,
             argv,
-            env: launch.env.clone(),
+            env: [cell.guard.variables(), launch.env.clone()].concat(),
             folder: self.run.folder.clone(),
             slots,
             last_pid,
@@ -292,7 +304,7 @@ impl<'a> Supervisor<'a> {
     /// Waits up to `pause` for output or news, and takes it in.
     fn listen(&mut self, pause: Duration) -> Result<()> {
         let cell = &self.cell;
-        let channels = [cell.live.bell(), cell.init.as_fd()]
+        let channels = [cell.live.bell(), cell.init.channel.as_fd()]
             .into_iter()
             .chain(cell.workers.values().map(AsFd::as_fd));
         let mut fds: Vec<_> =
@@ -303,7 +315,7 @@ impl<'a> Supervisor<'a> {
         if next_is_ready() {
             self.cell.live.silence_bell();
         }
-        let from_init = next_is_ready().then(|| self.cell.init.receive());
+        let from_init = next_is_ready().then(|| self.cell.init.channel.receive());
         let workers = self.cell.workers.values_mut().filter(|_| next_is_ready());
         let from_workers: Vec<_> = workers.map(|worker| worker.receive()).collect();
         for capture in

@@ -3,6 +3,7 @@
 use nix::sys::signal::Signal;
 
 use crate::sandbox::{Exit, Layout, Termination};
+use crate::secrets;
 use crate::text::visible;
 
 const LONGEST: usize = 4000;
@@ -90,7 +91,7 @@ fn shortened(text: &str, most: usize) -> String {
 }
 
 fn tidy(bytes: &[u8], layout: &Layout) -> String {
-    let mut text = visible(bytes, true).replace("\\r\n", "\n");
+    let mut text = secrets::mask(&visible(bytes, true).replace("\\r\n", "\n"));
     let places = [
         (layout.disk().join(super::FOLDER), "$SAVECHECK_DIR"),
         (layout.disk().join(super::TMP), "$TMPDIR"),

@@ -243,7 +243,7 @@ impl<'a> Runner<'a> {
     /// A rendezvous port for each writer, and the last for the load.
     fn ports(&self, writers: usize) -> Result<Vec<u16>> {
         let most_ranks = self.scenario.options.ranks.max(self.scenario.load_ranks());
-        if self.pool.sandbox.walls.private_network || most_ranks == 1 {
+        if self.pool.sandbox.containment.has_own_network || most_ranks == 1 {
             return Ok((FIRST_PORT..).take(writers).collect());
         }
         let listeners: std::io::Result<Vec<_>> =

@@ -1,5 +1,6 @@
 //! Spreads work over cells.
 
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use std::time::{Duration, Instant};
@@ -8,10 +9,12 @@ use parking_lot::Mutex;
 
 use super::FOLDER;
 use super::job::place_of;
-use crate::error::Result;
+use crate::containment::Permits;
+use crate::error::{Error, Result};
 use crate::interruption::TIME_TO_CONFIRM;
 use crate::sandbox::{Cell, Sandbox, Shared, Walls};
 use crate::scenario::{Execution, Options, Scenario};
+use crate::wording::Wording;
 
 pub struct Pool {
     /// Declared before the sandbox, so that cells end before their folders are removed.
@@ -31,19 +34,53 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub fn open(execution: &Execution, options: &Options) -> Result<Self> {
-        let private_network = options.ranks.max(options.load_ranks) > 1;
-        Self::behind(&Walls { private_network, at: None }, execution, options)
+    /// For a workload that runs in `folder`.
+    pub fn open(execution: &Execution, options: &Options, folder: &Path) -> Result<Self> {
+        let permits = Permits::new(&options.allow_write, options.network, folder)?;
+        Self::behind(&Walls { permits, folder: folder.into(), at: None }, execution, options)
     }
 
-    /// A job gets no network unless it asks, since it may start ranks of its own on fixed ports, and
-    /// would report each of hundreds of runs to its trackers.
     pub fn for_scenario(execution: &Execution, scenario: &Scenario) -> Result<Self> {
-        let Some(job) = scenario.job() else { return Self::open(execution, &scenario.options) };
-        let at =
-            job.at.as_ref().map(|at| place_of(at, &scenario.folder).map(|at| (at, FOLDER.into())));
-        let walls = Walls { private_network: !job.network, at: at.transpose()? };
-        Self::behind(&walls, execution, &scenario.options)
+        let Scenario { options, folder, .. } = scenario;
+        let at = scenario.job().and_then(|job| job.at.as_ref());
+        let at = at.map(|at| place_of(at, folder).map(|at| (at, FOLDER.into()))).transpose()?;
+        let permits = Permits::new(&options.allow_write, scenario.has_network(), folder)?;
+        Self::behind(&Walls { permits, folder: folder.clone(), at }, execution, options)
+    }
+
+    /// Makes sure that containment has not decided `result`, and says in an error what was kept
+    /// from the workload. `fails_unfaulted` tells if a result blames a run without faults.
+    pub fn contained<T>(
+        &self,
+        result: Result<T>,
+        wording: Wording,
+        fails_unfaulted: impl FnOnce(&T) -> bool,
+    ) -> Result<T> {
+        let (outside, folder) = (self.sandbox.containment.outside(), &self.sandbox.walls.folder);
+        let suspects = outside.suspects();
+        match result {
+            Err(error) if !error.is_hosts() => {
+                let mut lines = vec![error.worded(wording).trim_end().to_owned()];
+                lines.extend(outside.worded(folder, wording));
+                Err(Error::Workload(lines.join("\n")))
+            }
+            // Under a fault, a workload that cannot call for help has failed all the same.
+            Ok(result)
+                if suspects.has_refused_files()
+                    || suspects.has_refused_addresses() && fails_unfaulted(&result) =>
+            {
+                let causes = suspects.worded(folder, wording).join("\n");
+                Err(Error::Host(format!(
+                    "there is no verdict, since the workload failed after savecheck had refused it something, and may have failed for that.\n{causes}"
+                )))
+            }
+            result => result,
+        }
+    }
+
+    /// What was kept from the workload, for its report.
+    pub fn notes(&self, wording: Wording) -> Vec<String> {
+        self.sandbox.containment.outside().worded(&self.sandbox.walls.folder, wording)
     }
 
     fn behind(walls: &Walls, execution: &Execution, options: &Options) -> Result<Self> {

@@ -47,3 +47,10 @@ def test_a_python_file_runs_under_the_interpreter_of_the_tests() -> None:
     with open("workload.py", "a") as workload:
         workload.write(f"import sys\nassert sys.prefix == {sys.prefix!r}\n")
     check(Path("workload.py"), faults="kill", depth="quick")
+
+
+def test_writes_elsewhere_are_real_only_where_they_are_allowed() -> None:
+    save = f"echo toy | tee first second third; {RENAME}"
+    result = check(save=save, load=LOAD, faults="kill", allow_write=["first", Path("second")])
+    assert [Path(name).exists() for name in ("first", "second", "third")] == [True, True, False]
+    assert "`third`" in result.output

@@ -125,3 +125,29 @@ fn a_save_outside_the_folder_is_turned_away() {
     let check = savecheck::check(elsewhere, read).without_regressions();
     assert_no_verdict(check, "writes nothing under the folder that it is given");
 }
+
+#[test]
+fn what_the_closures_write_elsewhere_is_real_only_where_it_is_allowed() {
+    // A copy of this test has a `TMPDIR` of its own, so both must know the path beforehand.
+    let export = Path::new(env!("CARGO_TARGET_TMPDIR")).join("export-of-a-check");
+    let exporting = || {
+        let save = |dir: &Path, version, payload: &[u8]| {
+            let _ = fs::write(&export, "toy");
+            (CHECKSUMMED.save)(dir, version, payload)
+        };
+        let check = savecheck::check(save, CHECKSUMMED.load).faults([Family::Kill]);
+        check.sizes([9]).cases(1).without_regressions()
+    };
+    let is_the_test = std::env::var_os("SAVECHECK_ROLE").is_none();
+    let holds = |text| !is_the_test || fs::read_to_string(&export).unwrap() == text;
+    if is_the_test {
+        fs::write(&export, "real").unwrap();
+    }
+
+    let report = exporting().run().to_string();
+    assert!(report.contains("export-of-a-check`. `allow_write` lets"), "{report}");
+    assert!(holds("real"));
+
+    exporting().allow_write(&export).run();
+    assert!(holds("toy"));
+}

@@ -42,10 +42,14 @@ fn skip(lacking: &str) {
 /// How this host runs `backend`, if it can.
 fn mode_of(backend: Backend) -> Option<Mode> {
     Some(
-        Pool::open(&Execution { backend, ..Execution::default() }, &Default::default())
-            .ok()?
-            .sandbox
-            .mode,
+        Pool::open(
+            &Execution { backend, ..Execution::default() },
+            &Default::default(),
+            "/".as_ref(),
+        )
+        .ok()?
+        .sandbox
+        .mode,
     )
 }
 

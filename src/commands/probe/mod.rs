@@ -13,6 +13,7 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::statfs::{BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, statfs};
 use savecheck_harness::crash::{Model, Renames};
 use savecheck_harness::live::{Locking, Times};
+use savecheck_harness::sandbox::Janitor;
 
 use crate::render::{print, terminal::table};
 use calls::{Findings, new_file, try_all};
@@ -30,10 +31,11 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     // A Ctrl-C takes effect once the subfolder is gone.
     let endings = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
     endings.thread_block()?;
-    let mut own = tempfile::Builder::new();
-    let own = own.prefix("savecheck-probe-").tempdir_in(&args.dir).with_context(unusable)?.keep();
+    let (own, janitor) =
+        Janitor::with_folder(&args.dir, "savecheck-probe-").with_context(unusable)?;
     let findings = new_file(&own, "keeps-the-folder").map(|_| try_all(&own));
     let removed = remove(&own);
+    janitor.dismiss();
     // Only its owner may do this, and not on every store.
     let times = FileTimes::new().set_modified(before.modified()?).set_accessed(before.accessed()?);
     let _ = File::open(&args.dir).and_then(|folder| folder.set_times(times));

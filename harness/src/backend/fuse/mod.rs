@@ -16,14 +16,18 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use nix::unistd::Pid;
+
+pub use bypass::{UNWATCHED, filter};
 pub use handles::{HandleFinder, find_handles};
 pub use mount::Mount;
 
 use super::{Driver, Entrance, Mounter};
+use crate::containment::Guard;
 use crate::disk::{Disk, Name, ROOT};
 use crate::error::{OnHost, Result};
 use crate::live::Live;
-use bypass::watch_bypass;
+use bypass::{Count, watch_bypass};
 use callers::Callers;
 use crew::Crew;
 use folder_locks::FolderLocks;
@@ -37,6 +41,9 @@ pub struct Premises {
     pub handles: Option<HandleFinder>,
     /// Reports the calls that bypass FUSE, where the host allows that.
     pub listener: Option<OwnedFd>,
+    pub guard: Arc<Guard>,
+    /// The cell's init, which needs no guard.
+    pub init: Pid,
     /// The one mount for all processes, where there are no namespaces.
     pub shared: Option<Mount>,
 }
@@ -46,9 +53,11 @@ struct Mounts {
     path: PathBuf,
     callers: Arc<Callers>,
     shared: Option<Mount>,
-    /// A mount for each process, and the namespace that it is in.
-    own: Vec<(Mount, OwnedFd)>,
+    /// A mount for each process.
+    own: Vec<Placed>,
     sees_bypass: bool,
+    /// Of the calls that the guard was to see.
+    guarded: Option<Arc<Count>>,
     /// The threads that serve what bypasses FUSE, and the helper that they may wait for.
     crew: Crew,
     helper: Option<i32>,
@@ -57,13 +66,22 @@ struct Mounts {
     names: HashSet<Name>,
 }
 
+struct Placed {
+    mount: Mount,
+    namespace: OwnedFd,
+    /// The view that the namespace is a copy of.
+    view: u64,
+}
+
 pub fn driver(live: Arc<Live>, premises: Premises) -> Result<Box<dyn Driver>> {
-    let Premises { path, proc, handles, listener, shared } = premises;
+    let Premises { path, proc, handles, listener, shared, guard, init } = premises;
+    let count = Arc::new(Count::default());
+    let guarded = (guard.watch.files && listener.is_some()).then(|| count.clone());
     let (crew, sees_bypass) = (Crew::default(), listener.is_some());
     let helper = handles.as_ref().map(|handles| handles.helper);
     if let Some(listener) = listener {
         let (live, mount, crew) = (live.clone(), path.clone(), crew.clone());
-        watch_bypass(listener, FolderLocks { live, mount, crew, handles })
+        watch_bypass(listener, FolderLocks { live, mount, crew, handles }, guard, init, count)
             .on_host("start a thread")?;
     }
     let callers = Arc::new(Callers { proc, mount: path.clone() });
@@ -75,6 +93,7 @@ pub fn driver(live: Arc<Live>, premises: Premises) -> Result<Box<dyn Driver>> {
         shared,
         own,
         sees_bypass,
+        guarded,
         crew,
         helper,
         actors,
@@ -88,13 +107,14 @@ fn names_in_root(disk: &Disk) -> impl Iterator<Item = Name> {
 
 impl Mounts {
     fn all(&self) -> impl Iterator<Item = &Mount> {
-        self.shared.iter().chain(self.own.iter().map(|(mount, _)| mount))
+        self.shared.iter().chain(self.own.iter().map(|placed| &placed.mount))
     }
 }
 
 impl Driver for Mounts {
     fn prepare(&mut self, disk: &Disk, actors: usize, mounter: &mut dyn Mounter) -> Result<()> {
         (self.actors, self.names) = (actors, names_in_root(disk).collect());
+        let view = mounter.view();
         while self.shared.is_none() && self.own.len() < actors {
             let [device, namespace] =
                 mounter.mount(&self.path).on_host("mount FUSE in a namespace")?;
@@ -103,15 +123,24 @@ impl Driver for Mounts {
                     .on_host("serve a FUSE mount")?;
             // The scheduler must know the mount's thread, which only a call reveals.
             mounter.greet(&self.path, namespace.as_fd()).on_host("reach a FUSE mount")?;
-            self.own.push((mount, namespace));
+            self.own.push(Placed { mount, namespace, view });
+        }
+        for placed in self.own.iter_mut().take(actors).filter(|placed| placed.view != view) {
+            let carried = mounter.carry(&self.path, placed.namespace.as_fd());
+            (placed.namespace, placed.view) = (carried.on_host("move a FUSE mount")?, view);
         }
         Ok(())
     }
 
     fn entrance(&mut self, actor: usize) -> io::Result<Entrance<'_>> {
-        let Some((_, namespace)) = self.own.get(actor) else { return Ok(Entrance::Open) };
+        let Some(Placed { namespace, .. }) = self.own.get(actor) else { return Ok(Entrance::Open) };
         self.live.set_namespace(actor, nix::sys::stat::fstat(namespace)?.st_ino);
         Ok(Entrance::Namespace(namespace.as_fd()))
+    }
+
+    fn has_dropped_a_call(&mut self, mounter: &mut dyn Mounter) -> bool {
+        // A call that was dropped shows only in the number of the next.
+        self.guarded.as_ref().is_some_and(|count| mounter.knock().is_ok() && count.take_gap())
     }
 
     fn servers(&self) -> Option<Vec<i32>> {

@@ -1,10 +1,9 @@
-//! The registers of aarch64. It has only the calls that every processor has.
+//! The registers of aarch64.
 
 use libc::{c_long, user_regs_struct};
 use nix::sys::ptrace;
 use nix::unistd::Pid;
 
-pub use super::decode::decode;
 use crate::sys;
 
 const INSTRUCTION_LENGTH: u64 = 4;

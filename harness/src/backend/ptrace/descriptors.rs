@@ -3,9 +3,9 @@
 use nix::errno::Errno;
 
 use super::resolve::Visit;
-use super::tracee::Tracee;
 use crate::disk::{Entry, Ino};
 use crate::scheduler::Pace;
+use crate::syscall::Tracee;
 
 #[derive(Clone, Copy)]
 pub enum Need {

@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use libc::*;
 
-use super::processor::decode;
-use crate::backend::filter::{Filter, When};
+use crate::containment::Watch;
+use crate::syscall::{Filter, When, decode};
 
 /// The calls to trace are those that `decode` knows, so the two cannot drift apart.
-pub fn filter() -> Vec<u64> {
+pub fn filter(watch: Watch) -> Vec<u64> {
     let refuse = |errno: i32| SECCOMP_RET_ERRNO | errno as u32;
     let mut filter = Filter::new(SECCOMP_RET_TRACE | 1);
     // These would change files unseen. Programs fall back when told that they do not exist.
@@ -26,5 +26,13 @@ pub fn filter() -> Vec<u64> {
     for call in (0..512).filter(|call| *call != SYS_fcntl && decode(*call, [0; 6]).is_some()) {
         filter.rule(call, When::Always, SECCOMP_RET_TRACE);
     }
+    watch.add_to(&mut filter, SECCOMP_RET_TRACE);
+    filter.finish()
+}
+
+/// A warm worker does not use the disk, so only the guard needs to see its calls.
+pub fn worker_filter(watch: Watch) -> Vec<u64> {
+    let mut filter = Filter::new(SECCOMP_RET_TRACE | 1);
+    watch.add_to(&mut filter, SECCOMP_RET_TRACE);
     filter.finish()
 }

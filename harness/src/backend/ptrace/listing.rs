@@ -4,11 +4,11 @@
 
 use nix::errno::Errno;
 
-use super::decode::EntryLayout;
 use super::descriptors::Need;
 use super::resolve::Visit;
-use super::translate::{Action, Chain, or_pass};
+use super::translate::{Action, Sequel, or_pass};
 use crate::disk::Listed;
+use crate::syscall::EntryLayout;
 
 /// The inode, the position and the length, before the name.
 const HEADER: usize = 18;
@@ -41,7 +41,7 @@ impl Visit<'_> {
             return if rest.is_empty() { Ok(Action::Answer(0)) } else { Err(Errno::EINVAL) };
         }
         self.tracee.put(address, &bytes)?;
-        Ok(Action::Make(Chain::SeeksInstead { position, result: bytes.len() as i64 }))
+        Ok(Action::Make(Sequel::SeeksInstead { position, result: bytes.len() as i64 }))
     }
 }
 

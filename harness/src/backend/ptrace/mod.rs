@@ -4,7 +4,6 @@
 //! Afterwards the folder must equal the disk. If it does not, something went unseen, and the run
 //! ends in an error instead of a verdict.
 
-mod decode;
 mod descriptors;
 mod filter;
 mod listing;
@@ -15,15 +14,16 @@ mod open_files;
 mod processor;
 mod resolve;
 mod status;
-mod tracee;
 mod tracer;
 mod transfer;
 mod translate;
+mod worker;
 
 use std::collections::HashMap;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
@@ -31,10 +31,12 @@ use nix::fcntl::OFlag;
 use nix::unistd::{Pid, gettid, pipe2};
 
 use super::{Driver, Entrance, Mounter};
+use crate::containment::Guard;
 use crate::disk::Disk;
 use crate::error::{Error, OnHost, Result};
 use crate::live::Live;
 use crate::scheduler::Pace;
+use crate::syscall::field_that_proc_lacks;
 use mirror::Mirror;
 use tracer::Tracer;
 
@@ -42,20 +44,55 @@ use tracer::Tracer;
 struct Tracers {
     live: Arc<Live>,
     mirror: Arc<Mirror>,
-    /// The pipe on which each process waits until it is traced.
-    waiting: HashMap<usize, OwnedFd>,
+    guard: Arc<Guard>,
+    /// The pipe on which each process waits until it is traced. A worker is no actor.
+    waiting: HashMap<Option<usize>, OwnedFd>,
+    /// Whether the latest worker has done its imports.
+    is_warm: Arc<AtomicBool>,
     threads: Vec<(Pid, JoinHandle<()>)>,
 }
 
 /// The scratch folder is at `real` for savecheck, and at `seen_as` for the workload.
-pub fn driver(live: Arc<Live>, real: PathBuf, seen_as: PathBuf) -> Result<Box<dyn Driver>> {
-    if let Some(field) = tracee::field_that_proc_lacks(Path::new("/proc/self")) {
+pub fn driver(
+    live: Arc<Live>,
+    guard: Arc<Guard>,
+    real: PathBuf,
+    seen_as: PathBuf,
+) -> Result<Box<dyn Driver>> {
+    if let Some(field) = field_that_proc_lacks(Path::new("/proc/self")) {
         return Err(Error::Host(format!(
             "the ptrace backend needs `{field}` in /proc, which this kernel leaves out, as gVisor does. Try --backend fuse"
         )));
     }
     let mirror = Arc::new(Mirror::new(real, seen_as));
-    Ok(Box::new(Tracers { live, mirror, waiting: HashMap::new(), threads: Vec::new() }))
+    let (waiting, is_warm, threads) = Default::default();
+    Ok(Box::new(Tracers { live, mirror, guard, waiting, is_warm, threads }))
+}
+
+impl Tracers {
+    fn hold(&mut self, actor: Option<usize>, filter: Vec<u64>) -> io::Result<Entrance<'_>> {
+        let (go, ours) = pipe2(OFlag::O_CLOEXEC)?;
+        self.waiting.insert(actor, ours);
+        Ok(Entrance::Traced { go, filter })
+    }
+}
+
+/// Has a new thread `follow` `process` and all that it starts, then lets that go on.
+fn trace(
+    process: Pid,
+    go: OwnedFd,
+    follow: impl FnOnce() + Send + 'static,
+) -> Result<(Pid, JoinHandle<()>)> {
+    let (sender, seized) = mpsc::channel();
+    let trace = move || {
+        let _ = sender.send(Tracer::seize(process).map(|()| gettid()));
+        follow();
+    };
+    let thread =
+        std::thread::Builder::new().name("tracer".into()).spawn(trace).on_host("start a thread")?;
+    let id = seized.recv().on_host("start tracing")?.on_host("trace the workload with ptrace")?;
+    nix::unistd::write(go, b"!").on_host("start the workload")?;
+    Ok((id, thread))
 }
 
 impl Driver for Tracers {
@@ -66,28 +103,32 @@ impl Driver for Tracers {
     }
 
     fn entrance(&mut self, actor: usize) -> io::Result<Entrance<'_>> {
-        let (go, ours) = pipe2(OFlag::O_CLOEXEC)?;
-        self.waiting.insert(actor, ours);
-        Ok(Entrance::Traced { go, filter: filter::filter() })
+        self.hold(Some(actor), filter::filter(self.guard.watch))
     }
 
-    /// Traces `process` and all that it starts, then lets it go on.
     fn started(&mut self, actor: usize, process: Pid) -> Result<()> {
-        let Some(go) = self.waiting.remove(&actor) else { return Ok(()) };
-        let tracer = Tracer::new(self.live.clone(), self.mirror.clone(), actor);
-        let (sender, seized) = mpsc::channel();
-        let trace = move || {
-            let _ = sender.send(Tracer::seize(process).map(|()| gettid()));
-            tracer.run();
-        };
-        let thread = std::thread::Builder::new()
-            .name("tracer".into())
-            .spawn(trace)
-            .on_host("start a thread")?;
-        let id =
-            seized.recv().on_host("start tracing")?.on_host("trace the workload with ptrace")?;
-        self.threads.push((id, thread));
-        nix::unistd::write(go, b"!").map(drop).on_host("start the workload")
+        let Some(go) = self.waiting.remove(&Some(actor)) else { return Ok(()) };
+        let tracer = Tracer::new(self.live.clone(), self.mirror.clone(), self.guard.clone(), actor);
+        self.threads.push(trace(process, go, move || tracer.run())?);
+        Ok(())
+    }
+
+    fn worker_entrance(&mut self) -> io::Result<Entrance<'_>> {
+        match self.guard.watch.is_needed() {
+            true => self.hold(None, filter::worker_filter(self.guard.watch)),
+            false => Ok(Entrance::Open),
+        }
+    }
+
+    fn worker_started(&mut self, process: Pid) -> Result<()> {
+        let Some(go) = self.waiting.remove(&None) else { return Ok(()) };
+        self.is_warm = Arc::default();
+        let (guard, is_warm) = (self.guard.clone(), self.is_warm.clone());
+        trace(process, go, move || worker::follow(&guard, &is_warm)).map(drop)
+    }
+
+    fn worker_ready(&mut self) {
+        self.is_warm.store(true, Relaxed);
     }
 
     fn servers(&self) -> Option<Vec<i32>> {

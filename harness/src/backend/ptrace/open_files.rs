@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use nix::unistd::Pid;
 
-use super::tracee::Tracee;
 use crate::disk::Ino;
+use crate::syscall::Tracee;
 
 /// A file without a name keeps its space until its last descriptor is closed. Descriptors are
 /// copied without a call that is traced, so `/proc` is asked whether one is left.

@@ -9,12 +9,12 @@ use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 
-use super::decode::Place;
 use super::mirror::Mirror;
-use super::tracee::Tracee;
 use crate::disk::{Entry, Ino, Node, ROOT};
 use crate::live::{Call, Live, Mark};
 use crate::scheduler::Pace;
+use crate::syscall::Place;
+use crate::syscall::Tracee;
 
 const MOST_LINKS: usize = 40;
 

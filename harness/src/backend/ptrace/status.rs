@@ -5,9 +5,9 @@ use std::mem::offset_of;
 use libc::{stat, statx};
 use nix::errno::Errno;
 
-use super::decode::StatLayout;
-use super::tracee::Tracee;
 use crate::disk::{Ino, Inode, PAGE, Time};
+use crate::syscall::StatLayout;
+use crate::syscall::Tracee;
 
 /// The disk's own device number. It is the highest, since Linux hands them out from the lowest.
 const DEVICE_MINOR: u32 = (1 << 20) - 1;

@@ -9,13 +9,13 @@ use nix::fcntl::{OFlag, SpliceFFlags, open, tee};
 use nix::sys::stat::Mode;
 use nix::unistd::{pipe2, read};
 
-use super::decode::Buffers;
 use super::descriptors::Need;
 use super::resolve::Visit;
-use super::translate::{Action, Chain, Patch, or_pass};
+use super::translate::{Action, Patch, Sequel, or_pass};
 use crate::disk::{Ino, PIECE};
 use crate::live::{WriteMode, check_alignment};
 use crate::scheduler::Pace;
+use crate::syscall::Buffers;
 
 /// The most that Linux moves in one call.
 const MOST_BYTES: u64 = 0x7fff_f000;
@@ -49,7 +49,7 @@ impl Visit<'_> {
             (offset.unwrap_or_else(|| self.tracee.position(fd)), total(&self.parts(buffers)?));
         check_alignment(self.tracee.flags(fd), offset, len)?;
         self.call()?.read(ino, offset, len)?;
-        Ok(Action::Make(Chain::Nothing))
+        Ok(Action::Make(Sequel::Nothing))
     }
 
     pub(super) fn write(
@@ -89,7 +89,7 @@ impl Visit<'_> {
                     Some((address + whole as u64 * IOVEC_SIZE + 8, taken - total(&parts[..whole])));
             }
         }
-        Ok(Action::Make(Chain::Moves(taken, patch)))
+        Ok(Action::Make(Sequel::Moves(taken, patch)))
     }
 
     /// Each side is a descriptor, and the address of its offset or 0.
@@ -122,7 +122,7 @@ impl Visit<'_> {
         let link = self.tracee.link(from.0);
         let found = or_pass!(fs::metadata(&link).ok());
         let shorten = |taken| {
-            Action::Make(Chain::Moves(
+            Action::Make(Sequel::Moves(
                 taken,
                 Patch { argument: Some((len_index, taken)), word: None },
             ))

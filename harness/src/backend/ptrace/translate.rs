@@ -4,7 +4,6 @@ use std::fs::File;
 
 use nix::errno::Errno;
 
-use super::decode::{Alteration, Look, Place, StatLayout, Syscall, TimeUnit};
 use super::descriptors::Need;
 use super::resolve::{Target, Visit};
 use crate::backend::maps::shared_within;
@@ -13,19 +12,20 @@ use crate::disk::{
 };
 use crate::live::{Lock, Reach};
 use crate::scheduler::Pace;
+use crate::syscall::{Alteration, Look, Place, StatLayout, Syscall, TimeUnit};
 
 pub enum Action {
     /// Let the call through. It changes nothing on the disk, and may block.
     Pass,
     /// Return this without making the call.
     Answer(i64),
-    /// The disk has accepted the call. Make it for real, and then handle the `Chain`.
-    Make(Chain),
+    /// The disk has accepted the call. Make it for real, and then handle the `Sequel`.
+    Make(Sequel),
     /// The call would wait for another process, so have it made again in a moment.
     Repeat,
 }
 
-pub enum Chain {
+pub enum Sequel {
     Nothing,
     /// The descriptor that it returns is of this new inode.
     Opened(Ino),
@@ -75,7 +75,7 @@ const REFUSALS: [Errno; 11] = [
     Errno::EPERM,
 ];
 
-const MAKE: Result<Action, Errno> = Ok(Action::Make(Chain::Nothing));
+const MAKE: Result<Action, Errno> = Ok(Action::Make(Sequel::Nothing));
 
 /// Leaves a call that is not about the disk to the kernel.
 macro_rules! or_pass {
@@ -97,7 +97,7 @@ impl Visit<'_> {
         match action {
             Err(errno) if REFUSALS.contains(&errno) && !is_listing && !is_models => {
                 Ok(if self.before.get().is_some() {
-                    Action::Make(Chain::IsRefused)
+                    Action::Make(Sequel::IsRefused)
                 } else {
                     Action::Pass
                 })
@@ -156,7 +156,7 @@ impl Visit<'_> {
             Syscall::Stat { place, result, layout } => {
                 let ino = or_pass!(self.resolve(place)?).ino?;
                 let inode = Box::new(self.call()?.stat(ino)?);
-                Ok(Action::Make(Chain::Shows { ino, inode, result: (result, layout) }))
+                Ok(Action::Make(Sequel::Shows { ino, inode, result: (result, layout) }))
             }
             Syscall::List { fd, address, room, layout } => self.list(fd, (address, room), layout),
             Syscall::Execute(place) => {
@@ -169,7 +169,7 @@ impl Visit<'_> {
             Syscall::Statfs { place, result } => {
                 or_pass!(self.resolve(place)?).ino?;
                 let (size, free) = self.call()?.capacity();
-                Ok(Action::Make(Chain::Space { result, size, free }))
+                Ok(Action::Make(Sequel::Space { result, size, free }))
             }
             Syscall::Read { fd, buffers, offset } => self.read(fd, buffers, offset),
             Syscall::Write { fd, buffers, offset, flags } => self.write(fd, buffers, offset, flags),
@@ -178,7 +178,7 @@ impl Visit<'_> {
             }
             Syscall::Close(fd) => Ok(self
                 .close(&[fd])
-                .map_or_else(|errno| Action::Make(Chain::FailsAnyway(errno)), |()| Action::Pass)),
+                .map_or_else(|errno| Action::Make(Sequel::FailsAnyway(errno)), |()| Action::Pass)),
             Syscall::CloseRange(range) => {
                 self.close_where(|_, fd| range.contains(&(fd as u32)));
                 Ok(Action::Pass)
@@ -238,7 +238,7 @@ impl Visit<'_> {
                 Ok(match self.call()?.contend(&lock, flags)? {
                     Reach::Actor(_) => Action::Answer(0),
                     _ if waits => Action::Pass,
-                    _ => Action::Make(Chain::TriesLock),
+                    _ => Action::Make(Sequel::TriesLock),
                 })
             }
         }
@@ -281,7 +281,7 @@ impl Visit<'_> {
         if unnamed {
             self.keep(ino)?;
         }
-        Ok(Action::Make(Chain::Opened(ino)))
+        Ok(Action::Make(Sequel::Opened(ino)))
     }
 
     fn make(
@@ -293,7 +293,7 @@ impl Visit<'_> {
         let seed = seed(self)?;
         let call = self.call()?;
         let ino = call.make(Some(entry), seed)?;
-        Ok(Action::Make(Chain::Made(Paths::new(call.disk()).of(ino), ino)))
+        Ok(Action::Make(Sequel::Made(Paths::new(call.disk()).of(ino), ino)))
     }
 
     fn rename(&mut self, from: Entry, to: Entry, mode: RenameMode) -> Result<Action, Errno> {
@@ -302,7 +302,7 @@ impl Visit<'_> {
         let before = call.disk().lookup(to.folder, &to.name);
         match call.rename(from, to.clone(), mode) {
             Err(errno) if call.disk().lookup(to.folder, &to.name) != before => {
-                Ok(Action::Make(Chain::FailsAnyway(errno)))
+                Ok(Action::Make(Sequel::FailsAnyway(errno)))
             }
             renamed => renamed.and(MAKE),
         }

@@ -69,18 +69,21 @@ impl Filter {
         ]);
     }
 
+    /// For a call whose `argument` is not 0.
+    pub fn rule_with_pointer(&mut self, call: c_long, argument: u32, action: u32) {
+        self.rule(call, When::ArgumentHas(argument, u32::MAX), action);
+        self.0.extend([
+            skip_unless(BPF_JEQ, call as u32, 4),
+            load(ARGUMENTS + 8 * argument + 4),
+            skip_unless(BPF_JSET, u32::MAX, 1),
+            decide(action),
+            load(NUMBER),
+        ]);
+    }
+
     /// Allows all else.
     pub fn finish(mut self) -> Vec<u64> {
         self.0.push(decide(libc::SECCOMP_RET_ALLOW));
         self.0
     }
-}
-
-/// Reports to a listener the calls that can bypass FUSE.
-pub fn bypass() -> Vec<u64> {
-    let mut filter = Filter::new(libc::SECCOMP_RET_ALLOW);
-    for call in [libc::SYS_sync, libc::SYS_syncfs, libc::SYS_flock] {
-        filter.rule(call, When::Always, libc::SECCOMP_RET_USER_NOTIF);
-    }
-    filter.finish()
 }

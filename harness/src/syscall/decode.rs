@@ -194,6 +194,7 @@ pub fn decode(number: c_long, args: [u64; 6]) -> Option<Syscall> {
             Link { from: at(a, b, e as i32 & AT_SYMLINK_FOLLOW != 0), to: at(c, d, false) }
         }
         SYS_unlinkat => Unlink { place: at(a, b, false), folder: c as i32 & AT_REMOVEDIR != 0 },
+        #[cfg(not(any(target_arch = "riscv64", target_arch = "loongarch64")))]
         SYS_renameat => Rename { from: at(a, b, false), to: at(c, d, false), flags: 0 },
         SYS_renameat2 => Rename { from: at(a, b, false), to: at(c, d, false), flags: e as u32 },
         SYS_truncate => Alter(path(a, true), Resize(b)),
