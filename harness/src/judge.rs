@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::fault::{Derivation, Family, Fault, Race};
+use crate::fault::{Derivation, Effect, Family, Fault, Race};
 
 /// Something that a save strategy can promise.
 #[derive(
@@ -178,17 +178,15 @@ pub fn judge(fault: &Fault, outcomes: Outcomes) -> Vec<(Guarantee, Option<Witnes
 /// The guarantees that a trial of `family` can bear on.
 pub fn tested_by(family: Family) -> &'static [Guarantee] {
     use Guarantee::*;
-    match family {
-        Family::Control => &[Honest],
-        Family::Enospc
-        | Family::Error
-        | Family::ShortWrite
-        | Family::Stall
-        | Family::Concurrent => &[Honest, Detectable, Atomic, Recoverable],
-        Family::Kill | Family::Signal => &[Detectable, Atomic, Recoverable],
-        Family::Power | Family::Torn => &[Detectable, Atomic, Durable, Recoverable],
-        Family::Truncate => &[Detectable],
-        Family::Corrupt => &[Verified],
+    match family.effect() {
+        Effect::Nothing => &[Honest],
+        Effect::FailsCall | Effect::Delays | Effect::Interleaves => {
+            &[Honest, Detectable, Atomic, Recoverable]
+        }
+        Effect::Kills | Effect::Signals => &[Detectable, Atomic, Recoverable],
+        Effect::CutsPower => &[Detectable, Atomic, Durable, Recoverable],
+        Effect::ShortensFile => &[Detectable],
+        Effect::AltersFile => &[Verified],
     }
 }
 

@@ -63,13 +63,6 @@ pub fn stop_ignoring(signal: i32) {
     unsafe { libc::signal(signal, libc::SIG_DFL) };
 }
 
-/// Another value of a type that has no bytes and no destructor, such as that of a function.
-pub fn another_of_empty<T>(_: &T) -> Option<fn() -> T> {
-    // SAFETY: there are no bytes to get wrong, and the argument shows that the type has a value.
-    (size_of::<T>() == 0 && !std::mem::needs_drop::<T>())
-        .then_some(|| unsafe { std::mem::zeroed() })
-}
-
 /// A copy of the descriptor `fd` of another process.
 pub fn borrow_descriptor(process: i32, fd: RawFd) -> io::Result<OwnedFd> {
     // SAFETY: it takes no pointer.

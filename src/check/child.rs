@@ -24,15 +24,12 @@ const BRIEFING: &str = "briefing.json";
 pub const GREETING: &str = "running 1 test\n";
 const PANICKED: i32 = 101;
 
-type Save<'a> = dyn FnOnce(&Path, u64, &[u8]) -> Result<(), String> + 'a;
-pub type Repeatable<'a> = dyn Fn(&Path, u64, &[u8]) -> Result<(), String> + Sync + 'a;
+type Save<'a> = dyn Fn(&Path, u64, &[u8]) -> Result<(), String> + Sync + 'a;
 type Load<'a> = dyn FnOnce(&Path) -> Result<Option<Vec<u8>>, String> + 'a;
 
 pub struct Closures<'a> {
     pub save: Box<Save<'a>>,
     pub load: Box<Load<'a>>,
-    /// The save again, if it can be called more than once.
-    pub repeatable: Option<Box<Repeatable<'a>>>,
 }
 
 thread_local! {
@@ -121,7 +118,7 @@ pub fn divert(invocation: &Invocation, closures: Closures) -> Option<Conclusion>
     };
     // Caught here, since to the harness a panic is a success if the test is `#[should_panic]`.
     let play = AssertUnwindSafe(|| {
-        let several = closures.repeatable.and_then(|save| program::play_several(payload, save));
+        let several = program::play_several(payload, &closures.save);
         several.unwrap_or_else(|| program::play(payload, closures.save, closures.load))
     });
     process::exit(panic::catch_unwind(play).unwrap_or(PANICKED))

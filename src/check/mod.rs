@@ -17,12 +17,11 @@ use std::time::Duration;
 
 use proptest::strategy::Strategy;
 use savecheck_harness::scenario::{Depth, Options};
-use savecheck_harness::workload::program;
 
 pub use report::{Failure, Report};
 
 use crate::{Family, Guarantee, Locks, Model, Race, Times, Tmpdir};
-use child::{Closures, Invocation, Repeatable};
+use child::{Closures, Invocation};
 use payloads::Source;
 use regressions::Place;
 
@@ -36,18 +35,12 @@ const DEFAULT_CASES: usize = 12;
 ///
 /// Both run in new processes, each of which runs the test again from its start up to this check.
 pub fn check<'a, SaveError: Display, Loaded: Into<Option<Vec<u8>>>, LoadError: Display>(
-    save: impl FnOnce(&Path, u64, &[u8]) -> Result<(), SaveError> + 'a,
+    save: impl Fn(&Path, u64, &[u8]) -> Result<(), SaveError> + Sync + 'a,
     load: impl FnOnce(&Path) -> Result<Loaded, LoadError> + 'a,
 ) -> Check<'a> {
     // The alternate form is the one that lists the causes of an `anyhow::Error`.
-    let repeatable = program::copies_of(&save).map(|copy| -> Box<Repeatable> {
-        Box::new(move |dir, version, payload| {
-            copy()(dir, version, payload).map_err(|error| format!("{error:#}"))
-        })
-    });
     let closures = Closures {
-        repeatable,
-        save: Box::new(|dir, version, payload| {
+        save: Box::new(move |dir, version, payload| {
             save(dir, version, payload).map_err(|error| format!("{error:#}"))
         }),
         load: Box::new(|dir| load(dir).map(Into::into).map_err(|error| format!("{error:#}"))),
@@ -136,9 +129,6 @@ impl Check<'_> {
     }
 
     /// Has one process save this many versions in a row, each return acknowledging one.
-    ///
-    /// The save must then be a function, or a closure that captures nothing, as it must for
-    /// `Race::Threads`. It can keep an open store in a `static`.
     pub fn saves(mut self, saves: u64) -> Self {
         self.settings.options.saves = saves;
         self
@@ -262,12 +252,6 @@ impl Check<'_> {
     pub fn try_run(self) -> Result<Report, Failure> {
         let Self { closures, settings, not_run } = self;
         std::mem::forget(not_run);
-        let options = &settings.options;
-        let repeats = options.saves > 1 || options.races.contains(&Race::Threads);
-        if repeats && closures.repeatable.is_none() {
-            let text = "`saves` and `Race::Threads` call the save more than once, so it must be a function or a closure that captures nothing. Keep what it needs in a `static`";
-            return Err(Failure(report::Stop { text: text.into(), counterexample: None }));
-        }
         let invocation = Invocation::next(Location::caller());
         let conclusion = child::divert(&invocation, closures)
             .unwrap_or_else(|| search::run(settings, &invocation));

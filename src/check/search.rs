@@ -47,12 +47,7 @@ pub fn run(mut settings: Settings, invocation: &Invocation) -> Conclusion {
     let runner = TestRunner::new_with_rng(config, rng);
     // If a save does not load even without a fault, nothing else can be judged.
     let known = settings.known_broken.iter().filter(|(_, fault)| *fault != Family::Control);
-    // Excusing `kill` excuses `signal` too: it breaks whatever a kill does, and older checks omit
-    // it.
-    let implied =
-        known.clone().filter(|(_, fault)| *fault == Family::Kill).map(|it| (it.0, Family::Signal));
-    let accepted =
-        known.copied().chain(implied).map(|(guarantee, fault)| Pair { guarantee, fault }).collect();
+    let accepted = known.map(|&(guarantee, fault)| Pair { guarantee, fault }).collect();
     let policy = Policy { require: settings.options.require.clone(), accepted, is_shard: false };
     let (ledger, tally) = Default::default();
     let mut search = Search { settings: &settings, rig: &rig, runner, policy, ledger, tally };

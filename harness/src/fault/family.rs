@@ -50,59 +50,64 @@ pub enum Family {
     Stall,
 }
 
-impl Family {
-    /// The nine families of the first release. [`Family::EVERY`] has the later ones too.
-    pub const ALL: [Self; 9] = [
-        Self::Enospc,
-        Self::Error,
-        Self::ShortWrite,
-        Self::Kill,
-        Self::Power,
-        Self::Torn,
-        Self::Concurrent,
-        Self::Truncate,
-        Self::Corrupt,
-    ];
+/// What a family's faults do to a save. Which guarantees it tests, and how, follows from this.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    Nothing,
+    FailsCall,
+    Delays,
+    Interleaves,
+    Signals,
+    Kills,
+    CutsPower,
+    ShortensFile,
+    AltersFile,
+}
 
+impl Family {
     /// Every family of real faults, which is the default choice. Later releases may add to it.
-    pub const EVERY: &[Self] = &[
-        Self::Enospc,
-        Self::Error,
-        Self::ShortWrite,
-        Self::Kill,
-        Self::Power,
-        Self::Torn,
-        Self::Concurrent,
-        Self::Truncate,
-        Self::Corrupt,
-        Self::Signal,
-        Self::Stall,
-    ];
+    pub const EVERY: &[Self] = <Self as strum::VariantArray>::VARIANTS.split_at(1).1;
+
+    /// Its effect, and its rarity.
+    fn traits(self) -> (Effect, usize) {
+        match self {
+            Self::Control => (Effect::Nothing, 0),
+            Self::Kill => (Effect::Kills, 1),
+            Self::Enospc => (Effect::FailsCall, 2),
+            Self::Signal => (Effect::Signals, 3),
+            Self::Error => (Effect::FailsCall, 4),
+            Self::ShortWrite => (Effect::FailsCall, 5),
+            Self::Stall => (Effect::Delays, 6),
+            Self::Concurrent => (Effect::Interleaves, 7),
+            Self::Power => (Effect::CutsPower, 8),
+            Self::Torn => (Effect::CutsPower, 9),
+            Self::Truncate => (Effect::ShortensFile, 10),
+            Self::Corrupt => (Effect::AltersFile, 11),
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn effect(self) -> Effect {
+        self.traits().0
+    }
 
     /// Lower for what happens to more jobs.
     #[doc(hidden)]
     pub fn rarity(self) -> usize {
-        use Family::*;
-        let commonest_first = [
-            Control, Kill, Enospc, Signal, Error, ShortWrite, Stall, Concurrent, Power, Torn,
-            Truncate,
-        ];
-        commonest_first.iter().take_while(|other| **other != self).count()
+        self.traits().1
     }
 
     /// Whether the save can react to it, and so is run again for each of its faults.
     #[doc(hidden)]
     pub fn reruns(self) -> bool {
-        matches!(self, Self::Enospc | Self::Error | Self::ShortWrite | Self::Signal | Self::Stall)
+        matches!(self.effect(), Effect::FailsCall | Effect::Signals | Effect::Delays)
     }
 
     /// Whether it cuts one attempt to save short, so that a next one has a checkpoint to keep.
     #[doc(hidden)]
     pub fn interrupts(self) -> bool {
-        !matches!(
-            self,
-            Self::Control | Self::Concurrent | Self::Truncate | Self::Corrupt | Self::Stall
-        )
+        use Effect::*;
+        matches!(self.effect(), FailsCall | Signals | Kills | CutsPower)
     }
 }
 

@@ -16,7 +16,7 @@ mod tests;
 
 pub use commit::{Commit, Needed, commits};
 pub use damage::{Damage, Harm};
-pub use family::{Family, Race, Signal};
+pub use family::{Effect, Family, Race, Signal};
 pub use inject::{Aim, Decision, Injector, Request, Victims};
 pub use interleave::Explorer;
 pub use kinds::{Anchor, Derivation, Failure, Fault, FreedSpace, Injection, Span};

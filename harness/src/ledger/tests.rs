@@ -104,7 +104,7 @@ fn guarantees() -> impl Strategy<Value = Vec<Guarantee>> {
 }
 
 fn ledgers() -> impl Strategy<Value = Ledger> {
-    let family = || select(Family::ALL.to_vec());
+    let family = || select(Family::EVERY);
     let broken = prop_oneof![4 => Just(Vec::new()), 1 => guarantees()];
     let records = prop::collection::vec((family(), broken, any::<bool>()), 0..12);
     let why = prop_oneof![Just(Omitted::Sampled), select(GAPS.to_vec()).prop_map(Omitted::Gap)];

@@ -131,8 +131,10 @@ pub enum Danger {
     Wrong,
 }
 
+/// The families of the first release, whose files do not list them.
 fn first_families() -> Vec<Family> {
-    Family::ALL.into()
+    use Family::*;
+    vec![Enospc, Error, ShortWrite, Kill, Power, Torn, Concurrent, Truncate, Corrupt]
 }
 
 impl ScenarioReport {
@@ -174,6 +176,8 @@ impl Comparison {
             .map(|Pair { fault, guarantee }| Flaw { cause: Cause::Unknown, fault, guarantee })
             .collect();
         flaws.sort();
-        self.accepted.clone().or(self.matched.then(|| Accepted::new(flaws, false, &Family::ALL)))
+        self.accepted
+            .clone()
+            .or(self.matched.then(|| Accepted::new(flaws, false, &first_families())))
     }
 }

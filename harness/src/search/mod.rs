@@ -21,7 +21,7 @@ use crate::crash::Moment;
 use crate::disk::{Event, Hasher, Op};
 use crate::error::Result;
 use crate::execute::{Executor, Then, Trial};
-use crate::fault::{Derivation, Family, Fault, Plan, Planner, Race};
+use crate::fault::{Derivation, Effect, Family, Fault, Plan, Planner, Race};
 use crate::judge::{Outcome, SaveOutcome};
 use crate::ledger::{Blind, Chain, Gap, Omitted, TrialId};
 use crate::limits::Limits;
@@ -101,7 +101,7 @@ impl Search<'_> {
 
         let plan = |family: &Family| {
             // Each error in a run of several saves is also judged at the next acknowledgement.
-            let is_doubled = options.saves > 1 && family.reruns() && *family != Family::Signal;
+            let is_doubled = options.saves > 1 && is_survivable(*family);
             let cap = if is_doubled { (cap / 2).max(1) } else { cap };
             (*family, executor.plan(target, *family, recording.effort(*family), cap))
         };
@@ -229,10 +229,7 @@ impl Search<'_> {
     /// damaged.
     fn stop_after_error(&self, id: TrialId, trial: &Trial) -> Result<Results> {
         let (result, fault) = (&trial.saved.result, trial.fault());
-        let is_error = matches!(
-            trial.family(),
-            Family::Enospc | Family::Error | Family::ShortWrite | Family::Stall
-        );
+        let is_error = is_survivable(trial.family());
         let struck = result.fired_at.filter(|_| is_error);
         let next = struck.and_then(|at| result.acknowledged.acks.iter().find(|ack| ack.event > at));
         let Some(ack) = next.filter(|ack| ack.event < trial.saved.trace.events.len()) else {
@@ -332,6 +329,10 @@ impl Search<'_> {
         });
         planned.collect()
     }
+}
+
+fn is_survivable(family: Family) -> bool {
+    matches!(family.effect(), Effect::FailsCall | Effect::Delays)
 }
 
 /// What a cap leaves after the plan for `power` is shared evenly among the errors that a power cut

@@ -25,11 +25,6 @@ pub fn payload(version: u64, len: usize) -> Vec<u8> {
     bytes
 }
 
-/// A copy of `function`, each time that it is asked for, if it captures nothing.
-pub fn copies_of<F>(function: &F) -> Option<fn() -> F> {
-    crate::sys::another_of_empty(function)
-}
-
 fn number(name: &str) -> Option<u64> {
     std::env::var(name).ok()?.parse().ok()
 }

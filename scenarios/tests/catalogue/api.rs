@@ -51,6 +51,13 @@ fn a_known_failure_that_is_gone_is_reported() {
 }
 
 #[test]
+fn a_failure_that_is_known_under_one_family_is_excused_under_no_other() {
+    let check = check(IN_PLACE).faults([Family::Kill, Family::Signal]).require([Guarantee::Atomic]);
+    let check = check.known_broken(Guarantee::Atomic, [Family::Kill]).sizes([9]).cases(1);
+    assert_eq!(check.try_run().unwrap_err().broken(), Some((Guarantee::Atomic, Family::Signal)));
+}
+
+#[test]
 fn bad_settings_are_named() {
     assert_no_verdict(brief().cases(0), "`cases` must be at least 1");
     assert_no_verdict(brief().faults([]), "`faults` must name at least one family");

@@ -73,12 +73,12 @@ fn redb_loses_a_commit_without_durability() {
 }
 
 #[test]
-fn a_closure_that_captures_is_not_called_twice() {
+fn a_closure_that_captures_saves_several_versions() {
     let name = String::from("model");
-    let save = move |dir: &Path, _, payload: &[u8]| fs::write(dir.join(name), payload);
-    let failure =
-        savecheck::check(save, |dir| fs::read(dir.join("model"))).saves(2).try_run().unwrap_err();
-    assert!(failure.to_string().contains("captures nothing"), "{failure}");
+    let save = |dir: &Path, _, payload: &[u8]| fs::write(dir.join(&name), payload);
+    let check = in_a_row(savecheck::check(save, |dir| fs::read(dir.join("model"))));
+    let failure = check.try_run().unwrap_err();
+    assert_eq!(failure.broken(), Some((Guarantee::Durable, Family::Power)), "{failure}");
 }
 
 #[test]
