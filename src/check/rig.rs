@@ -156,6 +156,6 @@ pub fn picks_break(session: &Session, picks: &[Pick], pair: Pair) -> Result<Opti
 pub fn plan_for(session: &Session, pair: Pair) -> Result<Gathered> {
     let is_own = |other| other == pair;
     let mut gathered = session.explore(&[pair.fault], Shown::Only(&is_own), None, &|_| ())?;
-    gathered.findings.sort_by_key(|finding| (finding.faults.len(), finding.order));
+    gathered.findings.sort_by_key(|finding| (finding.faults.len(), finding.order.clone()));
     Ok(gathered)
 }

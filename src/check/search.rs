@@ -165,7 +165,7 @@ impl Search<'_> {
         for (row, attempts) in tried.iter().enumerate() {
             for (place, (family, attempt)) in attempts.iter().enumerate() {
                 results.absorb(classifier.enter(
-                    TrialId(*family, row, place),
+                    &TrialId::new(*family, row).in_same_save(place),
                     None,
                     *family,
                     attempt,
@@ -180,9 +180,9 @@ impl Search<'_> {
         results.suspects.retain(|suspect| fails(suspect.pair) || !is_known(suspect.pair));
         let (ledger, findings) = session.triage(results, Shown::Only(&fails))?;
         self.ledger.absorb(ledger);
-        let first = findings.into_iter().min_by_key(|finding| finding.order.1.1);
+        let first = findings.into_iter().min_by_key(|finding| finding.order.1.position);
         first
-            .map(|finding| shrink::faults(session, &mut trees[finding.order.1.1], finding))
+            .map(|finding| shrink::faults(session, &mut trees[finding.order.1.position], finding))
             .transpose()
     }
 

@@ -99,7 +99,8 @@ fn repeat(session: &Session, finding: &Finding) -> Result<Option<(Finding, Disk)
     let cached = session.executor();
     for _ in 0..if finding.fault == Family::Concurrent { TRIES } else { 1 } {
         if let Some(trial) = cached.repeating().reproduce(&finding.faults, finding.guarantee)? {
-            let again = Explainer::new(cached).finding(finding.order, &trial, finding.guarantee)?;
+            let again =
+                Explainer::new(cached).finding(finding.order.clone(), &trial, finding.guarantee)?;
             let (reachable_on, trials) = (finding.reachable_on.clone(), finding.trials);
             return Ok(Some((Finding { reachable_on, trials, ..again }, trial.disk)));
         }

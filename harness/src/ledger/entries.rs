@@ -1,6 +1,6 @@
 //! The ledger's entries: trials that were judged, and trials that were not, with the reason.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use crate::explain::Cause;
 use crate::fault::Family;
@@ -14,29 +14,36 @@ pub struct Ledger {
     pub confirmed: BTreeSet<(Guarantee, Family)>,
 }
 
-/// The family, the position in its plan, and a number for the follow-up trials of that position.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct TrialId(pub Family, pub usize, pub usize);
+/// Where a trial comes from: a place in a family's plan, and the faults that were added to that.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TrialId {
+    pub family: Family,
+    pub position: usize,
+    /// Two numbers for each further fault: its branch, and its position there.
+    pub further: Vec<usize>,
+}
 
 impl TrialId {
-    pub const CONTROL: Self = Self(Family::Control, 0, 0);
-    /// How many follow-ups a trial can have through each of `continued` and `followed`.
-    pub const MOST_OFFSPRING: usize = 1 << 14;
+    pub const CONTROL: Self = Self::new(Family::Control, 0);
 
-    /// A later fault in the same attempt to save.
-    pub fn continued(self, position: usize) -> Self {
-        Self(self.0, self.1, self.2 * 2 * Self::MOST_OFFSPRING + 1 + position)
+    pub const fn new(family: Family, position: usize) -> Self {
+        Self { family, position, further: Vec::new() }
     }
 
-    /// A fault in the next attempt.
-    pub fn followed(self, position: usize) -> Self {
-        self.continued(Self::MOST_OFFSPRING + position)
+    /// A later fault in the same save.
+    pub fn in_same_save(&self, position: usize) -> Self {
+        self.in_next_save(Family::Control, position)
+    }
+
+    /// A fault of `family` in the save that follows.
+    pub fn in_next_save(&self, family: Family, position: usize) -> Self {
+        Self { further: [&self.further[..], &[family as usize, position]].concat(), ..*self }
     }
 }
 
 /// Marks a fault in a follow-up save. Follow-ups with one signature are struck once, after the
 /// first trial that led to such a save.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Chain {
     pub signature: u64,
     pub earlier_faults: usize,
@@ -110,8 +117,13 @@ pub enum Blind {
 }
 
 impl Ledger {
-    pub fn omit(&mut self, family: Family, chain: Option<Chain>, why: Omitted, trials: u64) {
-        self.omissions.extend((trials > 0).then_some(Omission { family, chain, why, trials }));
+    pub fn omit(&mut self, family: Family, chain: Option<&Chain>, why: Omitted, trials: u64) {
+        self.omissions.extend((trials > 0).then(|| Omission {
+            family,
+            chain: chain.cloned(),
+            why,
+            trials,
+        }));
     }
 
     /// The trials that were judged, which the control is not one of.
@@ -135,21 +147,22 @@ impl Ledger {
     /// Drops repeats after a merge: each shard strikes every kind of follow-up that it meets, but a
     /// whole run strikes each kind once.
     pub fn keep_first_chains(&mut self) {
-        let records = self.records.iter().map(|record| record.chain);
-        let mut firsts: HashMap<u64, Chain> = HashMap::new();
-        for chain in records.chain(self.omissions.iter().map(|omission| omission.chain)).flatten() {
-            let first = firsts.entry(chain.signature).or_insert(chain);
-            *first = chain.min(*first);
-        }
-        let is_first = |chain: Option<Chain>| chain.is_none_or(|own| firsts[&own.signature] == own);
+        let of_records = self.records.iter().map(|record| &record.chain);
+        let mut chains: Vec<_> =
+            of_records.chain(self.omissions.iter().map(|it| &it.chain)).flatten().collect();
+        chains.sort();
+        chains.dedup_by_key(|chain| chain.signature);
+        let firsts: BTreeSet<_> = chains.into_iter().cloned().collect();
+        let is_first =
+            |chain: &Option<Chain>| chain.as_ref().is_none_or(|own| firsts.contains(own));
         // Keep a repeat if it broke something that no first trial did.
-        let shown: BTreeSet<_> = (self.records.iter().filter(|record| is_first(record.chain)))
+        let shown: BTreeSet<_> = (self.records.iter().filter(|record| is_first(&record.chain)))
             .flat_map(|record| record.broken.iter().map(|broken| (record.family, *broken)))
             .collect();
         self.records.retain(|record| {
             let is_news = |broken| !shown.contains(&(record.family, broken));
-            is_first(record.chain) || record.broken.iter().copied().any(is_news)
+            is_first(&record.chain) || record.broken.iter().copied().any(is_news)
         });
-        self.omissions.retain(|omission| is_first(omission.chain));
+        self.omissions.retain(|omission| is_first(&omission.chain));
     }
 }

@@ -21,7 +21,7 @@ fn record(family: Family, broken: &[Guarantee]) -> Record {
     let (broken, held): (Vec<_>, _) =
         tested_by(family).iter().partition(|one| broken.contains(one));
     Record {
-        id: TrialId(family, 0, 0),
+        id: TrialId::new(family, 0),
         family,
         chain: None,
         state: String::new(),
@@ -179,4 +179,14 @@ proptest! {
         };
         prop_assert_eq!(joined(one.clone(), &other), joined(other, &one));
     }
+}
+
+#[test]
+fn trials_have_ids_of_their_own_however_many_faults_are_in_a_row() {
+    let mut ids = vec![TrialId::new(Family::Kill, usize::MAX)];
+    for _ in 0..40 {
+        let last = ids[ids.len() - 1].clone();
+        ids.extend([last.in_same_save(1 << 40), last.in_next_save(Family::Power, 1 << 40)]);
+    }
+    assert_eq!(std::collections::HashSet::<_>::from_iter(&ids).len(), ids.len());
 }

@@ -18,7 +18,7 @@ const MOST_OUTCOMES: usize = 16;
 
 impl Gathered {
     pub fn into_report(mut self, wording: Wording) -> ScenarioReport {
-        self.ledger.records.sort_by_key(|record| record.id);
+        self.ledger.records.sort_by(|a, b| a.id.cmp(&b.id));
         let (ledger, require) = (&self.ledger, self.scenario.options.require.clone());
         let policy = Policy { require, accepted: Vec::new(), is_shard: self.shard.is_some() };
         let judgement = judge(ledger, &policy);
@@ -76,7 +76,7 @@ impl Gathered {
             finding.faults.len() > 1 && self.findings.iter().any(alone)
         };
         let mut ranked: Vec<_> = self.findings.iter().filter(|it| !is_echo(it)).collect();
-        ranked.sort_by_key(|finding| finding.order);
+        ranked.sort_by_key(|finding| &finding.order);
         let (mut counted, mut distinct) = (HashSet::new(), BTreeMap::new());
         for finding in ranked {
             let broken = (finding.guarantee, first_cause(finding));

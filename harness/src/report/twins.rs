@@ -54,12 +54,35 @@ pub fn each<A, B: From<A>>(items: Vec<A>) -> Vec<B> {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct TrialId(Family, usize, usize);
+pub struct TrialId(Family, usize, Further);
 
-both_ways!(TrialId, ledger::TrialId, |id: Source| {
-    let id: Source = id;
-    Self(id.0, id.1, id.2)
-});
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum Further {
+    /// Earlier releases packed the further faults into one number, which is 0 if there are none.
+    Packed(usize),
+    Listed(Vec<usize>),
+}
+
+impl From<ledger::TrialId> for TrialId {
+    fn from(ledger::TrialId { family, position, further }: ledger::TrialId) -> Self {
+        Self(
+            family,
+            position,
+            if further.is_empty() { Further::Packed(0) } else { Further::Listed(further) },
+        )
+    }
+}
+
+impl From<TrialId> for ledger::TrialId {
+    fn from(TrialId(family, position, further): TrialId) -> Self {
+        let further = match further {
+            Further::Packed(number) => Vec::from_iter((number > 0).then_some(number)),
+            Further::Listed(further) => further,
+        };
+        Self { family, position, further }
+    }
+}
 
 /// For `#[serde(with)]` on the rank of a finding.
 pub mod order {
@@ -68,10 +91,28 @@ pub mod order {
     type Order = (usize, ledger::TrialId);
 
     pub fn serialize<S: Serializer>(order: &Order, out: S) -> Result<S::Ok, S::Error> {
-        (order.0, TrialId::from(order.1)).serialize(out)
+        (order.0, TrialId::from(order.1.clone())).serialize(out)
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(stored: D) -> Result<Order, D::Error> {
         <(usize, TrialId)>::deserialize(stored).map(|(weight, id)| (weight, id.into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(json: &str) -> ledger::TrialId {
+        serde_json::from_str::<TrialId>(json).unwrap().into()
+    }
+
+    #[test]
+    fn ids_are_read_back_and_packed_ones_keep_their_order() {
+        let long =
+            (0..9).fold(ledger::TrialId::CONTROL, |id, at| id.in_next_save(Family::Kill, at));
+        assert_eq!(read(&serde_json::to_string(&TrialId::from(long.clone())).unwrap()), long);
+        assert_eq!(read(r#"["kill", 3, 0]"#), ledger::TrialId::new(Family::Kill, 3));
+        assert!(read(r#"["kill", 3, 7]"#) < read(r#"["kill", 3, 16385]"#));
     }
 }

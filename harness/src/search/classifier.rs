@@ -63,8 +63,8 @@ impl<'a> Classifier<'a> {
 
     pub fn enter(
         &self,
-        id: TrialId,
-        chain: Option<Chain>,
+        id: &TrialId,
+        chain: Option<&Chain>,
         family: Family,
         attempt: &Attempt,
     ) -> Result<Results> {
@@ -103,7 +103,7 @@ impl<'a> Classifier<'a> {
 
     /// Where `lossless` fails in the same way, what `trial` lost is not to blame, so that trial
     /// is the suspect.
-    fn suspects(&self, id: TrialId, trial: &Trial, lossless: Option<&Trial>) -> Vec<Suspect> {
+    fn suspects(&self, id: &TrialId, trial: &Trial, lossless: Option<&Trial>) -> Vec<Suspect> {
         let recording = self.executor.recording;
         let origin = trial.fault().derived.as_ref().map(|_| (&trial.target, &trial.saved));
         let lossless = lossless.filter(|it| it.loaded.said.answer == trial.loaded.said.answer);
@@ -117,7 +117,7 @@ impl<'a> Classifier<'a> {
             let evidence = excerpt.evidence(guarantee);
             let guess = explain(&evidence);
             Suspect {
-                id,
+                id: id.clone(),
                 faults: trial.faults.clone(),
                 pair: Pair { guarantee, fault: trial.family() },
                 cause: guess.cause,
@@ -132,8 +132,8 @@ impl<'a> Classifier<'a> {
 
     fn record(
         &self,
-        id: TrialId,
-        chain: Option<Chain>,
+        id: &TrialId,
+        chain: Option<&Chain>,
         trial: &Trial,
         suspects: &[Suspect],
     ) -> Record {
@@ -149,9 +149,9 @@ impl<'a> Classifier<'a> {
         };
         let held = trial.verdicts().into_iter().filter(|(_, witness)| witness.is_none());
         Record {
-            id,
+            id: id.clone(),
             family: trial.family(),
-            chain,
+            chain: chain.cloned(),
             state: format!("{:016x}", trial.disk.digest() as u64),
             event: self.locator.event(trial.fault()).filter(|_| trial.faults.len() == 1),
             save: outcomes.save,

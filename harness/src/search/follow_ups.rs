@@ -31,14 +31,14 @@ impl<'a> FollowUps<'a> {
         Self { recording, struck: Mutex::new([own].into()), waiting: Mutex::default() }
     }
 
-    pub fn note(&self, id: TrialId, trial: &Trial) {
+    pub fn note(&self, id: &TrialId, trial: &Trial) {
         let earlier_faults = trial.faults.len();
         let can_go_on = trial.family().interrupts() && earlier_faults < MOST_IN_A_ROW;
         let Some(target) = trial.next_target().filter(|_| can_go_on) else { return };
         let mut needed = self.recording.needed.clone();
         needed.add(&trial.disk, &opened(&trial.loaded, &trial.disk));
         let signature = signature(&target.control.trace, &trial.loaded, &needed);
-        let chain = Chain { signature, earlier_faults, after: id };
+        let chain = Chain { signature, earlier_faults, after: id.clone() };
         let mut waiting = self.waiting.lock();
         let is_first = waiting.get(&signature).is_none_or(|other| chain < other.chain);
         if is_first && !self.struck.lock().contains(&signature) {
@@ -50,7 +50,7 @@ impl<'a> FollowUps<'a> {
     pub fn take(&self) -> Vec<NextSave> {
         let mut saves: Vec<_> = self.waiting.lock().drain().map(|(_, next)| next).collect();
         self.struck.lock().extend(saves.iter().map(|next| next.chain.signature));
-        saves.sort_by_key(|next| next.chain.after);
+        saves.sort_by(|a, b| a.chain.after.cmp(&b.chain.after));
         saves
     }
 }

@@ -95,7 +95,7 @@ impl Search<'_> {
             Err(miss) => Err(miss),
         };
         let mut results =
-            self.classifier.enter(TrialId::CONTROL, None, Family::Control, &control)?;
+            self.classifier.enter(&TrialId::CONTROL, None, Family::Control, &control)?;
         let is_sound = results.suspects.is_empty() || recording.allows_for_control;
         triage(std::mem::take(&mut results.suspects))?;
 
@@ -132,7 +132,7 @@ impl Search<'_> {
                     self.enter_left_out(family, plan, &mut results);
                 }
                 let planned = own(plan.faults.len()).into_iter().map(|index| Planned {
-                    id: TrialId(family, index, 0),
+                    id: TrialId::new(family, index),
                     chain: None,
                     target: target.clone(),
                     fault: plan.faults[index].clone(),
@@ -199,12 +199,12 @@ impl Search<'_> {
         let try_one = |planned: &Planned| {
             let Planned { id, chain, target, fault, cuts } = planned;
             let attempt = self.executor.attempt(target, fault, Then::Recover)?;
-            let mut results = self.classifier.enter(*id, *chain, family, &attempt)?;
+            let mut results = self.classifier.enter(id, chain.as_ref(), family, &attempt)?;
             if let Ok(trial) = &attempt {
-                self.follow_ups.note(*id, trial);
-                results.absorb(self.stop_after_error(*id, trial)?);
+                self.follow_ups.note(id, trial);
+                results.absorb(self.stop_after_error(id, trial)?);
                 if chain.is_none() && self.chosen.contains(&Family::Power) {
-                    results.absorb(self.cut_power_after_error(*id, trial, *cuts)?);
+                    results.absorb(self.cut_power_after_error(id, trial, *cuts)?);
                 }
             }
             self.advance(family, 1);
@@ -214,7 +214,7 @@ impl Search<'_> {
         let tried = limits.map(self.executor.runner.pool, planned, hangs, try_one)?;
         let mut results = Results::default();
         for cut in &planned[tried.len()..] {
-            results.ledger.omit(family, cut.chain, Omitted::Gap(limits.gap()), 1);
+            results.ledger.omit(family, cut.chain.as_ref(), Omitted::Gap(limits.gap()), 1);
         }
         tried.into_iter().for_each(|one| results.absorb(one));
         Ok(results)
@@ -227,7 +227,7 @@ impl Search<'_> {
 
     /// Stops the run at the next acknowledgement, since a later save could hide what an error
     /// damaged.
-    fn stop_after_error(&self, id: TrialId, trial: &Trial) -> Result<Results> {
+    fn stop_after_error(&self, id: &TrialId, trial: &Trial) -> Result<Results> {
         let (result, fault) = (&trial.saved.result, trial.fault());
         let is_error = is_survivable(trial.family());
         let struck = result.fired_at.filter(|_| is_error);
@@ -238,16 +238,11 @@ impl Search<'_> {
         let fault =
             Fault { derived: Some(Derivation::Stop(Moment::before(ack.event))), ..fault.clone() };
         let attempt = self.executor.conclude(&trial.target, &trial.saved, &fault, Then::Stop)?;
-        self.classifier.enter(
-            id.continued(TrialId::MOST_OFFSPRING - 1),
-            None,
-            trial.family(),
-            &attempt,
-        )
+        self.classifier.enter(&id.in_same_save(0), None, trial.family(), &attempt)
     }
 
     /// Power cuts after an error that the save survived, perhaps by skipping a sync.
-    fn cut_power_after_error(&self, id: TrialId, trial: &Trial, most: usize) -> Result<Results> {
+    fn cut_power_after_error(&self, id: &TrialId, trial: &Trial, most: usize) -> Result<Results> {
         let (executor, saved, mut results) = (&self.executor, &trial.saved, Results::default());
         let survived = trial.fault().derived.is_none()
             && saved.result.outcome == SaveOutcome::Ok
@@ -270,7 +265,7 @@ impl Search<'_> {
             let fault = Fault { derived: cut.derived, ..trial.fault().clone() };
             let attempt = executor.conclude(&trial.target, saved, &fault, Then::Recover)?;
             results.absorb(self.classifier.enter(
-                id.continued(position),
+                &id.in_same_save(1 + position),
                 None,
                 Family::Power,
                 &attempt,
@@ -313,18 +308,17 @@ impl Search<'_> {
         room: usize,
         results: &mut Results,
     ) -> Vec<Planned> {
-        let (executor, effort, chain) = (&self.executor, self.follow_up_effort(), Some(next.chain));
+        let (executor, effort, chain) =
+            (&self.executor, self.follow_up_effort(), Some(&next.chain));
         let planner =
             executor.recording.planner(&next.target.control, &next.needed, executor.model);
         let planner = Planner { ranks: 1, ..planner };
         // A kill needs no run of the save, so it can afford every commit point.
-        let share = TrialId::MOST_OFFSPRING / IN_FOLLOW_UPS.len();
-        let most = if family == Family::Kill { share } else { effort.trials };
+        let most = if family == Family::Kill { usize::MAX } else { effort.trials };
         let plan = planner.plan(family, effort, most.min(room));
         results.ledger.omit(family, chain, Omitted::Sampled, plan.left_out);
-        let first = share * IN_FOLLOW_UPS.iter().take_while(|other| **other != family).count();
-        let planned = plan.faults.into_iter().zip(first..).map(|(fault, position)| {
-            let id = next.chain.after.followed(position);
+        let planned = plan.faults.into_iter().enumerate().map(|(position, fault)| {
+            let (id, chain) = (next.chain.after.in_next_save(family, position), chain.cloned());
             Planned { id, chain, target: next.target.clone(), fault, cuts: 0 }
         });
         planned.collect()

@@ -19,8 +19,6 @@ const FAMILY: Family = Family::Concurrent;
 /// A wave's disks exist at once, so it has at most this many, of about this many bytes in all.
 const WAVE: usize = 12;
 const WAVE_BYTES: u64 = 1 << 30;
-/// Keeps the trial ids of different races apart.
-const IDS_PER_RACE: usize = 1 << 20;
 
 /// The races that apply, with the number of processes in each.
 pub fn races(options: &Options) -> Vec<(Race, usize)> {
@@ -84,7 +82,7 @@ pub fn run_race(
         let (cut, mut novel) = (wave.len() - struck.len(), Vec::new());
         for (schedule, struck) in wave.iter().zip(struck) {
             tried += 1;
-            let id = TrialId(FAMILY, position * IDS_PER_RACE + tried, 0);
+            let id = TrialId::new(FAMILY, position).in_same_save(tried);
             match struck {
                 Ok((fault, saved)) if schedule.stale != 0 => novel.push((id, fault, saved)),
                 Ok((fault, saved)) => {
@@ -101,13 +99,13 @@ pub fn run_race(
                         novel.push((id, fault, saved));
                     }
                 }
-                Err(miss) => results.absorb(classifier.enter(id, None, FAMILY, &Err(miss))?),
+                Err(miss) => results.absorb(classifier.enter(&id, None, FAMILY, &Err(miss))?),
             }
         }
         let judged = pool.map(&novel, |(id, fault, saved)| {
             let attempt =
                 unless_interrupted(executor.conclude(target, saved, fault, Then::Recover))?;
-            classifier.enter(*id, None, FAMILY, &attempt.unwrap_or(Err(Miss::Gap(limits.gap()))))
+            classifier.enter(id, None, FAMILY, &attempt.unwrap_or(Err(Miss::Gap(limits.gap()))))
         })?;
         for ((_, fault, saved), one) in novel.iter().zip(judged) {
             let left_out = add_stale(&mut explorer, options, fault, saved, &one);

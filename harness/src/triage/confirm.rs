@@ -25,7 +25,7 @@ pub fn confirm(
     mut suspects: Vec<Suspect>,
     shown: &(dyn Fn(Pair) -> bool + Sync),
 ) -> Result<Vec<(Confirmed, Vec<Suspect>)>> {
-    suspects.sort_by_key(|suspect| (suspect.weight, suspect.id));
+    suspects.sort_by_key(|suspect| (suspect.weight, suspect.id.clone()));
     let mut groups: BTreeMap<_, Vec<Suspect>> = BTreeMap::new();
     for suspect in suspects {
         let (pair, cause) = (suspect.pair, shown(suspect.pair).then_some(suspect.cause));
@@ -34,7 +34,7 @@ pub fn confirm(
     let groups: Vec<_> = groups.into_values().collect();
     // One trial often breaks several guarantees, and need be run again only once for them all.
     let mut by_first: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    groups.iter().for_each(|group| by_first.entry(group[0].id).or_default().push(group));
+    groups.iter().for_each(|group| by_first.entry(&group[0].id).or_default().push(group));
     let anew = executor.repeating();
     let confirm_alike = |alike: &Vec<&Vec<Suspect>>| {
         let mut confirmed: Vec<(Confirmed, Vec<Suspect>)> = Vec::new();
@@ -95,7 +95,7 @@ pub fn confirmed_without_forks(
         return Ok(doubted);
     }
     let mut breaks: HashMap<_, BTreeSet<_>> = HashMap::new();
-    suspects().for_each(|it| _ = breaks.entry(it.id).or_default().insert(it.pair.guarantee));
+    suspects().for_each(|it| _ = breaks.entry(&it.id).or_default().insert(it.pair.guarantee));
     // Prefer derived faults: they need no fresh save, which halves the time.
     let cost = |suspect: &Suspect| {
         let reruns = suspect.faults.iter().filter(|fault| fault.injected.is_some()).count();

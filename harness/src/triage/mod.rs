@@ -87,8 +87,11 @@ impl<'a> Triage<'a> {
         alike: &[Suspect],
     ) -> Result<Finding> {
         // Rank by the weight before shrinking, so that shards rank their trials as one run does.
-        let mut finding =
-            self.explainer.finding((suspect.weight, suspect.id), trial, suspect.pair.guarantee)?;
+        let mut finding = self.explainer.finding(
+            (suspect.weight, suspect.id.clone()),
+            trial,
+            suspect.pair.guarantee,
+        )?;
         // The other trials' files are guesses, of the same kind as the one that was just tested.
         if finding.cause == suspect.cause {
             let files = alike.iter().filter_map(|suspect| suspect.file.clone());
