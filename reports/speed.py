@@ -226,9 +226,9 @@ def main() -> None:
         parser.error("--peer takes NAME=DIR, where DIR is a folder")
     if arguments.program is None:
         subprocess.run(
-            ["cargo", "build", "--profile=dist", "--bin", "savecheck"], cwd=ROOT, check=True
+            ["cargo", "build", "--release", "--bin", "savecheck"], cwd=ROOT, check=True
         )
-    bench = Bench((arguments.program or ROOT / "target/dist/savecheck").resolve(), peers)
+    bench = Bench((arguments.program or ROOT / "target/release/savecheck").resolve(), peers)
     sizes = Sizes(bench.program, arguments.earlier)
     table = table_lines() if arguments.only else {}
     for part in arguments.only or PARTS + SIZES:
