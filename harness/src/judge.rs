@@ -139,7 +139,7 @@ pub enum Witness {
 }
 
 /// Each guarantee that the trial tests, with the load that broke it, if any. `recoverable` is not
-/// judged here, since it needs another save.
+/// judged here, since it needs a follow-up.
 pub fn judge(fault: &Fault, outcomes: Outcomes) -> Vec<(Guarantee, Option<Witness>)> {
     let Outcomes { save, load, reader, kept_promise } = outcomes;
     let broke_promise = (kept_promise == Some(false)).then_some(Witness::Load);
@@ -150,8 +150,6 @@ pub fn judge(fault: &Fault, outcomes: Outcomes) -> Vec<(Guarantee, Option<Witnes
             .find_map(|(outcome, witness)| (!holds(outcome?)).then_some(witness))
     };
     let is_new = |outcome| outcome == Outcome::New;
-    let is_sound = |outcome| !matches!(outcome, Outcome::Wrong | Outcome::Hung);
-    let is_whole = |outcome| matches!(outcome, Outcome::New | Outcome::Old);
     let verdict = |guarantee| {
         let witness = match guarantee {
             Guarantee::Honest => broke_promise.filter(|_| save == SaveOutcome::Ok).or(witness(
@@ -175,7 +173,26 @@ pub fn judge(fault: &Fault, outcomes: Outcomes) -> Vec<(Guarantee, Option<Witnes
     tested.iter().copied().filter_map(verdict).collect()
 }
 
-/// The guarantees that a trial of `family` can bear on.
+fn is_sound(load: Outcome) -> bool {
+    !matches!(load, Outcome::Wrong | Outcome::Hung)
+}
+
+pub fn is_whole(load: Outcome) -> bool {
+    matches!(load, Outcome::New | Outcome::Old)
+}
+
+/// Whether a follow-up save breaks `guarantee`. It meets no power cut and no damage.
+pub fn breaks_without_fault(guarantee: Guarantee, save: SaveOutcome, load: Outcome) -> bool {
+    match guarantee {
+        Guarantee::Honest => save == SaveOutcome::Ok && load != Outcome::New,
+        Guarantee::Detectable => save == SaveOutcome::Hung || !is_sound(load),
+        Guarantee::Atomic => !is_whole(load),
+        Guarantee::Recoverable => (save, load) != (SaveOutcome::Ok, Outcome::New),
+        Guarantee::Durable | Guarantee::Verified => false,
+    }
+}
+
+/// The guarantees that trials of `family` can show to hold.
 pub fn tested_by(family: Family) -> &'static [Guarantee] {
     use Guarantee::*;
     match family.effect() {
@@ -221,6 +238,25 @@ mod tests {
         assert_eq!(broken(&cut, SaveOutcome::Ok, Outcome::Old, None), [Guarantee::Durable]);
         assert_eq!(broken(&cut, SaveOutcome::Killed, Outcome::Old, None), []);
         assert_eq!(broken(&cut, SaveOutcome::Killed, Outcome::Older, None), [Guarantee::Atomic]);
+    }
+
+    #[test]
+    fn a_follow_up_breaks_what_the_same_outcomes_would_in_any_save() {
+        use Guarantee::*;
+        let broken = |save, load| {
+            Vec::from_iter(
+                Guarantee::ALL.into_iter().filter(|it| breaks_without_fault(*it, save, load)),
+            )
+        };
+        assert_eq!(broken(SaveOutcome::Ok, Outcome::New), []);
+        assert_eq!(broken(SaveOutcome::Ok, Outcome::Old), [Honest, Recoverable]);
+        assert_eq!(
+            broken(SaveOutcome::Ok, Outcome::Wrong),
+            [Honest, Detectable, Atomic, Recoverable]
+        );
+        assert_eq!(broken(SaveOutcome::Failed, Outcome::Old), [Recoverable]);
+        assert_eq!(broken(SaveOutcome::Failed, Outcome::Refused), [Atomic, Recoverable]);
+        assert_eq!(broken(SaveOutcome::Hung, Outcome::Old), [Detectable, Recoverable]);
     }
 
     #[test]

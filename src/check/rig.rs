@@ -143,7 +143,7 @@ impl Rig {
 /// Runs `picks`, and explains the first trial that breaks `pair`.
 pub fn picks_break(session: &Session, picks: &[Pick], pair: Pair) -> Result<Option<Finding>> {
     let executor = session.executor();
-    let attempts = executor.uncached().run(picks, Then::to_judge(pair.guarantee))?;
+    let attempts = executor.uncached().run(picks, Then::Until(pair.guarantee))?;
     let mut trials = attempts.into_iter().flat_map(|(_, attempt)| attempt);
     let broken =
         trials.find(|trial| trial.family() == pair.fault && trial.breaks(pair.guarantee).is_some());

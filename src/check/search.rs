@@ -157,10 +157,8 @@ impl Search<'_> {
             trees.push(tree.expect("faults are generated without a filter"));
         }
         let rows: Vec<_> = trees.iter().map(ValueTree::current).collect();
-        let (executor, recovers) = (session.executor(), self.policy.required());
-        let then = recovers.into_iter().map(Then::to_judge).find(|then| *then != Then::Stop);
-        let tried =
-            executor.runner.pool.map(&rows, |row| executor.run(row, then.unwrap_or(Then::Stop)))?;
+        let executor = session.executor();
+        let tried = executor.runner.pool.map(&rows, |row| executor.run(row, Then::Recover))?;
         let (classifier, mut results) = (Classifier::new(executor), Results::default());
         for (row, attempts) in tried.iter().enumerate() {
             for (place, (family, attempt)) in attempts.iter().enumerate() {
@@ -191,7 +189,10 @@ impl Search<'_> {
         let judgement = judge(&self.ledger, &self.policy);
         let mended =
             self.settings.known_broken.iter().map(|&(guarantee, fault)| Pair { guarantee, fault });
-        let mended = mended.filter(|pair| judgement.status(*pair) == Status::Held);
+        let mended = mended.filter(|pair| {
+            judgement.status(*pair) != Status::Broken
+                && judgement.status(pair.proxy()) == Status::Held
+        });
         let mended = mended.map(|Pair { guarantee, fault }| {
             format!("`{guarantee}` is listed as `known_broken` under `{fault}`, but it held")
         });

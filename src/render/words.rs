@@ -161,10 +161,12 @@ pub fn against_baseline(report: &ScenarioReport) -> Vec<String> {
 
 /// Whose outcomes a finding gives.
 pub fn roles(finding: &Finding) -> [&'static str; 2] {
-    match finding.guarantee {
-        _ if finding.of_a_job => ["job", "restart"],
-        Guarantee::Recoverable => ["next save", "its load"],
-        _ => ["save", "load"],
+    if finding.of_a_job {
+        ["job", "restart"]
+    } else if finding.of_a_follow_up || finding.guarantee == Guarantee::Recoverable {
+        ["next save", "its load"]
+    } else {
+        ["save", "load"]
     }
 }
 

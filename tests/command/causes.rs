@@ -452,7 +452,7 @@ fn a_record_that_is_appended_in_part() {
         summary: "`log` is appended to",
         fix: "have the load stop before one that does not verify",
         flawed: [save, "cat log"],
-        fixed: [save, "grep ' end$' log"],
+        fixed: [&format!("{DROP_CUT_LINE}; {save}"), "head -n $(wc -l < log) log"],
     }
     .check();
 }

@@ -9,6 +9,7 @@ mod differential;
 mod durability;
 mod fidelity;
 mod findings;
+mod follow_ups;
 mod gating;
 mod hosts;
 mod inject;

@@ -18,6 +18,9 @@ pub const IN_PLACE: &str = "data > model";
 pub const RENAME: &str = "data > tmp.$$ && mv tmp.$$ model";
 pub const FSYNC_RENAME: &str = "data > tmp.$$ && sync tmp.$$ && mv tmp.$$ model";
 pub const FSYNC_RENAME_FSYNC: &str = "data > tmp.$$ && sync tmp.$$ && mv tmp.$$ model && sync .";
+/// Shortens `log` to its last whole line.
+pub const DROP_CUT_LINE: &str =
+    r#"test -z "$(tail -c 1 log)" || truncate -s -$(tail -n 1 log | wc -c) log"#;
 pub const CAT: &str = "cat model";
 
 pub struct Lab(TempDir);

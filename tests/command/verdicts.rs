@@ -160,12 +160,12 @@ fn a_move_from_tmpdir_is_atomic_only_on_the_same_filesystem() {
 
 #[test]
 fn a_log_is_judged_with_cumulative() {
-    let done = run(
-        "echo step $SAVECHECK_VERSION >> log",
-        "grep -x 'step [0-9]' log",
-        "--faults enospc,kill --cumulative",
-    )
-    .exits(0);
+    let (append, load) = ("echo step $SAVECHECK_VERSION >> log", "grep -x 'step [0-9]' log");
+    let flags = "--faults enospc,kill --cumulative";
+    let glued = run(append, load, flags).exits(1);
+    assert_eq!(glued.finding("honest/enospc")["cause"], "partial-append");
+    let whole_lines = "head -n $(wc -l < log) log | grep .";
+    let done = run(&format!("{DROP_CUT_LINE}; {append}"), whole_lines, flags).exits(0);
     assert!(done.covered("trials") > 3);
 }
 

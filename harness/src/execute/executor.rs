@@ -6,16 +6,18 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::mappings::is_a_guess;
-use super::trial::{FollowUp, Trial};
+use super::follow_up::{FollowUp, Then};
+use super::trial::Trial;
 use crate::backend::Backend;
 use crate::crash::{Model, applied, part, settled};
 use crate::disk::{Digest, Disk};
 use crate::error::{OnHost, Result};
-use crate::fault::{Aim, Derivation, Failure, Family, Fault, Injection, Plan, Planner, Race, Span};
+use crate::fault::{
+    Aim, Derivation, Failure, Family, Fault, Injection, Plan, Planner, Race, Site, Span,
+};
 use crate::history::Answer;
 use crate::interruption::check_time;
-use crate::judge::{Guarantee, SaveOutcome};
+use crate::judge::Guarantee;
 use crate::ledger::{Blind, Gap};
 use crate::record::{Cache, Load, Loaded, Recording, SaveResult, Saved, Target, save};
 use crate::sample::Effort;
@@ -54,16 +56,6 @@ pub enum Miss {
 
 pub type Attempt = Result<Trial, Miss>;
 
-/// Which saves follow the load of a trial.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Then {
-    Stop,
-    /// The saves that test `recoverable`, if the trial needs a recovery.
-    Recover,
-    /// At least one save, for the next fault to strike.
-    GoOn,
-}
-
 /// A fault that may depend on how the save that it strikes goes.
 pub trait Choice {
     /// The fault for the save of `target`, or `None` if that save offers nothing to strike.
@@ -73,12 +65,6 @@ pub trait Choice {
 impl Choice for Fault {
     fn fault_for(&self, _: &Executor, _: &Target) -> Option<Fault> {
         Some(self.clone())
-    }
-}
-
-impl Then {
-    pub fn to_judge(guarantee: Guarantee) -> Self {
-        if guarantee == Guarantee::Recoverable { Self::Recover } else { Self::Stop }
     }
 }
 
@@ -161,7 +147,7 @@ impl<'a> Executor<'a> {
 
     /// `None` unless every fault strikes, and the last breaks `guarantee`.
     pub fn reproduce(&self, faults: &[Fault], guarantee: Guarantee) -> Result<Option<Trial>> {
-        let last = self.run(faults, Then::to_judge(guarantee))?.pop().and_then(|(_, it)| it.ok());
+        let last = self.run(faults, Then::Until(guarantee))?.pop().and_then(|(_, it)| it.ok());
         Ok(last.filter(|it| it.faults.len() == faults.len() && it.breaks(guarantee).is_some()))
     }
 
@@ -235,11 +221,45 @@ impl<'a> Executor<'a> {
         fault: &Fault,
         then: Then,
     ) -> Result<Attempt> {
-        check_time(self.runner.pool.cutoff)?;
         let Some(disk) = self.derive(saved, fault)? else { return Ok(Err(Miss::ChangesNothing)) };
-        let Some(loaded) = self.first_load(saved, fault, &disk)? else {
-            return Ok(Err(Miss::Gap(Gap::NotFired)));
+        let trial = match &fault.derived {
+            Some(Derivation::LoadError(site)) => {
+                let Some(loaded) = self.load_failing_at(site, &disk)? else {
+                    return Ok(Err(Miss::Gap(Gap::NotFired)));
+                };
+                self.follow(self.trial(target, saved, fault, disk, loaded), then)?
+            }
+            _ => self.examine(target, saved, fault, disk, then)?,
         };
+        let unknown = Miss::Gap(Gap::Unmodelled(Blind::MappedStores));
+        Ok(if self.is_a_guess(&trial)? { Err(unknown) } else { Ok(trial) })
+    }
+
+    /// Loads `disk` as what `fault` has left, and runs the saves that follow.
+    pub(super) fn examine(
+        &self,
+        target: &Arc<Target>,
+        saved: &Arc<Saved>,
+        fault: &Fault,
+        mut disk: Disk,
+        then: Then,
+    ) -> Result<Trial> {
+        check_time(self.runner.pool.cutoff)?;
+        clear_tmp(&mut disk);
+        let own =
+            self.recording.oracle.own_result(self.load_of(&disk, fault.family()), saved, fault)?;
+        let loaded = own.map_or_else(|| self.load(&disk, fault.family()), Ok)?;
+        self.follow(self.trial(target, saved, fault, disk, loaded), then)
+    }
+
+    fn trial(
+        &self,
+        target: &Arc<Target>,
+        saved: &Arc<Saved>,
+        fault: &Fault,
+        disk: Disk,
+        loaded: Loaded,
+    ) -> Trial {
         let reader = saved.result.reader.as_ref().map(|reader| {
             self.cache.count(saved.id);
             match reader.retries {
@@ -250,41 +270,37 @@ impl<'a> Executor<'a> {
         let load_kind = self.recording.oracle.load_kind(fault.family());
         let faults = target.earlier.iter().chain([fault]).cloned().collect();
         let (target, saved) = (target.clone(), saved.clone());
-        let mut trial = Trial {
-            faults,
-            target,
-            saved,
-            disk,
-            loaded,
-            reader,
-            follow_ups: Vec::new(),
-            load_kind,
-        };
-        if is_a_guess(&trial) {
-            return Ok(Err(Miss::Gap(Gap::Unmodelled(Blind::MappedStores))));
-        }
+        Trial { faults, target, saved, disk, loaded, reader, follow_ups: Vec::new(), load_kind }
+    }
+
+    fn follow(&self, mut trial: Trial, then: Then) -> Result<Trial> {
         let saves = match then {
-            _ if load_kind.resumes => 0,
-            Then::Stop => 0,
+            _ if trial.load_kind.resumes => 0,
+            Then::Stop | Then::Until(Guarantee::Durable | Guarantee::Verified) => 0,
+            Then::Until(guarantee) if trial.breaks(guarantee).is_some() => 0,
             // Damage can spare the first save and trip the second, as when the first appends to a
             // line that was cut short.
             _ if trial.needs_recovery() => 1 + usize::from(trial.faults.len() == 1),
-            _ => usize::from(then == Then::GoOn),
+            Then::Recover => 0,
+            Then::GoOn => 1,
+            Then::Until(_) => usize::from(trial.family().interrupts()),
         };
         while trial.follow_ups.len() < saves && trial.follow_ups.iter().all(FollowUp::works) {
-            let mut follow_up = self.follow_up(&trial, self.use_cache)?;
+            let mut follow_up = self.follow_up(&trial)?;
             // A cached run gets new file times, and the save may have stored the old ones. So check
-            // a failure without the cache.
-            if self.use_cache && follow_up.loaded.is_some() && !follow_up.works() {
-                follow_up = self.follow_up(&trial, false)?;
+            // a bad load without the cache.
+            if self.use_cache
+                && (follow_up.breaks(Guarantee::Honest) || follow_up.breaks(Guarantee::Atomic))
+            {
+                follow_up = self.uncached().follow_up(&trial)?;
             }
             trial.follow_ups.push(follow_up);
         }
-        Ok(Ok(trial))
+        Ok(trial)
     }
 
     fn derive(&self, saved: &Saved, fault: &Fault) -> Result<Option<Disk>> {
-        let mut disk = match &fault.derived {
+        Ok(match &fault.derived {
             None | Some(Derivation::LoadError(_)) => Some(saved.disk.clone()),
             Some(Derivation::Stop(moment)) => {
                 Some(settled(&part(&saved.trace, 0..moment.completed(&saved.trace)), self.model))
@@ -298,22 +314,16 @@ impl<'a> Executor<'a> {
                     "keep a damaged file in the scratch folder (SAVECHECK_SCRATCH chooses another)",
                 )?
             }
-        };
-        disk.iter_mut().for_each(clear_tmp);
-        Ok(disk)
+        })
     }
 
-    /// The load after the fault. `None` if it never reached the call that was meant to fail.
-    fn first_load(&self, saved: &Saved, fault: &Fault, disk: &Disk) -> Result<Option<Loaded>> {
-        let (oracle, load) = (&self.recording.oracle, self.load_of(disk, fault.family()));
-        let Some(Derivation::LoadError(site)) = &fault.derived else {
-            let own = oracle.own_result(load, saved, fault)?;
-            return own.map_or_else(|| self.load(disk, fault.family()), Ok).map(Some);
-        };
+    /// `None` if the load never reached the call that was meant to fail.
+    fn load_failing_at(&self, site: &Site, disk: &Disk) -> Result<Option<Loaded>> {
         let injection =
             Injection::Error { site: site.clone(), error: Failure::Eio, span: Span::Once };
         let aim = Aim { injection, words: self.recording.words.clone() };
-        let (loaded, fired) = oracle.load(Load { use_cache: false, ..load }, Some(aim))?;
+        let (loaded, fired) =
+            self.recording.oracle.load(self.load_of(disk, Family::Error), Some(aim))?;
         self.cache.count(loaded.id);
         Ok(fired.then_some(loaded))
     }
@@ -343,9 +353,9 @@ impl<'a> Executor<'a> {
     }
 
     /// Saves once more, on what the trial's latest load left.
-    pub fn follow_up(&self, trial: &Trial, use_cache: bool) -> Result<FollowUp> {
+    pub fn follow_up(&self, trial: &Trial) -> Result<FollowUp> {
         let (loaded, version) = match trial.follow_ups.last() {
-            Some(FollowUp { target, loaded: Some(loaded) }) => (loaded, target.version + 1),
+            Some(FollowUp { target, loaded }) => (loaded, target.version + 1),
             _ => (&trial.loaded, trial.next_version()),
         };
         let disk = if self.recording.load_moves_on { &loaded.trace.base } else { &loaded.disk };
@@ -353,19 +363,21 @@ impl<'a> Executor<'a> {
         // New files get the same numbers however far the struck save came, so that the disks of
         // two recoveries can be alike, and need only one load.
         disk.reserve(trial.target.control.disk.next_ino() - 1);
-        let runner = Runner { observing: use_cache, ..self.runner };
+        let runner = Runner { observing: self.use_cache, ..self.runner };
         let run = || save(runner, &disk, version, None, Epoch::Attempt(attempt));
         let input = version << 8 | attempt as u64;
-        let saved =
-            if use_cache { self.cache.follow_ups.get_or_run(input, &disk, run) } else { run() };
+        let saved = if self.use_cache {
+            self.cache.follow_ups.get_or_run(input, &disk, run)
+        } else {
+            run()
+        };
         let control = Saved::new(saved?);
         let previous = match loaded.said.answer {
             Answer::Version(loaded) => Some(loaded),
             _ => trial.expected().previous,
         };
-        let succeeded = control.result.outcome == SaveOutcome::Ok;
         Ok(FollowUp {
-            loaded: succeeded.then(|| self.load(&control.disk, Family::Control)).transpose()?,
+            loaded: self.load(&control.disk, Family::Control)?,
             target: Arc::new(Target {
                 version,
                 previous,

@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
+use super::follow_up::FollowUp;
 use crate::crash::Moment;
 use crate::disk::{Digest, Disk, Inode, ROOT, Refusal, Trace};
 use crate::fault::{Derivation, Family, Fault, Injection, Race};
 use crate::history::{Answer, Expected, History};
-use crate::judge::{Guarantee, Outcome, Outcomes, SaveOutcome, Witness, judge, needs_recovery};
+use crate::judge::{
+    Guarantee, Outcome, Outcomes, SaveOutcome, Witness, is_whole, judge, needs_recovery,
+};
 use crate::record::{LoadKind, Loaded, Reader, Reading, Saved, Target};
 
 #[derive(Clone)]
@@ -25,27 +28,12 @@ pub struct Trial {
     pub load_kind: LoadKind,
 }
 
-/// A later save, without faults.
-#[derive(Clone)]
-pub struct FollowUp {
-    pub target: Arc<Target>,
-    /// `None` if that save failed.
-    pub loaded: Option<Loaded>,
-}
-
 /// The save and the load that show a guarantee broken, with what each said.
 pub struct Observation<'a> {
     pub save: SaveOutcome,
     pub save_message: &'a str,
     pub load: Outcome,
     pub reading: &'a Reading,
-}
-
-impl FollowUp {
-    pub fn works(&self) -> bool {
-        let answer = self.loaded.as_ref().map(|loaded| loaded.said.answer);
-        answer == Some(Answer::Version(self.target.version))
-    }
 }
 
 impl Trial {
@@ -104,9 +92,6 @@ impl Trial {
 
     /// Each guarantee that the trial tests, with the load that broke it, if any.
     pub fn verdicts(&self) -> Vec<(Guarantee, Option<Witness>)> {
-        let last = self.follow_ups.last().filter(|_| self.needs_recovery());
-        let recoverable =
-            last.map(|last| (Guarantee::Recoverable, (!last.works()).then_some(Witness::FollowUp)));
         let mut verdicts = judge(self.fault(), self.outcomes());
         if self.is_stopped_by_storage() {
             verdicts.retain(|(guarantee, _)| *guarantee != Guarantee::Atomic);
@@ -120,7 +105,17 @@ impl Trial {
             let needs_content = [Guarantee::Honest, Guarantee::Detectable, Guarantee::Verified];
             verdicts.retain(|(it, broken)| broken.is_some() || !needs_content.contains(it));
         }
-        verdicts.into_iter().chain(recoverable).collect()
+        let Some(last) = self.follow_ups.last() else { return verdicts };
+        verdicts.extend(self.needs_recovery().then_some((Guarantee::Recoverable, None)));
+        // A follow-up can break a guarantee that the fault does not test, but shows none to hold.
+        for guarantee in Guarantee::ALL.into_iter().filter(|it| last.breaks(*it)) {
+            match verdicts.iter_mut().find(|(judged, _)| *judged == guarantee) {
+                Some((_, witness)) => _ = witness.get_or_insert(Witness::FollowUp),
+                None if guarantee == Guarantee::Recoverable => {}
+                None => verdicts.push((guarantee, Some(Witness::FollowUp))),
+            }
+        }
+        verdicts
     }
 
     /// Whether the storage's normal behaviour stopped the save. Failing under a fault is allowed,
@@ -149,7 +144,7 @@ impl Trial {
 
     /// The save that a further fault can strike, if there is a checkpoint for it to destroy.
     pub fn next_target(&self) -> Option<&Arc<Target>> {
-        let is_whole = matches!(self.outcomes().load, Outcome::New | Outcome::Old);
+        let is_whole = is_whole(self.outcomes().load);
         self.follow_ups.first().filter(|next| is_whole && next.works()).map(|next| &next.target)
     }
 
@@ -170,7 +165,7 @@ impl Trial {
     pub fn hang(&self) -> Option<Digest> {
         let later = self.follow_ups.iter();
         let saves = [&self.saved].into_iter().chain(later.clone().map(|next| &next.target.control));
-        let loads = [&self.loaded].into_iter().chain(later.flat_map(|next| &next.loaded));
+        let loads = [&self.loaded].into_iter().chain(later.map(|next| &next.loaded));
         let hung_loads = loads.filter(|loaded| loaded.said.answer == Answer::Hung);
         let hung_saves = saves.filter(|saved| saved.hangs());
         hung_saves.map(|saved| saved.id).chain(hung_loads.map(|loaded| loaded.id)).next()
@@ -194,28 +189,115 @@ impl Trial {
             load: outcomes.load,
             reading: &self.loaded.said,
         };
-        match (self.follow_ups.last(), &self.reader, outcomes.reader) {
-            (Some(FollowUp { target, loaded }), ..) if guarantee == Guarantee::Recoverable => {
-                let (result, none) = (&target.control.result, &Fault::default());
-                let next =
-                    Observation { save: result.outcome, save_message: &result.message, ..own };
-                let Some(Loaded { said: reading, .. }) = loaded else { return next };
-                let load = target
-                    .history(&target.control, false)
-                    .expected(none)
-                    .outcome(reading.answer, none);
-                Observation { load, reading, ..next }
+        match (
+            self.breaks(guarantee),
+            self.follow_ups.last(),
+            self.reader.as_ref().zip(outcomes.reader),
+        ) {
+            (Some(Witness::FollowUp), Some(last), _) => {
+                let ((save, load), saved) = (last.outcomes(), &last.target.control);
+                Observation {
+                    save,
+                    save_message: &saved.result.message,
+                    load,
+                    reading: &last.loaded.said,
+                }
             }
-            (_, Some(reading), Some(load)) if self.breaks(guarantee) == Some(Witness::Reader) => {
+            (Some(Witness::Reader), _, Some((reading, load))) => {
                 Observation { load, reading, ..own }
             }
             _ => own,
         }
     }
 
+    /// Its last follow-up, as the control of that save.
+    pub fn into_last_follow_up(mut self) -> Option<Self> {
+        let FollowUp { target, loaded } = self.follow_ups.pop()?;
+        let (saved, disk) = (target.control.clone(), target.control.disk.clone());
+        let (faults, follow_ups) = (vec![Fault::default()], Vec::new());
+        Some(Self { faults, target, saved, disk, loaded, reader: None, follow_ups, ..self })
+    }
+
     /// The traces of the trial's save and of the saves that followed.
     pub fn traces(&self) -> impl Iterator<Item = &Trace> {
         let later = self.follow_ups.iter().map(|next| &next.target.control.trace);
         [&self.saved.trace].into_iter().chain(later)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::{Observed, unique_id};
+    use crate::script;
+    use Guarantee::*;
+
+    fn loaded(disk: &Disk, answer: Answer) -> Loaded {
+        let (said, trace) = (Reading::new(answer, ""), Trace::new(disk.clone()));
+        Observed { said, trace, disk: disk.clone(), questions: None, id: unique_id() }
+    }
+
+    fn target(version: u64, outcome: SaveOutcome) -> Arc<Target> {
+        let base = script::disk("write model old");
+        Arc::new(Target::first(Saved::scripted(&base, "write model new", version, outcome)))
+    }
+
+    /// The save of version 2 is killed and its load gives `answer`. Then that save is tried again.
+    fn killed(answer: Answer, retry: Option<(SaveOutcome, Answer)>) -> Trial {
+        let first = target(2, SaveOutcome::Ok);
+        let (saved, disk) = (first.control.clone(), first.control.disk.clone());
+        let follow_up =
+            |(save, answer)| FollowUp { target: target(2, save), loaded: loaded(&disk, answer) };
+        Trial {
+            faults: vec![Derivation::Kill(Moment::before(1)).into()],
+            loaded: loaded(&disk, answer),
+            follow_ups: Vec::from_iter(retry.map(follow_up)),
+            reader: None,
+            load_kind: LoadKind::PLAIN,
+            target: first,
+            saved,
+            disk,
+        }
+    }
+
+    fn with(trial: &Trial, witness: Option<Witness>) -> Vec<Guarantee> {
+        let verdicts = trial.verdicts();
+        Guarantee::ALL.into_iter().filter(|it| verdicts.contains(&(*it, witness))).collect()
+    }
+
+    #[test]
+    fn a_good_follow_up_shows_only_recoverable_to_hold() {
+        let trial = killed(Answer::Version(1), Some((SaveOutcome::Ok, Answer::Version(2))));
+        assert_eq!(with(&trial, None), [Detectable, Atomic, Recoverable]);
+        assert_eq!(with(&killed(Answer::Version(1), None), None), [Detectable, Atomic]);
+        assert!(trial.next_target().is_some());
+    }
+
+    #[test]
+    fn a_follow_up_that_loads_wrongly_takes_back_what_the_first_load_held() {
+        let trial = killed(Answer::Version(1), Some((SaveOutcome::Ok, Answer::Other)));
+        assert_eq!(
+            with(&trial, Some(Witness::FollowUp)),
+            [Honest, Detectable, Atomic, Recoverable]
+        );
+        assert_eq!(with(&trial, None), []);
+        assert_eq!(trial.observation(Atomic).load, Outcome::Wrong);
+        assert!(trial.next_target().is_none());
+    }
+
+    #[test]
+    fn the_first_load_stays_the_witness_of_what_it_broke() {
+        let trial = killed(Answer::Nothing, Some((SaveOutcome::Failed, Answer::Nothing)));
+        assert_eq!(with(&trial, Some(Witness::Load)), [Atomic]);
+        assert_eq!(with(&trial, Some(Witness::FollowUp)), [Recoverable]);
+    }
+
+    #[test]
+    fn a_load_that_resumes_is_its_own_recovery_and_holds_only_what_it_can_see() {
+        let load_kind = LoadKind { resumes: true, checks_content: false };
+        let resumed = Trial { load_kind, ..killed(Answer::Version(1), None) };
+        assert_eq!(with(&resumed, None), [Atomic, Recoverable]);
+        let stuck = Trial { load_kind, ..killed(Answer::Refusal { as_when_empty: false }, None) };
+        assert_eq!(with(&stuck, Some(Witness::Load)), [Atomic, Recoverable]);
     }
 }

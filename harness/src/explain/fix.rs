@@ -121,7 +121,7 @@ impl Fix {
             StageFile | StageFolder => "write it under a temp name that the load ignores, sync it, and rename it into place",
             CloseBeforeRename => "flush and close the file, and unmap it if it is mapped, before renaming it",
             HideTemp => "give temp files a name that the load ignores, such as one that starts with a dot",
-            FrameRecords => "give each record a length and a checksum, and have the load stop before one that does not verify",
+            FrameRecords => "give each record a length and a checksum, and have the load stop before one that does not verify; have a save cut such a record off before it appends",
             RenameOnlyOnSuccess => "rename only after the writing has succeeded, never in a `finally` or an exit handler",
             SyncTemp => "fsync the temp file first",
             SyncFirst(name) => return format!("fsync {name} first"),

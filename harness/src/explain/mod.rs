@@ -148,7 +148,9 @@ pub type Rule = fn(&Evidence) -> Option<Explanation>;
 pub fn explain(evidence: &Evidence) -> Explanation {
     let rules: &[Rule] = match evidence.fault().family() {
         _ if evidence.witness == Witness::FollowUp => &[
+            recovery::damage_is_reused,
             recovery::blocked_by_damage,
+            recovery::appended_to_damage,
             recovery::blocked_by_litter,
             recovery::blocked_by_half_a_save,
         ],

@@ -1,11 +1,12 @@
 //! The rules about a save that does not get past what an earlier one has left.
 
+use super::faults::no_file_sync;
 use super::{Cause, Evidence, Explanation, Fix, found, litter};
-use crate::disk::{Disk, Ino, Inode, Op, ROOT};
-use crate::judge::Outcome;
+use crate::disk::{Change, Disk, Ino, Inode, Op, ROOT};
+use crate::judge::{SaveOutcome, is_whole};
 
-/// The files that are neither as before the save nor as after it, and that a next save opens.
-fn damaged(evidence: &Evidence) -> Option<Ino> {
+/// The files that are neither as before the save nor as after it.
+fn unfinished(evidence: &Evidence) -> Vec<Ino> {
     let (base, complete) = (&evidence.trace.base, evidence.complete);
     let files = evidence.left.walk(ROOT).into_iter().filter(|(.., inode)| !inode.is_folder());
     let damaged = files.filter(|(path, _, inode)| {
@@ -13,14 +14,41 @@ fn damaged(evidence: &Evidence) -> Option<Ino> {
         body(complete).is_some()
             && ![body(base), body(complete)].contains(&Some(inode.body_digest()))
     });
-    let damaged: Vec<_> = damaged.map(|(_, ino, _)| ino).collect();
+    damaged.map(|(_, ino, _)| ino).collect()
+}
+
+/// The next save finds an unfinished file under the name that it would write, and skips the writing.
+pub fn damage_is_reused(evidence: &Evidence) -> Option<Explanation> {
+    (evidence.save == SaveOutcome::Ok && is_whole(evidence.first_load)).then_some(())?;
+    let later = || evidence.next_saves.iter().flat_map(|trace| trace.changes());
+    let ino = unfinished(evidence).into_iter().find(|&ino| {
+        let is_touched = later().any(|(_, it)| it.ino() == ino || it.removed() == Some(ino));
+        evidence.is_read(ino) && evidence.trace.base.get(ino).is_err() && !is_touched
+    })?;
+    if evidence
+        .trace
+        .changes()
+        .any(|(_, it)| matches!(it, Change::Rename { .. }) && it.ino() == ino)
+    {
+        return no_file_sync(evidence);
+    }
+    let summary = format!(
+        "{} has its final name before it is complete, and the next save takes it for written",
+        evidence.name(ino)
+    );
+    found(Cause::VisibleBeforeComplete, &[ino], summary, Fix::StageFile)
+}
+
+/// An unfinished file that a next save opens, or that spoils the load.
+fn damaged(evidence: &Evidence) -> Option<Ino> {
+    let damaged = unfinished(evidence);
     let events =
         || evidence.next_saves.iter().flat_map(|trace| &trace.events).map(|event| &event.op);
     let reads = events().filter(|op| matches!(op, Op::Read { .. } | Op::Open { write: false, .. }));
     let read = reads.map(Op::ino).find(|ino| damaged.contains(ino));
-    read.or(damaged.into_iter().find(|ino| {
-        evidence.is_read(*ino) && !matches!(evidence.first_load, Outcome::Old | Outcome::New)
-    }))
+    read.or(damaged
+        .into_iter()
+        .find(|ino| evidence.is_read(*ino) && !is_whole(evidence.first_load)))
 }
 
 pub fn blocked_by_damage(evidence: &Evidence) -> Option<Explanation> {
@@ -31,6 +59,21 @@ pub fn blocked_by_damage(evidence: &Evidence) -> Option<Explanation> {
     );
     let fix = Fix::ReplaceDamaged;
     found(Cause::BlockedByDamage, &[ino], summary, fix)
+}
+
+/// The load passes over a record that was cut short, until the next save has added to it.
+pub fn appended_to_damage(evidence: &Evidence) -> Option<Explanation> {
+    let ino = unfinished(evidence).into_iter().find(|&ino| {
+        let end = evidence.left.get(ino).map_or(0, Inode::size);
+        let events = evidence.next_saves.iter().flat_map(|trace| &trace.events);
+        let first = events.filter_map(|event| event.op.write()).find(|write| write.ino == ino);
+        evidence.is_read(ino) && end > 0 && first.is_some_and(|write| write.offset == end)
+    })?;
+    let summary = format!(
+        "the interrupted save leaves part of a record in {}, and the next save appends to that",
+        evidence.name(ino)
+    );
+    found(Cause::PartialAppend, &[ino], summary, Fix::FrameRecords)
 }
 
 pub fn blocked_by_litter(evidence: &Evidence) -> Option<Explanation> {
@@ -45,7 +88,7 @@ pub fn blocked_by_litter(evidence: &Evidence) -> Option<Explanation> {
         evidence.masks.named(&tops)
     );
     // If the checkpoint itself is lost, that is more likely to be what stops the next save.
-    let is_whole = matches!(evidence.first_load, Outcome::Old | Outcome::New);
+    let is_whole = is_whole(evidence.first_load);
     (is_whole || evidence.probed.only_litter_blocks || missing(evidence).is_none()).then_some(())?;
     found(
         Cause::BlockedByLitter,

@@ -166,6 +166,28 @@ fn a_leftover_that_stops_the_next_save() {
 }
 
 #[test]
+fn an_unfinished_file_that_the_next_save_takes_for_written() {
+    let case = Case::new("", "write blob new; write index blob", "blob index").killed_before(1);
+    let cause = |next_save| {
+        let next = script::run(&case.left, next_save).0;
+        let (witness, save, first_load) = (Witness::FollowUp, SaveOutcome::Ok, Outcome::Old);
+        explain(&Evidence { witness, save, first_load, next_saves: vec![&next], ..case.evidence() })
+            .cause
+    };
+    assert_eq!(cause("write index blob"), Cause::VisibleBeforeComplete);
+    assert_eq!(cause("read blob; append blob new; write index blob"), Cause::BlockedByDamage);
+}
+
+#[test]
+fn a_cut_record_that_the_next_save_appends_to() {
+    let case = Case::new("write log 1.", "append log 2; append log .", "log").killed_before(1);
+    let next = script::run(&case.left, "append log 2.").0;
+    let (witness, first_load) = (Witness::FollowUp, Outcome::Old);
+    let evidence = Evidence { witness, first_load, next_saves: vec![&next], ..case.evidence() };
+    blames(evidence, Cause::PartialAppend, Fix::FrameRecords);
+}
+
+#[test]
 fn the_users_way_round_comes_first_only_where_a_library_makes_the_calls() {
     let advice = |own: &str, library: Option<&str>| {
         let mut case = Case::new("write a old; write b old", "write a new", "a b").killed_before(1);

@@ -61,7 +61,9 @@ fn replay_in(
             && (other.cause == finding.cause || finding.cause == Cause::Unknown)
     };
     let (again, disk) = repeat(session, finding)?.unzip();
-    if let Some(again) = again.filter(is_same) {
+    // A follow-up that fails in place of the trial's own load is news, and has to be confirmed.
+    let is_news = |again: &Finding| again.of_a_follow_up && !finding.of_a_follow_up;
+    if let Some(again) = again.filter(|again| is_same(again) && !is_news(again)) {
         return Ok(Replayed::Failing { finding: Box::new(again), disk, moved: false });
     }
     // A changed save moves every fault point, so one trial that passes proves little.
@@ -77,7 +79,8 @@ fn replay_in(
     let mut broken = gathered.ledger.records.iter().filter(|it| it.family == finding.fault);
     let came_and_went = disk.is_some() && gathered.findings.is_empty()
         || broken.any(|record| record.broken.contains(&(finding.guarantee, finding.cause)));
-    let policy = Policy { require: Some(vec![finding.guarantee]), ..Policy::default() };
+    let require = Some(vec![finding.pair().proxy().guarantee]);
+    let policy = Policy { require, ..Policy::default() };
     let mut judged = judge(&gathered.ledger, &policy);
     // A save that no longer does what such a fault strikes cannot fail in that way.
     let is_idle =
@@ -85,7 +88,10 @@ fn replay_in(
     if finding.fault != Family::Concurrent && is_idle {
         judged.reasons.retain(|reason| !matches!(reason, Reason::NeverTested(_)));
     }
-    if came_and_went && judged.status(finding.pair()) != Status::Untested {
+    if came_and_went
+        && !judged.unreproduced.contains(&finding.pair())
+        && judged.status(finding.pair().proxy()) != Status::Untested
+    {
         judged.reasons.push(Reason::Unreproduced(finding.pair()));
     }
     Ok(match judged.reasons.first() {

@@ -1,6 +1,6 @@
 //! The ledger's entries: trials that were judged, and trials that were not, with the reason.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use crate::explain::Cause;
 use crate::fault::Family;
@@ -150,9 +150,16 @@ impl Ledger {
         let of_records = self.records.iter().map(|record| &record.chain);
         let mut chains: Vec<_> =
             of_records.chain(self.omissions.iter().map(|it| &it.chain)).flatten().collect();
-        chains.sort();
-        chains.dedup_by_key(|chain| chain.signature);
-        let firsts: BTreeSet<_> = chains.into_iter().cloned().collect();
+        chains.sort_by_key(|chain| (chain.earlier_faults, &chain.after));
+        let parents: HashMap<_, _> = self.records.iter().map(|it| (&it.id, &it.chain)).collect();
+        let (mut signatures, mut firsts) = (HashSet::new(), BTreeSet::new());
+        for chain in chains {
+            // What follows from a repeat is no part of a whole run either.
+            let parent = parents.get(&chain.after).and_then(|parent| parent.as_ref());
+            if parent.is_none_or(|it| firsts.contains(it)) && signatures.insert(chain.signature) {
+                firsts.insert(chain.clone());
+            }
+        }
         let is_first =
             |chain: &Option<Chain>| chain.as_ref().is_none_or(|own| firsts.contains(own));
         // Keep a repeat if it broke something that no first trial did.

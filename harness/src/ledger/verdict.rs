@@ -49,6 +49,20 @@ pub struct Pair {
     pub guarantee: Guarantee,
 }
 
+impl Pair {
+    /// The pair whose trials tell whether this one still breaks. That is itself, unless only a
+    /// follow-up can break it: follow-ups show nothing to hold but `recoverable`.
+    pub fn proxy(self) -> Self {
+        let tests = |guarantee| tested_by(self.fault).contains(&guarantee);
+        let only_follow_ups = !tests(self.guarantee) && tests(Guarantee::Recoverable);
+        if only_follow_ups && self.guarantee == Guarantee::Honest {
+            Self { guarantee: Guarantee::Recoverable, ..self }
+        } else {
+            self
+        }
+    }
+}
+
 impl fmt::Display for Pair {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         write!(formatter, "{} under {}", self.guarantee, self.fault)

@@ -229,12 +229,14 @@ fn check_history(runner: Runner, loads: &[Exit], expected: &[Output]) -> Result<
         let said = runner.complaint(&loads[0]);
         return refuse(format!("the load fails without any fault, after each save:\n{said}"));
     }
-    match loads.len().checked_sub(2) {
-        Some(previous) if is_right(previous + 1) && !is_right(previous) => {
-            let said = said(runner, &loads[previous]);
-            Err(Unfit::HistoryIsWrong { version: previous as u64 + 1, said }.into())
+    let control = loads.len() - 1;
+    match (0..control).rfind(|earlier| is_right(control) && !is_right(*earlier)) {
+        Some(wrong) => Err(Unfit::HistoryIsWrong {
+            version: wrong as u64 + 1,
+            said: said(runner, &loads[wrong]),
         }
-        _ => Ok(()),
+        .into()),
+        None => Ok(()),
     }
 }
 

@@ -272,3 +272,54 @@ fn team_outcome(ranks: &[Exit]) -> SaveOutcome {
         .max_by_key(|outcome| order.iter().position(|other| other == outcome))
         .unwrap_or(SaveOutcome::Ok)
 }
+
+#[cfg(test)]
+impl Saved {
+    /// A lone save of `version` that makes these steps, and acknowledges it only by its success.
+    pub fn scripted(base: &Disk, steps: &str, version: u64, outcome: SaveOutcome) -> Arc<Self> {
+        let (trace, disk) = crate::script::run(base, steps);
+        let said = SaveResult {
+            outcome,
+            message: String::new(),
+            writers: 1,
+            fired: false,
+            struck: None,
+            fired_at: None,
+            acknowledged: acknowledged(&[], version..=version, 1, outcome).unwrap(),
+            held: Vec::new(),
+            took: Duration::ZERO,
+            steps: Vec::new(),
+            reader: None,
+            shares_a_mapping: false,
+            cache_choices: 0,
+            stale: Vec::new(),
+            outwaited_a_cache: false,
+            left_processes: false,
+            floods: false,
+        };
+        Self::new(Observed { said, trace, disk, questions: None, id: unique_id() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn acks(receipts: &[(usize, u64, usize)], outcome: SaveOutcome) -> Result<Vec<(u64, usize)>> {
+        let receipt = |&(actor, version, event)| Receipt { actor, version, event, held: 0 };
+        let run = acknowledged(&Vec::from_iter(receipts.iter().map(receipt)), 2..=4, 2, outcome)?;
+        Ok(run.acks.iter().map(|ack| (ack.version, ack.event)).collect())
+    }
+
+    #[test]
+    fn a_version_is_acknowledged_when_the_last_rank_has_reached_it() {
+        let receipts = [(0, 2, 5), (0, 3, 8), (1, 3, 9), (0, 4, 12)];
+        assert_eq!(acks(&receipts, SaveOutcome::Killed).unwrap(), [(2, 9), (3, 9)]);
+        assert_eq!(acks(&receipts, SaveOutcome::Ok).unwrap(), [(2, 9), (3, 9), (4, AFTER_EXIT)]);
+    }
+
+    #[test]
+    fn a_version_that_was_not_asked_for_is_refused() {
+        assert!(matches!(acks(&[(0, 5, 1)], SaveOutcome::Ok), Err(Error::Workload(_))));
+    }
+}

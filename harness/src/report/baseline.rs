@@ -42,7 +42,8 @@ impl ScenarioReport {
         gone.retain(|pair| !broken.contains(pair));
         gone.sort();
         gone.dedup();
-        let (fixed, untested) = gone.into_iter().partition(|pair| whole && held.contains(pair));
+        let (fixed, untested) =
+            gone.into_iter().partition(|pair| whole && held.contains(&pair.proxy()));
         Comparison { matched, new, known, fixed, untested, accepted: matched.then_some(accepted) }
     }
 

@@ -32,7 +32,10 @@ pub struct Finding {
     /// Whether its save is a whole job, and its load that job's restart.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub of_a_job: bool,
-    /// For `recoverable`, these four are of the next save and its load.
+    /// Whether a later save, without faults, is what breaks the guarantee.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub of_a_follow_up: bool,
+    /// For a follow-up, these four are of that save and its load.
     pub save: SaveOutcome,
     pub load: Outcome,
     pub save_message: String,

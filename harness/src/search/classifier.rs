@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::excerpt::Excerpt;
 use crate::disk::Digest;
 use crate::error::Result;
-use crate::execute::{Attempt, Executor, Miss, Then, Trial, precedes_unknown_states};
+use crate::execute::{Attempt, Executor, Miss, Then, Trial};
 use crate::explain::{Cause, explain, litter};
 use crate::fault::{Family, Fault, Locator};
 use crate::history::Answer;
@@ -80,7 +80,8 @@ impl<'a> Classifier<'a> {
                 let leaves = result.left_processes && result.outcome == SaveOutcome::Ok;
                 results.notes.extend(leaves.then_some(Note::LeavesProcesses));
                 results.notes.extend(result.outwaited_a_cache.then_some(Note::OutwaitsCache));
-                if precedes_unknown_states(trial) {
+                if let Some(unseen) = self.executor.unseen_kill(trial)? {
+                    results.hangs.extend(unseen.hang());
                     let unknown = Omitted::Gap(Gap::Unmodelled(Blind::MappedStores));
                     results.ledger.omit(family, chain, unknown, 1);
                 }

@@ -18,21 +18,18 @@ pub use races::races;
 use races::run_race;
 
 use crate::crash::Moment;
-use crate::disk::{Event, Hasher, Op};
+use crate::disk::{Hasher, Op};
 use crate::error::Result;
-use crate::execute::{Executor, Then, Trial};
+use crate::execute::{Attempt, Executor, Then, Trial};
 use crate::fault::{Derivation, Effect, Family, Fault, Plan, Planner, Race};
 use crate::judge::{Outcome, SaveOutcome};
-use crate::ledger::{Blind, Chain, Gap, Omitted, TrialId};
+use crate::ledger::{Blind, Gap, Omitted, TrialId};
 use crate::limits::Limits;
 use crate::progress::{Progress, Watcher};
 use crate::record::Target;
 use crate::report::{FamilyRun, Idle, Note};
 use crate::sample::Effort;
 use crate::scenario::Shard;
-
-/// The families that strike a follow-up save. The others would interrupt it at the same places.
-const IN_FOLLOW_UPS: [Family; 4] = [Family::Enospc, Family::Error, Family::Kill, Family::Power];
 
 /// What the plans of some families gave.
 pub struct Searched {
@@ -45,9 +42,10 @@ pub struct Searched {
 /// Receives each family's suspects once all are known, except those with several faults in a row.
 pub type ToTriage<'a> = &'a mut dyn FnMut(Vec<Suspect>) -> Result<()>;
 
-struct Planned {
+struct Planned<'a> {
     id: TrialId,
-    chain: Option<Chain>,
+    /// The follow-up that it strikes, unless it is a first fault.
+    follow_up: Option<&'a NextSave>,
     target: Arc<Target>,
     fault: Fault,
     /// How many power cuts may be tried after this fault, if the save survives it.
@@ -129,11 +127,11 @@ impl Search<'_> {
                 run.idle =
                     (plan.faults.is_empty() && plan.left_out == 0).then_some(Idle::NothingToStrike);
                 if Shard::owns(shard, 0) {
-                    self.enter_left_out(family, plan, &mut results);
+                    self.enter_left_out(family, plan, &control, &mut results)?;
                 }
                 let planned = own(plan.faults.len()).into_iter().map(|index| Planned {
                     id: TrialId::new(family, index),
-                    chain: None,
+                    follow_up: None,
                     target: target.clone(),
                     fault: plan.faults[index].clone(),
                     cuts: cuts_after(family, index, &plans, cap),
@@ -160,19 +158,27 @@ impl Search<'_> {
         (self.watcher)(Progress::Trying { family, done, total: total.max(done) });
     }
 
-    fn enter_left_out(&self, family: Family, plan: &Plan, results: &mut Results) {
+    fn enter_left_out(
+        &self,
+        family: Family,
+        plan: &Plan,
+        control: &Attempt,
+        results: &mut Results,
+    ) -> Result<()> {
         let ledger = &mut results.ledger;
         ledger.omit(family, None, Omitted::Sampled, plan.left_out);
         ledger.omit(family, None, Omitted::CommitPointsCapped, plan.commit_points_left_out as u64);
-        let control = &self.executor.recording.target.control.trace;
-        let takes_space =
-            |event: &Event| event.space.cost > 0 && event.op.write().is_some_and(|it| it.mapped);
-        if family == Family::Enospc
-            && control.events.iter().any(takes_space)
-            && !control.mappings_are_in_order()
-        {
-            ledger.omit(family, None, Omitted::Gap(Gap::Unmodelled(Blind::MappedStores)), 1);
+        if let (Family::Enospc, Ok(control)) = (family, control) {
+            let (is_harmful, left_out) = self.executor.unseen_shortage(control)?;
+            ledger.omit(
+                family,
+                None,
+                Omitted::Gap(Gap::Unmodelled(Blind::MappedStores)),
+                is_harmful.into(),
+            );
+            ledger.omit(family, None, Omitted::Sampled, left_out as u64);
         }
+        Ok(())
     }
 
     fn run_races(
@@ -197,11 +203,12 @@ impl Search<'_> {
 
     fn try_all(&self, family: Family, planned: &[Planned], limits: &mut Limits) -> Result<Results> {
         let try_one = |planned: &Planned| {
-            let Planned { id, chain, target, fault, cuts } = planned;
+            let Planned { id, follow_up, target, fault, cuts } = planned;
+            let chain = follow_up.map(|it| &it.chain);
             let attempt = self.executor.attempt(target, fault, Then::Recover)?;
-            let mut results = self.classifier.enter(id, chain.as_ref(), family, &attempt)?;
+            let mut results = self.classifier.enter(id, chain, family, &attempt)?;
             if let Ok(trial) = &attempt {
-                self.follow_ups.note(id, trial);
+                self.follow_ups.note(id, *follow_up, trial);
                 results.absorb(self.stop_after_error(id, trial)?);
                 if chain.is_none() && self.chosen.contains(&Family::Power) {
                     results.absorb(self.cut_power_after_error(id, trial, *cuts)?);
@@ -214,7 +221,12 @@ impl Search<'_> {
         let tried = limits.map(self.executor.runner.pool, planned, hangs, try_one)?;
         let mut results = Results::default();
         for cut in &planned[tried.len()..] {
-            results.ledger.omit(family, cut.chain.as_ref(), Omitted::Gap(limits.gap()), 1);
+            results.ledger.omit(
+                family,
+                cut.follow_up.map(|it| &it.chain),
+                Omitted::Gap(limits.gap()),
+                1,
+            );
         }
         tried.into_iter().for_each(|one| results.absorb(one));
         Ok(results)
@@ -283,45 +295,38 @@ impl Search<'_> {
         results: &mut Results,
     ) -> Result<()> {
         let cap = cap / shard.map_or(1, |shard| shard.count);
+        let effort = self.follow_up_effort();
         while let saves @ [_, ..] = &self.follow_ups.take()[..] {
-            for (&family, limits) in limits.iter_mut().filter(|(it, _)| IN_FOLLOW_UPS.contains(it))
-            {
+            for (&family, limits) in limits.iter_mut() {
                 let so_far = results.ledger.records.iter().filter(|it| it.family == family).count();
-                let mut planned = Vec::new();
-                for (position, next) in saves.iter().enumerate() {
-                    let is_chosen = position < self.follow_up_effort().trials;
-                    let room =
-                        if is_chosen { cap.saturating_sub(so_far + planned.len()) } else { 0 };
-                    planned.extend(self.plan_follow_up(next, family, room, results));
+                // How many have been taken, of the saves with a plan and of those with a repeat.
+                let (mut planned, mut taken) = (Vec::new(), [0, 0]);
+                for next in saves.iter().filter(|next| next.is_struck_by(family)) {
+                    let taken = &mut taken[usize::from(next.is_repeat())];
+                    *taken += 1;
+                    let room = cap.saturating_sub(so_far + planned.len());
+                    let room = if *taken <= effort.trials { room } else { 0 };
+                    let plan = next.plan(&self.executor, family, effort, room);
+                    results.ledger.omit(family, Some(&next.chain), Omitted::Sampled, plan.left_out);
+                    let first = usize::from(!next.is_repeat());
+                    planned.extend(plan.faults.into_iter().zip(first..).map(
+                        |(fault, position)| {
+                            let id = next.chain.after.in_next_save(family, position);
+                            Planned {
+                                id,
+                                follow_up: Some(next),
+                                target: next.target.clone(),
+                                fault,
+                                cuts: 0,
+                            }
+                        },
+                    ));
                 }
                 self.total.fetch_add(planned.len(), Relaxed);
                 results.absorb(self.try_all(family, &planned, limits)?);
             }
         }
         Ok(())
-    }
-
-    fn plan_follow_up(
-        &self,
-        next: &NextSave,
-        family: Family,
-        room: usize,
-        results: &mut Results,
-    ) -> Vec<Planned> {
-        let (executor, effort, chain) =
-            (&self.executor, self.follow_up_effort(), Some(&next.chain));
-        let planner =
-            executor.recording.planner(&next.target.control, &next.needed, executor.model);
-        let planner = Planner { ranks: 1, ..planner };
-        // A kill needs no run of the save, so it can afford every commit point.
-        let most = if family == Family::Kill { usize::MAX } else { effort.trials };
-        let plan = planner.plan(family, effort, most.min(room));
-        results.ledger.omit(family, chain, Omitted::Sampled, plan.left_out);
-        let planned = plan.faults.into_iter().enumerate().map(|(position, fault)| {
-            let (id, chain) = (next.chain.after.in_next_save(family, position), chain.cloned());
-            Planned { id, chain, target: next.target.clone(), fault, cuts: 0 }
-        });
-        planned.collect()
     }
 }
 
@@ -340,4 +345,24 @@ fn cuts_after(family: Family, index: usize, plans: &BTreeMap<Family, Plan>, cap:
     };
     let (errors, spare) = (size(Family::Enospc) + size(Family::Error), cap - size(Family::Power));
     spare / errors + usize::from(place < spare % errors)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_cuts_after_errors_use_up_what_the_cap_leaves_and_no_more() {
+        let plan = |faults| Plan { faults: vec![Fault::default(); faults], ..Plan::default() };
+        let sizes = [(Family::Enospc, 3), (Family::Error, 4), (Family::Power, 5)];
+        let plans = BTreeMap::from(sizes.map(|(family, size)| (family, plan(size))));
+        for cap in 5..30 {
+            let of_family = |(family, size)| (0..size).map(move |index| (family, index));
+            let cuts = sizes
+                .into_iter()
+                .flat_map(of_family)
+                .map(|(family, index)| cuts_after(family, index, &plans, cap));
+            assert_eq!(5 + cuts.sum::<usize>(), cap);
+        }
+    }
 }

@@ -71,7 +71,7 @@ fn first_to_reproduce(
     for (tried, suspect) in suspects.iter().cycle().take(TRIES).enumerate() {
         let trial = match (&suspect.origin, suspect.faults.last()) {
             (Some((target, saved)), Some(last)) if tried >= TRIES / 2 => {
-                let attempt = executor.conclude(target, saved, last, Then::to_judge(guarantee))?;
+                let attempt = executor.conclude(target, saved, last, Then::Until(guarantee))?;
                 attempt.ok().filter(|trial| trial.breaks(guarantee).is_some())
             }
             _ => executor.reproduce(&suspect.faults, guarantee)?,

@@ -9,7 +9,7 @@ use crate::execute::{Executor, Trial};
 use crate::explain::{Cause, Evidence, Explanation, explain, litter};
 use crate::fault::Family;
 use crate::history::Answer;
-use crate::judge::{Outcome, Witness};
+use crate::judge::{Guarantee, Outcome, Witness, is_whole};
 use crate::record::opened;
 use crate::search::Excerpt;
 use crate::workload::FOLDER;
@@ -40,7 +40,7 @@ impl Diagnosis<'_> {
     }
 
     fn loads_whole(&self, disk: &Disk) -> Result<bool> {
-        Ok(matches!(self.outcome(disk)?, Outcome::New | Outcome::Old))
+        Ok(is_whole(self.outcome(disk)?))
     }
 
     /// The first explanation that its own test bears out.
@@ -54,7 +54,7 @@ impl Diagnosis<'_> {
         evidence.probed.only_litter_blocks = evidence.witness == Witness::FollowUp
             && explain(evidence).cause == Cause::BlockedByDamage
             && self.recovers_without_litter()?;
-        let is_of_the_files = !matches!(evidence.first_load, Outcome::New | Outcome::Old)
+        let is_of_the_files = !is_whole(evidence.first_load)
             && evidence.witness != Witness::FollowUp
             && !self.excerpt.trial.fault().strikes_afterwards();
         for _ in 0..MOST_GUESSES {
@@ -114,7 +114,7 @@ impl Diagnosis<'_> {
         let disk = grafted(&trial.disk, litter.iter().rev(), &Disk::default());
         let loaded = self.executor.load(&disk, trial.family())?;
         let cleaned = Trial { disk, loaded, follow_ups: Vec::new(), ..(*trial).clone() };
-        Ok(self.executor.follow_up(&cleaned, false)?.works())
+        Ok(self.executor.uncached().follow_up(&cleaned)?.works())
     }
 
     /// Adds the evidence that the trace cannot give, by running more loads.
@@ -150,7 +150,9 @@ impl Diagnosis<'_> {
     pub fn loss(&self, evidence: &Evidence) -> Result<String> {
         let trial = self.excerpt.trial;
         let reading = trial.observation(evidence.guarantee).reading;
-        if evidence.witness == Witness::FollowUp {
+        let is_silent =
+            evidence.guarantee != Guarantee::Recoverable && evidence.load == Outcome::Wrong;
+        if evidence.witness == Witness::FollowUp && !is_silent {
             return Ok("every later checkpoint, until the folder is put right by hand".into());
         }
         Ok(match (reading.answer, evidence.load) {

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::execute::{Executor, Observation, Then, Trial};
 use crate::explain::{TempNames, describe, explain, operations};
 use crate::fault::{Fault, Injection, Race};
-use crate::judge::Guarantee;
+use crate::judge::{Guarantee, Witness};
 use crate::ledger::TrialId;
 use crate::record::save;
 use crate::report::Finding;
@@ -37,6 +37,48 @@ impl<'a> Explainer<'a> {
         trial: &Trial,
         guarantee: Guarantee,
     ) -> Result<Finding> {
+        let mut finding = match self.without_the_faults(trial, guarantee)? {
+            None => self.explained(trial, guarantee)?,
+            Some(alone) => Finding {
+                trial: format!(
+                    "the save of version {} after a `{}` fault, though it needs no fault to go wrong",
+                    alone.target.version,
+                    trial.family()
+                ),
+                ..self.explained(&alone, guarantee)?
+            },
+        };
+        (finding.order, finding.fault, finding.faults) =
+            (order, trial.family(), step_by_step(trial));
+        finding.of_a_follow_up = trial.breaks(guarantee) == Some(Witness::FollowUp);
+        finding.joins_writes = [&trial.saved, &self.executor.recording.target.control]
+            .iter()
+            .any(|saved| saved.trace.has_joined_writes());
+        Ok(finding)
+    }
+
+    /// If a follow-up breaks `guarantee`, and the same save does so after nothing but good ones,
+    /// then the faults are not to blame. This is that save, as a control.
+    fn without_the_faults(&self, trial: &Trial, guarantee: Guarantee) -> Result<Option<Trial>> {
+        let is_witness = trial.breaks(guarantee) == Some(Witness::FollowUp);
+        let Some(failed) = trial.follow_ups.last().filter(|_| is_witness) else { return Ok(None) };
+        let target = &self.executor.recording.target;
+        let Ok(mut clean) = self.executor.attempt(target, &Fault::default(), Then::Stop)? else {
+            return Ok(None);
+        };
+        for _ in target.last()..failed.target.version {
+            let next = self.executor.repeating().follow_up(&clean)?;
+            let (works, breaks) = (next.works(), next.breaks(guarantee));
+            clean.follow_ups.push(next);
+            if !works {
+                return Ok(clean.into_last_follow_up().filter(|_| breaks));
+            }
+        }
+        Ok(None)
+    }
+
+    /// What a finding says of `trial`, without what is needed to replay it.
+    fn explained(&self, trial: &Trial, guarantee: Guarantee) -> Result<Finding> {
         let excerpt = Excerpt::of(trial, self.executor.recording);
         let mut evidence = excerpt.evidence(guarantee);
         let target = &trial.target;
@@ -74,11 +116,10 @@ impl<'a> Explainer<'a> {
             reachable_on: None,
             trials: 0,
             replay: String::new(),
-            order,
-            faults: step_by_step(trial),
-            joins_writes: [&trial.saved, &self.executor.recording.target.control]
-                .iter()
-                .any(|saved| saved.trace.has_joined_writes()),
+            of_a_follow_up: false,
+            order: (0, TrialId::CONTROL),
+            faults: Vec::new(),
+            joins_writes: false,
         })
     }
 
@@ -145,7 +186,7 @@ fn is_reached(executor: Executor, trial: &Trial, guarantee: Guarantee) -> Result
     let breaks = |other: &Fault| {
         let other = Fault { injected: fault.injected.clone(), ..other.clone() };
         let attempt =
-            executor.conclude(&trial.target, &trial.saved, &other, Then::to_judge(guarantee));
+            executor.conclude(&trial.target, &trial.saved, &other, Then::Until(guarantee));
         Ok(attempt?.is_ok_and(|other| other.breaks(guarantee).is_some()))
     };
     for batch in [first].into_iter().chain(rest.chunks(REACH_BATCH)) {
