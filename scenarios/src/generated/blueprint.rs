@@ -42,6 +42,10 @@ pub enum Flaw {
     SkipsChecksum,
     StartsAfresh,
     TripsOverItsTemp,
+    // These show only in a later save.
+    SkipsExistingParts,
+    PrunesByText,
+    CountsFailedSaves,
 }
 
 #[derive(Clone, Debug)]
@@ -67,9 +71,13 @@ impl Flaw {
             Self::RemovesFirst
             | Self::MovesAside
             | Self::PrunesFirst
+            | Self::CountsFailedSaves
             | Self::RecoveryRemovesCheckpoint => (Atomic, Kill, DeletedBeforeSaving),
             Self::ReplacesPartsInTurn => (Atomic, Kill, NotCommittedTogether),
-            Self::FinalNameFirst => (Atomic, Kill, VisibleBeforeComplete),
+            Self::PrunesByText => (Atomic, Kill, PrunedWrongCheckpoint),
+            Self::FinalNameFirst | Self::SkipsExistingParts => {
+                (Atomic, Kill, VisibleBeforeComplete)
+            }
             Self::PointsFirst => (Atomic, Kill, PointerBeforeData),
             Self::SkipsFileSync => (Atomic, Power, NoFileSync),
             Self::SkipsFolderSync => (Durable, Power, NoFolderSync),
@@ -93,8 +101,8 @@ impl Flaw {
             | RecoveryRemovesCheckpoint
             | ReplacesPartsInTurn
             | SharesTempName => &[Shape::File],
-            FinalNameFirst => &[Shape::Folders],
-            PointsFirst => &[Shape::Pointer],
+            FinalNameFirst | CountsFailedSaves => &[Shape::Folders],
+            PointsFirst | SkipsExistingParts | PrunesByText => &[Shape::Pointer],
             PrunesFirst | PrunesUnderReader => &[Shape::Folders, Shape::Pointer],
             _ => &[Shape::File, Shape::Folders, Shape::Pointer],
         }
@@ -119,7 +127,7 @@ impl Blueprint {
         Self {
             noise: Noise::drawn(rng, if is_read { 0 } else { crowd }),
             size: [16, 700, 5000, 20_000][rng.usize(..4)].max(parts * 8),
-            random_temp: rng.bool() && !needs_fixed_temp,
+            random_temp: rng.bool() && !needs_fixed_temp || flaw == Flaw::CountsFailedSaves,
             flawed_part: rng.usize(..parts),
             shape,
             flaw,

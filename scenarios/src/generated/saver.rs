@@ -69,7 +69,14 @@ impl Blueprint {
         if self.has(TripsOverItsTemp) || self.has(SharesTempName) {
             return Ok(());
         }
-        for rest in named(dir, TEMP)? {
+        let leftovers = named(dir, TEMP)?;
+        // It keeps the two newest folders, whole or not.
+        if self.has(CountsFailedSaves) && leftovers.len() < 2 {
+            return Ok(());
+        } else if self.has(CountsFailedSaves) {
+            self.prune(dir, u64::MAX)?;
+        }
+        for rest in leftovers {
             if self.has(RecoveryRemovesCheckpoint) {
                 remove(&dir.join("part-0"))?;
             }
@@ -136,12 +143,20 @@ impl Blueprint {
         } else if self.has(PointsFirst) {
             point()?;
         }
-        let folder = if self.has(FinalNameFirst) { dir.join(&name) } else { self.temp(dir) };
-        // A save that was cut off before it could point there has left this.
-        remove(&dir.join(&name))?;
-        fs::create_dir(&folder)?;
+        let is_in_place = self.has(FinalNameFirst) || self.has(SkipsExistingParts);
+        let folder = if is_in_place { dir.join(&name) } else { self.temp(dir) };
+        if !self.has(SkipsExistingParts) {
+            // A save that was cut off before it could point there has left this.
+            remove(&dir.join(&name))?;
+        }
+        if !self.has(SkipsExistingParts) || !folder.try_exists()? {
+            fs::create_dir(&folder)?;
+        }
         for index in self.noise.order(self.parts) {
-            self.write(&folder.join(format!("part-{index}")), Some(index), &part(index))?;
+            let path = folder.join(format!("part-{index}"));
+            if !(self.has(SkipsExistingParts) && path.try_exists()?) {
+                self.write(&path, Some(index), &part(index))?;
+            }
         }
         sync(&folder)?;
         self.commit(dir, &folder, &name, self.shape == Shape::Folders)?;
@@ -153,8 +168,13 @@ impl Blueprint {
     }
 
     fn prune(&self, dir: &Path, version: u64) -> io::Result<()> {
-        let mut older = steps(dir)?.into_iter().filter(|step| *step < version);
-        older.try_for_each(|step| remove(&dir.join(format!("{STEP}{step}"))))
+        let mut older = steps(dir)?;
+        // As text, the steps 8, 9 and 10 are in the wrong order.
+        let last_by_text = older.iter().copied().max_by_key(|step| (step + 7).to_string());
+        older.retain(|step| {
+            if self.has(PrunesByText) { Some(*step) != last_by_text } else { *step < version }
+        });
+        older.into_iter().try_for_each(|step| remove(&dir.join(format!("{STEP}{step}"))))
     }
 
     pub fn load(&self, dir: &Path) -> io::Result<Option<Vec<u8>>> {
