@@ -225,9 +225,7 @@ def main() -> None:
     if not all(map(os.path.isdir, peers.values())):
         parser.error("--peer takes NAME=DIR, where DIR is a folder")
     if arguments.program is None:
-        subprocess.run(
-            ["cargo", "build", "--release", "--bin", "savecheck"], cwd=ROOT, check=True
-        )
+        subprocess.run(["cargo", "build", "--release", "--bin", "savecheck"], cwd=ROOT, check=True)
     bench = Bench((arguments.program or ROOT / "target/release/savecheck").resolve(), peers)
     sizes = Sizes(bench.program, arguments.earlier)
     table = table_lines() if arguments.only else {}

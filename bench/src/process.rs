@@ -1,4 +1,7 @@
 //! Child processes that end when the benchmark does.
+//!
+//! They do not go through the engine's runner, which puts a simulated disk and containment between a
+//! process and its files. What is timed here must reach the real storage with nothing in the way.
 
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;

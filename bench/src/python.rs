@@ -52,10 +52,6 @@ const SCRIPTS: &[(&str, &str)] = embedded!("python/":
     "worker.py",
 );
 
-/// A load is compared with its state as `savecheck run` does it.
-const DIGEST: &[(&str, &str)] =
-    embedded!("../../harness/src/workload/python/": "savecheck_digest.py", "savecheck_values.py");
-
 /// The safe saver travels with the command, so the interpreter needs nothing of savecheck.
 const SAFE_SAVER: &[(&str, &str)] = embedded!("../../python/savecheck/safe/":
     "__init__.py", "_background.py", "_checksum.py", "_disk.py", "_errors.py", "_full_disk.py",
@@ -82,7 +78,9 @@ impl Interpreter {
         let package = scripts.join("savecheck/safe");
         fs::create_dir_all(&package)?;
         fs::write(scripts.join("savecheck/__init__.py"), "")?;
-        for (folder, files) in [(&scripts, SCRIPTS), (&scripts, DIGEST), (&package, SAFE_SAVER)] {
+        // A load is compared with its state as `savecheck run` does it.
+        savecheck_harness::workload::unpack_worker(&scripts)?;
+        for (folder, files) in [(&scripts, SCRIPTS), (&package, SAFE_SAVER)] {
             for (name, text) in files {
                 fs::write(folder.join(name), text)?;
             }

@@ -17,10 +17,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from savecheck_worker.digest import describe
 
 WORKER = Path(__file__).parents[2] / "harness/src/workload/python"
-sys.path.append(str(WORKER))
-from savecheck_digest import describe  # noqa: E402
 
 KEYS = [0, 1, 0.5, "0", "1", "a", "a']['b", b"a", None, (0,), (0, "a"), frozenset({0})]
 SCALARS = [None, True, False, 0, 1, -1, 255, 0.0, -0.0, 1.0, 1j, "", "1", "member", b"", b"1"]
@@ -210,7 +209,7 @@ def test_a_dtensor_is_compared_if_this_process_has_all_of_it():
 import torch, torch.distributed as dist
 from torch.distributed.tensor import DTensor, Shard, init_device_mesh
 from torch.testing._internal.distributed.fake_pg import FakeStore
-from savecheck_digest import describe
+from savecheck_worker.digest import describe
 for ranks in 1, 2:
     dist.init_process_group("fake", rank=0, world_size=ranks, store=FakeStore())
     tensor = DTensor.from_local(torch.ones(2), init_device_mesh("cpu", (ranks,)), [Shard(0)])

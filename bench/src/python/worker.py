@@ -17,7 +17,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from savecheck_digest import describe
+from savecheck_worker.digest import describe
 
 VERSION = 1
 PAGE = 4096

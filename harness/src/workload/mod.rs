@@ -16,6 +16,7 @@ use std::time::Duration;
 pub use keys::{Difference, How, differences};
 pub use message::{complaint, headline};
 pub use pool::Pool;
+pub use workers::unpack_worker;
 
 use crate::disk::{Change, Disk, Entry, ListingOrder, ROOT, Seed};
 use crate::error::{OnHost, Result};

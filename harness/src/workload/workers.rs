@@ -1,7 +1,9 @@
 //! The warm workers of a Python file: which a run needs, and starting them.
 
 use std::ffi::OsString;
+use std::path::Path;
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use super::job::Script;
 use super::launch::{rank_of, variable};
@@ -12,32 +14,43 @@ use crate::sandbox::{Cell, Exit, Output, Shared, Termination, Worker};
 use crate::scenario::{Isolation, Workload};
 
 macro_rules! sources {
-    ($($name:literal),* $(,)?) => { [$(($name, include_str!(concat!("python/", $name)))),*] };
+    ($($name:literal),* $(,)?) => { [$(($name, include_str!(concat!("python/savecheck_worker/", $name)))),*] };
 }
 
-/// The worker's source files. The first is the one to run.
+/// The worker's package, and its files.
+const PACKAGE: &str = "savecheck_worker";
 const PYTHON_SOURCES: &[(&str, &str)] = &sources![
-    "savecheck_worker.py",
-    "savecheck_addresses.py",
-    "savecheck_digest.py",
-    "savecheck_fork.py",
-    "savecheck_job.py",
-    "savecheck_sharing.py",
-    "savecheck_sources.py",
-    "savecheck_threads.py",
-    "savecheck_values.py",
-    "savecheck_warmth.py",
-    "savecheck_workload.py",
+    "__init__.py",
+    "__main__.py",
+    "addresses.py",
+    "digest.py",
+    "fork.py",
+    "job.py",
+    "sharing.py",
+    "sources.py",
+    "threads.py",
+    "user_file.py",
+    "values.py",
+    "warmth.py",
+    "workload.py",
 ];
 /// Importing a large library can take longer than a whole trial is allowed to.
 const LEAST_TIME_TO_IMPORT: Duration = Duration::from_secs(120);
-/// What the worker says when the fault is not in the user's file.
-const OWN_FAILURE: &str = "savecheck's own worker fails";
+/// The exception that the worker raises when the fault is not in the user's file.
+const OWN_FAILURE: &str = "SavecheckWorkerError";
+
+/// Writes the worker's package into `folder`, unless it is there.
+pub fn unpack_worker(folder: &Path) -> io::Result<()> {
+    let package = folder.join(PACKAGE);
+    fs::create_dir_all(&package)?;
+    let files = PYTHON_SOURCES.iter().map(|(name, source)| (package.join(name), source));
+    files.filter(|(path, _)| !path.exists()).try_for_each(|(path, source)| fs::write(path, source))
+}
 
 impl Runner<'_> {
     /// `None` if the workload is neither a Python file nor a job that a fork can stand in for.
     pub(super) fn worker_argv(&self) -> Option<Vec<OsString>> {
-        let worker = self.layout().lasting().join(PYTHON_SOURCES[0].0).into();
+        let worker = self.layout().lasting().join(PACKAGE).join("__main__.py").into();
         match &self.scenario.workload {
             Workload::Python { file, python } => Some(vec![python.into(), worker, file.into()]),
             Workload::Job(job) => {
@@ -71,13 +84,8 @@ impl Runner<'_> {
         ports: &[u16],
     ) -> Result<Vec<Option<Worker>>> {
         if self.worker_argv().is_some() && !cell.is_warm() {
-            for (name, source) in PYTHON_SOURCES {
-                let path = cell.lasting().join(name);
-                if !path.exists() {
-                    std::fs::write(path, source)
-                        .on_host("write the Python worker to the scratch folder")?;
-                }
-            }
+            unpack_worker(&cell.lasting())
+                .on_host("write the Python worker to the scratch folder")?;
         }
         // Only importing the file shows whether forks of one worker will do.
         if self.forks() {

@@ -15,8 +15,8 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 
-from savecheck_sharing import Watch
-from savecheck_sources import Project, tell_source_lines
+from savecheck_worker.sharing import Watch
+from savecheck_worker.sources import Project, tell_source_lines
 
 
 class Job:

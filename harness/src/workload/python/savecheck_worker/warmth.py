@@ -15,7 +15,7 @@ import time
 import traceback
 from collections.abc import Callable
 
-from savecheck_digest import describe
+from savecheck_worker.digest import describe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

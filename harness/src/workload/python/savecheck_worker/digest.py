@@ -12,7 +12,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from json.encoder import encode_basestring_ascii as quoted
 
-from savecheck_values import Parts, Undigestible, take_apart
+from savecheck_worker.values import Parts, Undigestible, take_apart
 
 TYPE_CHECKING = False  # Importing `typing` would slow every fresh process.
 if TYPE_CHECKING:

@@ -1,7 +1,4 @@
-"""Runs a Python-file workload for savecheck: `python savecheck_worker.py WORKLOAD.py`.
-
-With `--job` and a script or `-m MODULE`, it is the warm worker of that job instead.
-"""
+"""A user's file that defines `state`, `save` and `load`."""
 
 from __future__ import annotations
 
@@ -11,21 +8,14 @@ from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 
-HERE = os.path.dirname(__file__)
-# With PYTHONSAFEPATH, Python has not put this folder first. Last, it hides nothing.
-sys.path[:] = [*(folder for folder in sys.path if folder != HERE), HERE]
-
-from savecheck_sources import Project, tell_source_lines  # noqa: E402
+from savecheck_worker.sources import Project, tell_source_lines
 
 # A fresh process is mostly its imports, so the rarer ones are made where they are needed.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from savecheck_job import Job
-    from savecheck_sharing import Watch
+    from savecheck_worker.sharing import Watch
 
 ANSWER_FD = 3
-#: savecheck looks for this line, so as not to blame the user's file.
-OWN_FAILURE = "savecheck's own worker fails under this interpreter"
 
 
 def _may_define_state(source: bytes) -> bool:
@@ -62,7 +52,7 @@ class Workload:
         # A child that `multiprocessing` spawns must find the file by the module's name.
         name = Path(self.file).stem
         is_findable = name not in sys.modules and "." not in name and self.file.endswith(".py")
-        module = ModuleType(name if is_findable else "savecheck_workload")
+        module = ModuleType(name if is_findable else "savecheck_worker.user_file")
         module.__file__ = self.file
         # pickle finds the file's classes by this name.
         sys.modules[module.__name__] = module
@@ -86,7 +76,7 @@ class Workload:
         something that its top level reads or makes."""
         import gc
 
-        from savecheck_sharing import open_files
+        from savecheck_worker.sharing import open_files
 
         files = open_files()
         try:
@@ -116,7 +106,7 @@ class Workload:
             state = module.state(int(os.environ["SAVECHECK_VERSION"]))
         # A save that is compared with its forks also says what its state was.
         if role != "save":
-            from savecheck_digest import describe
+            from savecheck_worker.digest import describe
 
             with open(ANSWER_FD, "wb") as out:
                 out.write(describe(state, strict=role != "load"))
@@ -132,7 +122,7 @@ class Workload:
         if threads > 1:
             from functools import partial
 
-            from savecheck_threads import race
+            from savecheck_worker.threads import race
 
             states = [state, *map(module.state, range(first + 1, first + threads))]
             race([partial(module.save, each, folder) for each in states], folder)
@@ -145,80 +135,3 @@ class Workload:
             module.save(state, folder)
             if acks:
                 os.write(int(acks), b"%d\n" % version)
-
-
-def exit_status(work: Callable[[], None]) -> int:
-    """Runs `work` as a program's main, with tracebacks that start in the user's code."""
-    try:
-        work()
-    except SystemExit as exit:
-        if exit.code is None or isinstance(exit.code, int):
-            return exit.code or 0
-        print(exit.code, file=sys.stderr)
-        return 1
-    except BaseException as error:
-        import traceback
-
-        frames = error.__traceback__
-        while frames is not None and frames.tb_frame.f_code.co_filename.startswith(HERE):
-            frames = frames.tb_next
-        traceback.print_exception(type(error), error, frames)
-        return 1
-    return 0
-
-
-def _play_afresh(workload: Workload | Job) -> Callable[[], None]:
-    """A rank's addresses are arranged as a fork's are. Left to chance, a race that depends on them
-    would be confirmed in some runs and not in others."""
-    if not isinstance(workload, Workload) or os.environ.get("SAVECHECK_RANKS", "1") == "1":
-        return workload.play
-    try:
-        from savecheck_addresses import give_own_addresses, use_up_free_memory
-    except ImportError:
-        # A Python that was built without ctypes cannot fork, but it can run afresh.
-        return workload.play
-    rank = int(os.environ["SAVECHECK_RANK"])
-
-    def arrange() -> None:
-        use_up_free_memory()
-        give_own_addresses(rank)
-
-    return lambda: workload.play(after_import=arrange)
-
-
-def main() -> int:
-    workload: Workload | Job
-    if sys.argv[1] == "--job":
-        import savecheck_job
-
-        workload = savecheck_job.Job(sys.argv[2:])
-    else:
-        workload = Workload(sys.argv[1])
-        sys.argv = [workload.file]
-    project = workload.project
-    # Or a child that `multiprocessing` spawns would run this file again.
-    del globals()["__file__"]
-    if os.environ["SAVECHECK_ROLE"] != "serve":
-        if os.environ["SAVECHECK_ROLE"] != "save":
-            import savecheck_digest  # noqa: F401 (before the user's modules can hide what it needs)
-        play = _play_afresh(workload)
-        sys.path.insert(0, project.folder)
-        os.set_inheritable(ANSWER_FD, False)
-        return exit_status(play)
-
-    import savecheck_fork
-    from savecheck_sharing import Watch
-
-    channel = savecheck_fork.take_channel(ANSWER_FD)
-    sys.path.insert(0, os.path.dirname(project.folder))
-    watch = Watch(project.owns)
-    return exit_status(lambda: workload.warm(watch)) or savecheck_fork.serve(
-        channel, lambda: exit_status(workload.play), project.owns, watch
-    )
-
-
-if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except Exception as error:
-        raise RuntimeError(f"{OWN_FAILURE}, Python {sys.version.split()[0]}") from error

@@ -18,9 +18,9 @@ import struct
 import sys
 from collections.abc import Callable
 
-from savecheck_addresses import give_own_addresses, use_up_free_memory
-from savecheck_sharing import Watch
-from savecheck_warmth import Lessons, libc, make_forks_cheap, rehearse
+from savecheck_worker.addresses import give_own_addresses, use_up_free_memory
+from savecheck_worker.sharing import Watch
+from savecheck_worker.warmth import Lessons, libc, make_forks_cheap, rehearse
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
