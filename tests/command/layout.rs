@@ -103,6 +103,20 @@ fn no_module_imports_one_that_imports_it() {
 }
 
 #[test]
+fn a_stage_uses_only_those_before_it_and_none_knows_of_jobs() {
+    const ORDER: [&str; 5] = ["record", "execute", "search", "triage", "job"];
+    let mut found = BTreeMap::new();
+    modules(&Path::new(env!("CARGO_MANIFEST_DIR")).join("harness/src"), &[], &mut found);
+    let place =
+        |path: &Module| ORDER.iter().position(|stage| path.first().is_some_and(|it| it == stage));
+    for (module, names) in found.iter().filter(|(module, _)| place(module).is_some()) {
+        let later: Vec<_> = names.iter().filter(|name| place(name) > place(module)).collect();
+        assert!(later.is_empty(), "{module:?} uses {later:?}");
+    }
+    assert!(ORDER.iter().all(|stage| found.contains_key(&vec![stage.to_string()])));
+}
+
+#[test]
 fn a_circle_through_a_third_module_is_seen() {
     let path = |text: &str| text.split("::").map(String::from).collect::<Module>();
     let uses = [("a", "c::Item"), ("a::inner", "b::Item"), ("b", "c::f"), ("c", "a::inner::Item")];

@@ -32,8 +32,7 @@ impl<'a> Session<'a> {
         deadline: Option<Instant>,
         watcher: Watcher,
     ) -> Result<Self> {
-        let mut runner = Runner::new(scenario, pool);
-        runner.joins_writes &= execution.joins_writes;
+        let runner = Runner { joins_writes: execution.joins_writes, ..Runner::new(scenario, pool) };
         let recording = match &scenario.workload {
             Workload::Job(command) => record_job(runner, command, deadline, watcher)?,
             _ => record_workload(runner)?,

@@ -35,6 +35,8 @@ pub fn record_job<'a>(
     deadline: Option<Instant>,
     watcher: Watcher,
 ) -> Result<Box<Recording<'a>>> {
+    // A job's checkpoint can end between any two of its calls.
+    let runner = Runner { joins_writes: false, ..runner };
     let on = |storage| {
         as_programs_run(Runner { storage, ..runner }, |runner| {
             record(runner, command, deadline, watcher)

@@ -5,7 +5,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::finding::Finding;
 use super::gathered::{self, Gathered};
-use super::remarks::{Idle, Note};
+use super::remarks::{self, Note};
 use super::twins::{TrialId, both_ways, each, twin};
 use crate::backend::Backend;
 use crate::explain::{Cause, Span};
@@ -37,7 +37,10 @@ struct Shard {
 struct FamilyRun {
     family: Family,
     exhaustive: Option<bool>,
+    /// Earlier releases have only the words for `idle`, and the first also those for a gap.
     untested: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    idle: Option<Idle>,
     /// How many records it has, so that a file that lost some is not taken for whole.
     trials: Option<usize>,
 }
@@ -101,6 +104,12 @@ twin! {
     enum Blind = ledger::Blind { NoScheduling, SharedMapping, MappedStores, CumulativeRivals, Threads }
 }
 
+twin! {
+    #[derive(Clone, Copy)]
+    #[serde(rename_all = "kebab-case")]
+    enum Idle = remarks::Idle { NothingToStrike, NoRaceApplies }
+}
+
 both_ways!(Gap, ledger::Gap, |gap: Source| match gap {
     Source::NotFired => Self::NotFired,
     Source::Hangs => Self::Hangs,
@@ -157,7 +166,8 @@ impl From<Gathered> for Shard {
         let family = |run: gathered::FamilyRun| FamilyRun {
             family: run.family,
             exhaustive: run.exhaustive,
-            untested: run.idle.map(|idle| idle.worded(Wording::Command)),
+            untested: None,
+            idle: run.idle.map(Into::into),
             trials: Some(trials_of(&ledger, run.family)),
         };
         Self {
@@ -184,7 +194,7 @@ impl FamilyRun {
             ("the save does nothing", Idle::NothingToStrike),
             ("no chosen race", Idle::NoRaceApplies),
         ];
-        let untested = self.untested.as_deref()?;
+        let Some(untested) = &self.untested else { return self.idle };
         starts.into_iter().find_map(|(start, idle)| untested.starts_with(start).then_some(idle))
     }
 }
@@ -219,7 +229,7 @@ impl Shard {
         let family = |run: &FamilyRun| gathered::FamilyRun {
             family: run.family,
             exhaustive: run.exhaustive,
-            idle: run.idle(),
+            idle: run.idle().map(Into::into),
         };
         let Self { scenario, backend, shard, plan, findings, timeline, loads, seconds, .. } = self;
         let families = self.families.iter().map(family).collect();

@@ -4,9 +4,12 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Component, Path, PathBuf};
 
+use super::launch::{VERSION, variable};
+use super::{Role, Runner};
 use crate::disk::scratch_folder;
 use crate::error::{Error, Result};
-use crate::scenario::JobCommand;
+use crate::sandbox::{Starter, Worker};
+use crate::scenario::{JobCommand, Scenario};
 
 const PLACEHOLDER: &str = "{dir}";
 /// The interpreter's flags that take no value, and change nothing about how a script is found.
@@ -48,8 +51,13 @@ impl<'a> Script<'a> {
     }
 }
 
-/// Where `--at` puts the folder, for a job that runs in `folder`.
-pub fn place_of(at: &str, folder: &Path) -> Result<PathBuf> {
+/// Where `--at` puts the folder, if it is given.
+pub fn second_place(scenario: &Scenario) -> Result<Option<PathBuf>> {
+    let at = scenario.job().and_then(|job| job.at.as_ref());
+    at.map(|at| place_of(at, &scenario.folder)).transpose()
+}
+
+fn place_of(at: &str, folder: &Path) -> Result<PathBuf> {
     let whole = folder.join(at);
     let above =
         whole.ancestors().skip(1).find_map(|above| Some((above.canonicalize().ok()?, above)));
@@ -80,7 +88,7 @@ fn with_folder(word: &OsStr, folder: &Path) -> OsString {
 }
 
 /// A shell command with `{dir}` filled in. One that needs nothing of the shell is split into words.
-pub fn command_line(command: &str, folder: &Path) -> Vec<OsString> {
+fn command_line(command: &str, folder: &Path) -> Vec<OsString> {
     let needs_shell =
         command.replace(PLACEHOLDER, "").contains(|it| "|&;<>()$`\\*?[]{}#~!\n".contains(it));
     match shlex::split(command) {
@@ -99,14 +107,40 @@ pub fn command_line(command: &str, folder: &Path) -> Vec<OsString> {
 }
 
 impl JobCommand {
-    pub(super) fn start(&self, folder: &Path) -> Vec<OsString> {
+    fn start(&self, folder: &Path) -> Vec<OsString> {
         self.command.iter().map(|word| with_folder(word, folder)).collect()
     }
 
-    pub(super) fn restart(&self, folder: &Path) -> Vec<OsString> {
+    fn restart(&self, folder: &Path) -> Vec<OsString> {
         self.resume
             .as_ref()
             .map_or_else(|| self.start(folder), |resume| command_line(resume, folder))
+    }
+}
+
+impl Runner<'_> {
+    pub(super) fn job_starter(
+        &self,
+        job: &JobCommand,
+        role: Role,
+        worker: Option<Worker>,
+        env: &mut Vec<(String, String)>,
+    ) -> Starter {
+        // A job numbers its own checkpoints.
+        env.retain(|(name, _)| name != VERSION);
+        let (folder, start) = (self.folder(), job.start(&self.folder()));
+        let argv: Vec<OsString> = match role {
+            Role::Save { .. } => start.clone(),
+            Role::Inspect => command_line(job.result_cmd.as_deref().unwrap_or_default(), &folder),
+            _ => job.restart(&folder),
+        };
+        let own = Script::of(&argv)
+            .filter(|own| Script::of(&start).is_some_and(|it| it.runs_the_same_as(own)));
+        let Some((script, worker)) = own.zip(worker) else { return Starter::Exec(argv) };
+        let arguments: Vec<_> =
+            script.arguments.iter().map(|word| word.to_string_lossy()).collect();
+        env.push(variable("SAVECHECK_ARGUMENTS", serde_json::json!(arguments)));
+        Starter::Fork(worker)
     }
 }
 

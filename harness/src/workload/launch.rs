@@ -1,12 +1,12 @@
 //! The command line and the variables of each process of a run.
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 
-use super::job::{Script, command_line};
 use super::{FOLDER, Role, Runner, TMP};
 use crate::sandbox::{ACKS_FD, Launch, Starter, Worker};
-use crate::scenario::{JobCommand, Tmpdir, Workload};
+use crate::scenario::{Tmpdir, Workload};
+
+pub(super) const VERSION: &str = "SAVECHECK_VERSION";
 
 pub(super) fn variable(name: &str, value: impl ToString) -> (String, String) {
     (name.into(), value.to_string())
@@ -74,7 +74,7 @@ impl Runner<'_> {
         worker: Option<Worker>,
         ports: &[u16],
     ) -> Launch {
-        let (role, is_job) = (roles[actor], self.scenario.job().is_some());
+        let role = roles[actor];
         let mut env = vec![self.folder_variable(), variable("TMPDIR", self.tmp_folder().display())];
         // A load that races with a save is placed as a rival would be.
         let (team, port, placed_as) = match role {
@@ -94,8 +94,8 @@ impl Runner<'_> {
             roles.iter().filter(|it| **it == Role::Thread).count(),
         );
         let acknowledges = saves && self.row > 1;
-        if let (Role::Save { version, .. } | Role::Expect(version), false) = (role, is_job) {
-            env.push(variable("SAVECHECK_VERSION", version));
+        if let Role::Save { version, .. } | Role::Expect(version) = role {
+            env.push(variable(VERSION, version));
             env.extend(
                 acknowledges.then(|| variable("SAVECHECK_LAST_VERSION", version + self.row - 1)),
             );
@@ -151,27 +151,5 @@ impl Runner<'_> {
             }
             (Workload::Job(job), _) => (self.job_starter(job, role, worker, env), 1),
         }
-    }
-
-    fn job_starter(
-        &self,
-        job: &JobCommand,
-        role: Role,
-        worker: Option<Worker>,
-        env: &mut Vec<(String, String)>,
-    ) -> Starter {
-        let (folder, start) = (self.folder(), job.start(&self.folder()));
-        let argv: Vec<OsString> = match role {
-            Role::Save { .. } => start.clone(),
-            Role::Inspect => command_line(job.result_cmd.as_deref().unwrap_or_default(), &folder),
-            _ => job.restart(&folder),
-        };
-        let own = Script::of(&argv)
-            .filter(|own| Script::of(&start).is_some_and(|it| it.runs_the_same_as(own)));
-        let Some((script, worker)) = own.zip(worker) else { return Starter::Exec(argv) };
-        let arguments: Vec<_> =
-            script.arguments.iter().map(|word| word.to_string_lossy()).collect();
-        env.push(variable("SAVECHECK_ARGUMENTS", serde_json::json!(arguments)));
-        Starter::Fork(worker)
     }
 }

@@ -88,8 +88,7 @@ pub struct Runner<'a> {
     pub observing: bool,
     /// Whether a Python save first answers with its state, as `Role::Expect` does.
     pub tells_state: bool,
-    /// Whether runs of small writes are joined in traces. A job's checkpoint can end between any
-    /// two of its calls, so there they never are.
+    /// Whether runs of small writes are joined in traces.
     pub joins_writes: bool,
     pub order: ListingOrder,
     pub storage: Storage,
@@ -134,7 +133,7 @@ impl<'a> Runner<'a> {
             with_sources: false,
             observing: false,
             tells_state: false,
-            joins_writes: scenario.job().is_none(),
+            joins_writes: true,
             order: ListingOrder { seed: Some(scenario.options.seed), reversed: false },
             storage: scenario.options.storage(),
             row: 1,

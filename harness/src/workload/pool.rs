@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::FOLDER;
-use super::job::place_of;
+use super::job::second_place;
 use crate::containment::Permits;
 use crate::error::{Error, Result};
 use crate::interruption::TIME_TO_CONFIRM;
@@ -42,8 +42,7 @@ impl Pool {
 
     pub fn for_scenario(execution: &Execution, scenario: &Scenario) -> Result<Self> {
         let Scenario { options, folder, .. } = scenario;
-        let at = scenario.job().and_then(|job| job.at.as_ref());
-        let at = at.map(|at| place_of(at, folder).map(|at| (at, FOLDER.into()))).transpose()?;
+        let at = second_place(scenario)?.map(|at| (at, FOLDER.into()));
         let permits = Permits::new(&options.allow_write, scenario.has_network(), folder)?;
         Self::behind(&Walls { permits, folder: folder.clone(), at }, execution, options)
     }
