@@ -16,7 +16,6 @@ use savecheck_harness::text::visible;
 
 use crate::render::shell::quoted;
 use crate::render::{self, SIGNATURE, html, junit, markdown};
-use crate::settings::find_program;
 use crate::stored::{FORMAT, FindingFile, REPORT_FILE, Report, release, report_file};
 
 pub const DEFAULT: &str = "savecheck-out";
@@ -80,7 +79,7 @@ impl Out {
     /// Gives each finding the command that replays the file that `write` makes for it.
     pub fn address(&self, scenario: &mut ScenarioReport) {
         let this = std::env::current_exe().unwrap_or("savecheck".into());
-        let on_path = find_program(Path::new("savecheck"))
+        let on_path = which::which("savecheck").ok()
             .and_then(|found| found.canonicalize().ok())
             .is_some_and(|found| found == this);
         let program = if on_path { "savecheck".into() } else { quoted(this.as_os_str()) };

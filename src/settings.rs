@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::fmt::Display;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -288,7 +287,7 @@ impl Settings {
             *program = python.into();
         }
         if let Some(program) =
-            command.first().filter(|program| find_program(program.as_ref()).is_none())
+            command.first().filter(|program| which::which(program).is_err())
         {
             bail!(
                 "cannot find the job's program {}. The command is not run by a shell: for that, use sh -c",
@@ -314,7 +313,7 @@ impl Settings {
             (Some(file), None, None) if self.expect.is_none() => {
                 std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
                 let python = self.python.clone().unwrap_or("python3".into());
-                if find_program(&python).is_none() {
+                if which::which(&python).is_err() {
                     bail!("cannot find the interpreter {}; --python names one", python.display());
                 }
                 let text = |path: &Path| {
@@ -351,18 +350,4 @@ impl Settings {
             shard: self.shard,
         }
     }
-}
-
-/// The file that a shell would run for `program`.
-pub fn find_program(program: &Path) -> Option<PathBuf> {
-    let is_executable = |path: &PathBuf| {
-        path.metadata()
-            .is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)
-    };
-    if program.components().count() > 1 {
-        return Some(program.into()).filter(is_executable);
-    }
-    std::env::split_paths(&std::env::var_os("PATH")?)
-        .map(|folder| folder.join(program))
-        .find(is_executable)
 }

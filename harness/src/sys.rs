@@ -8,18 +8,6 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use nix::errno::Errno;
 use nix::unistd::{ForkResult, Pid};
 
-/// Has `$function` called before the `main` of whatever program links the engine, and so before
-/// that program starts any thread.
-macro_rules! before_main {
-    ($function:path) => {
-        #[allow(unsafe_code)]
-        #[used]
-        #[unsafe(link_section = ".init_array")]
-        static BEFORE_MAIN: extern "C" fn() = $function;
-    };
-}
-pub(crate) use before_main;
-
 /// The child's id in the parent, and `None` in the child. Only for helper processes.
 pub fn fork_single_threaded() -> io::Result<Option<Pid>> {
     // SAFETY: helpers never start a thread, so the child may do all that its parent may.

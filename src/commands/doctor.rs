@@ -14,7 +14,6 @@ use savecheck_harness::text::visible;
 
 use crate::exit::Exit;
 use crate::render::{print, terminal::table};
-use crate::settings::find_program;
 
 const DOCKER_FLAGS: &str =
     "--device /dev/fuse --cap-add SYS_ADMIN --security-opt apparmor=unconfined";
@@ -81,7 +80,7 @@ fn advice(working: &[Mode]) -> Vec<String> {
             Err(ErrorKind::PermissionDenied) => {
                 "this user may not open /dev/fuse: run `chmod 666 /dev/fuse` as root"
             }
-            _ if find_program(Path::new("fusermount3")).is_none() => {
+            _ if which::which("fusermount3").is_err() => {
                 "fusermount3 is missing: install the fuse3 package"
             }
             _ => "/dev/fuse cannot be mounted",

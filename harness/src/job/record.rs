@@ -99,7 +99,7 @@ fn record<'a>(
     if let Some(at_once) =
         gpu::runs_that_fit(|| unbroken(runner.fresh(), blank, Epoch::Repeat).map(drop))?
     {
-        notes.extend(runner.pool.limit_to(at_once).then_some(Note::GpuMemory { at_once }));
+        notes.extend(runner.pool.limit_to(at_once)?.then_some(Note::GpuMemory { at_once }));
     }
     let controls =
         [(Runner { with_sources: true, ..runner }, Epoch::Attempt(0)), (runner, Epoch::Repeat)];

@@ -26,7 +26,13 @@ const REMOVE: &str = "--be-janitor-removing";
 const REMOVE_SANDBOX: &str = "--be-janitor-of-a-sandbox";
 const UNMOUNT: &str = "--be-janitor-unmounting";
 
-sys::before_main!(run_if_helper);
+// Before the `main` of whatever program links the engine, and so before that starts any thread.
+ctor::declarative::ctor! {
+    #[ctor(unsafe)]
+    fn before_main() {
+        run_if_helper();
+    }
+}
 
 fn command(role: &str, channel: OwnedFd) -> Command {
     let mut command = Command::new("/proc/self/exe");
@@ -102,7 +108,7 @@ impl Drop for Janitor {
     }
 }
 
-extern "C" fn run_if_helper() {
+fn run_if_helper() {
     // Not every C library has told Rust the arguments this early.
     let line = std::fs::read("/proc/self/cmdline").unwrap_or_default();
     let mut words = line.split(|byte| *byte == 0).map(OsStr::from_bytes);

@@ -1,16 +1,17 @@
 //! Spreads work over cells.
 
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
+use rayon::iter::{ParallelBridge, ParallelIterator};
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::FOLDER;
 use super::job::second_place;
 use crate::containment::Permits;
-use crate::error::{Error, Result};
+use crate::error::{Error, OnHost, Result};
 use crate::interruption::TIME_TO_CONFIRM;
 use crate::sandbox::{Cell, Sandbox, Shared, Walls};
 use crate::scenario::{Execution, Options, Scenario};
@@ -28,9 +29,12 @@ pub struct Pool {
     shared: Mutex<Shared>,
     /// How long one run of a job has taken, once that is known.
     one_run: Mutex<Option<Duration>>,
-    jobs: AtomicUsize,
-    /// How many of the jobs are taken by work that runs `side_by_side`.
-    lent: AtomicUsize,
+    /// One thread for each run that may be under way.
+    threads: RwLock<ThreadPool>,
+}
+
+fn threads(jobs: usize) -> Result<ThreadPool> {
+    ThreadPoolBuilder::new().num_threads(jobs).build().on_host("start a thread for each job")
 }
 
 impl Pool {
@@ -93,18 +97,19 @@ impl Pool {
             longest_import: Mutex::default(),
             shared: Mutex::default(),
             one_run: Mutex::default(),
-            jobs: jobs.into(),
-            lent: 0.into(),
+threads: threads(jobs)?.into(),
         })
     }
 
     pub fn jobs(&self) -> usize {
-        self.jobs.load(Relaxed)
+        self.threads.read().current_num_threads()
     }
 
     /// Caps the number of jobs, and returns whether that lowered it.
-    pub fn limit_to(&self, jobs: usize) -> bool {
-        self.jobs.fetch_min(jobs, Relaxed) > jobs
+    pub fn limit_to(&self, jobs: usize) -> Result<bool> {
+        let is_lower = jobs < self.jobs();
+        *self.threads.write() = threads(jobs.min(self.jobs()))?;
+        Ok(is_lower)
     }
 
     /// From now on, a run that takes far longer than this has hung.
@@ -117,19 +122,8 @@ impl Pool {
     }
 
     /// Does `aside` while `main` has all the jobs but one, or after it if there is only one.
-    pub fn side_by_side<A, B: Send>(
-        &self,
-        main: impl FnOnce() -> A,
-        aside: impl FnOnce() -> B + Send,
-    ) -> (A, B) {
-        if self.jobs() == 1 {
-            return (main(), aside());
-        }
-        self.lent.fetch_add(1, Relaxed);
-        std::thread::scope(|scope| {
-            let aside = scope.spawn(|| (aside(), self.lent.fetch_sub(1, Relaxed)).0);
-            (main(), aside.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-        })
+    pub fn side_by_side<A: Send, B: Send>(&self, main: impl FnOnce() -> A + Send, aside: impl FnOnce() -> B + Send) -> (A, B) {
+        self.threads.read().join(main, aside)
     }
 
     /// What forks of a Python worker have been found to share. Later runs keep clear of it.
@@ -166,29 +160,11 @@ impl Pool {
         go_on: impl Fn() -> bool + Sync,
         work: impl Fn(&I) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
-        let (next, failed, results) =
-            (AtomicUsize::new(0), AtomicBool::new(false), Mutex::new(Vec::new()));
-        // A worker waits while its place is taken by something that runs `side_by_side`.
-        let job = |place: usize| {
-            while !failed.load(Relaxed) && go_on() && next.load(Relaxed) < items.len() {
-                if place + self.lent.load(Relaxed) >= self.jobs() {
-                    std::thread::sleep(Duration::from_millis(10));
-                    continue;
-                }
-                let index = next.fetch_add(1, Relaxed);
-                let Some(item) = items.get(index) else { return };
-                let result = work(item);
-                failed.fetch_or(result.is_err(), Relaxed);
-                results.lock().push((index, result));
-            }
-        };
-        std::thread::scope(|scope| {
-            for place in 1..self.jobs().min(items.len()) {
-                scope.spawn(move || job(place));
-            }
-            job(0);
-        });
-        let mut results = results.into_inner();
+        let failed = AtomicBool::new(false);
+        // A bridge hands the items out in order, where a parallel slice would split them.
+        let due = items.iter().enumerate().take_while(|_| !failed.load(Relaxed) && go_on());
+        let run = |(index, item)| (index, work(item).inspect_err(|_| failed.store(true, Relaxed)));
+        let mut results: Vec<_> = self.threads.read().install(|| due.par_bridge().map(run).collect());
         results.sort_by_key(|(index, _)| *index);
         results.into_iter().map(|(_, result)| result).collect()
     }
