@@ -79,7 +79,8 @@ impl Out {
     /// Gives each finding the command that replays the file that `write` makes for it.
     pub fn address(&self, scenario: &mut ScenarioReport) {
         let this = std::env::current_exe().unwrap_or("savecheck".into());
-        let on_path = which::which("savecheck").ok()
+        let on_path = which::which("savecheck")
+            .ok()
             .and_then(|found| found.canonicalize().ok())
             .is_some_and(|found| found == this);
         let program = if on_path { "savecheck".into() } else { quoted(this.as_os_str()) };

@@ -286,9 +286,7 @@ impl Settings {
         {
             *program = python.into();
         }
-        if let Some(program) =
-            command.first().filter(|program| which::which(program).is_err())
-        {
+        if let Some(program) = command.first().filter(|program| which::which(program).is_err()) {
             bail!(
                 "cannot find the job's program {}. The command is not run by a shell: for that, use sh -c",
                 program.display()

@@ -74,6 +74,6 @@ def test_all_ranks_restart_and_trip_over_an_unfinished_folder(tmp_path: Path, na
 
 def test_the_pytest_helper_takes_a_job(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setenv("SAVECHECK_BIN", str(ROOT / "target/debug/savecheck"))
-    job = [sys.executable, ROOT / "tests/command/workloads/job.py", "{dir}"]
+    job = [sys.executable, ROOT / "tests/support/workloads/job.py", "{dir}"]
     result = testing.check(job=job, result=["total", "state"], faults=["kill"])
     assert result.report["scenarios"][0]["guarantees"]["detectable"] == "held"

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::ErrorKind;
-use std::path::Path;
 use std::process::ExitCode;
 
 use console::style;

@@ -4,57 +4,8 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+use crate::support::causes::*;
 use crate::support::*;
-
-/// A saver with one flaw.
-struct Flaw<'a> {
-    cause: &'a str,
-    /// Where it shows, as `guarantee/family`.
-    pairs: &'a str,
-    flags: &'a str,
-    summary: &'a str,
-    fix: &'a str,
-    /// The save and the load.
-    flawed: [&'a str; 2],
-    fixed: [&'a str; 2],
-}
-
-impl Flaw<'_> {
-    /// Gives the first pair's finding.
-    #[track_caller]
-    fn check(&self) -> Value {
-        let lab = Lab::new();
-        let (guarantees, families): (Vec<_>, Vec<_>) =
-            self.pairs.split(' ').map(|pair| pair.split_once('/').unwrap()).unzip();
-        let flags = format!(
-            "--depth quick --require {} --faults {} {}",
-            guarantees.join(","),
-            families.join(","),
-            self.flags
-        );
-        // In files, so that a replay sees the fix.
-        let run = |[save, load]: [&str; 2]| {
-            lab.write("save.sh", save);
-            lab.write("load.sh", load);
-            lab.run(r#". "$OLDPWD/save.sh""#, r#". "$OLDPWD/load.sh""#, &flags)
-        };
-        let flawed = run(self.flawed).exits(1).says(self.summary).says(self.fix);
-        for finding in flawed.scenario()["findings"].as_array().unwrap() {
-            let pair = [&finding["guarantee"], &finding["fault"]].map(|one| one.as_str().unwrap());
-            if self.pairs.split(' ').any(|listed| listed == pair.join("/")) {
-                assert_eq!(finding["cause"], self.cause, "\n{}", flawed.stdout);
-            }
-        }
-        let findings: Vec<_> = self.pairs.split(' ').map(|pair| flawed.finding(pair)).collect();
-        let replay = findings[0]["replay"].as_str().unwrap();
-        lab.shell(replay).exits(1);
-        lab.shell("cp -r savecheck-out/findings kept").exits(0);
-
-        run(self.fixed).holds(self.pairs);
-        lab.shell(&replay.replace("savecheck-out/findings", "kept")).exits(0).says("is gone");
-        findings[0].clone()
-    }
-}
 
 fn causes_of(done: &Done, guarantee: &str) -> Vec<String> {
     let findings = done.scenario()["findings"].as_array().unwrap().iter();
@@ -71,11 +22,6 @@ fn operations(finding: &Value) -> Vec<String> {
     };
     finding["operations"].as_array().unwrap().iter().map(line).collect()
 }
-
-/// Both files in a new folder, and one rename of a link to it.
-const COMMIT_FOLDER: &str = "set -e; new=$(mktemp -d -p .); data > $new/a; data > $new/b
-    sync $new/a $new/b $new .; ln -s $new $new.link; mv -T $new.link latest; sync .";
-const LOAD_FOLDER: &str = "cd -P latest && cat a b";
 
 #[test]
 fn overwriting_in_place() {
@@ -187,24 +133,6 @@ fn cleaning_up_the_old_checkpoint_after_an_error() {
 }
 
 #[test]
-#[ignore = "slow, and run by .ci/run"]
-fn a_temp_name_that_the_load_accepts() {
-    let save =
-        "t=step-$SAVECHECK_VERSION.tmp; data > $t && sync $t && mv $t step-$SAVECHECK_VERSION";
-    let load = "cat $(ls step-* | tail -n 1) < /dev/null";
-    Flaw {
-        cause: "visible-before-complete",
-        pairs: "atomic/kill atomic/enospc atomic/power",
-        flags: "",
-        summary: "the load takes the unfinished temp file `step-2.tmp` for a checkpoint",
-        fix: "give temp files a name that the load ignores",
-        flawed: [save, load],
-        fixed: [&save.replace("t=step", "t=.step"), load],
-    }
-    .check();
-}
-
-#[test]
 fn a_rank_killed_just_after_it_deletes() {
     if lacks_scheduling() {
         return;
@@ -290,21 +218,6 @@ fn a_pointer_before_its_data() {
 }
 
 #[test]
-#[ignore = "slow, and run by .ci/run"]
-fn files_not_committed_together() {
-    Flaw {
-        cause: "not-committed-together",
-        pairs: "atomic/kill atomic/power atomic/concurrent",
-        flags: "",
-        summary: "`a` and `b` are replaced one after the other",
-        fix: "write all the files into a new folder, and commit them with one rename",
-        flawed: ["set -e; for f in a b; do data > $f.$$; sync $f.$$; mv $f.$$ $f; done", "cat a b"],
-        fixed: [COMMIT_FOLDER, LOAD_FOLDER],
-    }
-    .check();
-}
-
-#[test]
 fn a_file_that_a_reader_got_whole_is_not_blamed_for_being_written_in_place() {
     if lacks_scheduling() {
         return;
@@ -381,49 +294,6 @@ fn a_file_that_two_saves_write() {
         fix: "write to a unique temp name and rename it into place",
         flawed: [IN_PLACE, CAT],
         fixed: [RENAME, CAT],
-    }
-    .check();
-}
-
-#[test]
-#[ignore = "slow, and run by .ci/run"]
-fn a_rank_that_returns_early() {
-    if lacks_scheduling() {
-        return;
-    }
-    let save = format!("test $RANK != 0 || {{ {RENAME}; }}");
-    let barrier = "test $RANK != 0 || touch done.$SAVECHECK_VERSION
-        until test -e done.$SAVECHECK_VERSION; do sleep 0.01; done";
-    Flaw {
-        cause: "no-barrier",
-        pairs: "honest/concurrent",
-        flags: "--ranks 2 --races early-reader",
-        summary: "a rank returns from the save while another has yet to finish",
-        fix: "end the save with a barrier",
-        flawed: [&save, CAT],
-        fixed: [&format!("{save}; {barrier}"), CAT],
-    }
-    .check();
-}
-
-#[test]
-#[ignore = "slow, and run by .ci/run"]
-fn pruning_under_a_reader() {
-    if lacks_scheduling() {
-        return;
-    }
-    // The index names its data, but a reader that is still on the old step never sees it.
-    let save = "set -e; new=$(mktemp -d -p .); echo data > $new/index; data > $new/data
-        mv $new step-$SAVECHECK_VERSION; rm -rf step-$((SAVECHECK_VERSION - 1))";
-    let load = r#"step=$(ls -d step-* | tail -n 1) && cat "$step/$(cat $step/index)""#;
-    Flaw {
-        cause: "pruned-under-reader",
-        pairs: "atomic/concurrent",
-        flags: "--races reader",
-        summary: "is removed while a load is using it",
-        fix: "have the load look again",
-        flawed: [save, load],
-        fixed: [save, &format!("{load} || {{ {load}; }}")],
     }
     .check();
 }

@@ -1,16 +1,7 @@
 //! Every road to durability counts, its near miss does not, and errors on the way must be heeded.
 
+use crate::support::durability::*;
 use crate::support::*;
-
-const ALL_SIX: &str = "--require honest,detectable,atomic,durable,verified,recoverable";
-
-fn road(name: &str, flags: &str) -> Done {
-    Lab::new().python(
-        include_str!("workloads/roads.py"),
-        &[("ROAD", name)],
-        &format!("--depth quick {flags}"),
-    )
-}
 
 fn counts(name: &str, near_miss: &str) {
     if !lacks_python() {
@@ -72,21 +63,6 @@ fn ignoring_a_short_write_breaks_honest() {
         road("one-write", "--faults short-write")
             .exits(1)
             .breaks("honest/short-write atomic/short-write");
-    }
-}
-
-#[test]
-#[ignore = "slow, and run by .ci/run"]
-fn ignoring_close_breaks_honest_under_nfs_alone() {
-    if !lacks_python() {
-        let families = "--faults enospc,error --depth standard";
-        road("close-ignored", &format!("{families} --model nfs"))
-            .exits(1)
-            .breaks("honest/enospc atomic/enospc honest/error atomic/error");
-        road("close-ignored", families).exits(0);
-        // With a delegation, a close that succeeds has not waited for the server.
-        road("close", &format!("--model nfs {ALL_SIX}"))
-            .breaks("atomic/power durable/power atomic/torn durable/torn");
     }
 }
 

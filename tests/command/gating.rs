@@ -1,17 +1,11 @@
 //! Baselines, `diff`, shards, `init` and `schema`.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
+use crate::support::gating::*;
 use crate::support::*;
 
 const QUICK: &str = "--depth quick --faults enospc,kill,power";
-
-/// Keeps the results of a run of `save` in the folder `name`.
-fn record(lab: &Lab, name: &str, save: &str, flags: &str) -> Done {
-    let done = lab.run(save, CAT, flags);
-    std::fs::rename(lab.path("savecheck-out"), lab.path(name)).unwrap();
-    done
-}
 
 #[test]
 fn a_baseline_excuses_its_own_pairs_and_no_others() {
@@ -74,32 +68,6 @@ fn diff_says_what_changed_and_fails_on_a_regression() {
     lab.savecheck(&["diff", "a", "a"]).exits(0).says("no guarantee changed");
 }
 
-/// Without what depends on the machines: each shard has its own cache of loads.
-fn comparable(done: &Done) -> Value {
-    let mut scenario = done.timeless();
-    scenario["coverage"].as_object_mut().unwrap().remove("loads").unwrap();
-    scenario
-}
-
-#[test]
-#[ignore = "slow, and run by .ci/run"]
-fn merged_shards_equal_one_whole_run() {
-    let lab = Lab::new();
-    let save = "data > model.tmp && mv model.tmp model";
-    for shard in 1..=3 {
-        record(&lab, &format!("s{shard}"), save, &format!("--depth quick --shard {shard}/3"));
-    }
-    let whole = record(&lab, "whole", save, "--depth quick").exits(1);
-    let merged = lab.savecheck(&["merge", "s3", "s1/report.json", "s2"]).exits(1);
-    let [whole, joined] = [&whole, &merged].map(comparable);
-    for (key, value) in whole.as_object().unwrap() {
-        assert_eq!(&joined[key], value, "{key}");
-    }
-    assert_eq!(joined, whole);
-    lab.shell(merged.finding("atomic/power")["replay"].as_str().unwrap()).exits(1);
-    lab.savecheck(&["merge", "s1", "s2", "s3", "--baseline", "whole"]).exits(0);
-}
-
 #[test]
 fn merge_keeps_the_baseline_of_its_shards() {
     let lab = Lab::new();
@@ -141,22 +109,6 @@ fn a_missing_or_foreign_shard_is_refused() {
     lab.savecheck(&["diff", "first", "whole"]).exits(2).says("one shard of a run");
     assert!(!lab.path("savecheck-out").exists());
     lab.savecheck(&["merge", "first", "second"]).exits(0);
-}
-
-#[test]
-#[ignore = "slow, and run by .ci/run"]
-fn init_writes_starters_that_pass_and_replaces_nothing() {
-    let lab = Lab::new();
-    lab.savecheck(&["init", "ci/save.toml"]).exits(0).says("savecheck run ci/save.toml");
-    lab.savecheck(&["run", "ci/save.toml", "--depth=quick"]).exits(0).holds("durable/power");
-    lab.write("mine.py", "mine");
-    lab.savecheck(&["init", "mine.py"]).exits(2).says("is already there");
-    assert_eq!(std::fs::read_to_string(lab.path("mine.py")).unwrap(), "mine");
-    lab.savecheck(&["init", "notes.txt"]).exits(2).says("must end in .py or .toml");
-    if !lacks_python() {
-        lab.savecheck(&["init"]).exits(0);
-        lab.savecheck(&["run", "workload.py", "--depth=quick"]).exits(0).holds("durable/power");
-    }
 }
 
 #[test]

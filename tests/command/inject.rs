@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use nix::errno::Errno;
 
-use crate::mount::Mounted;
+use crate::support::mount::Mounted;
 use crate::support::*;
 
 impl Mounted {
@@ -240,7 +240,7 @@ pages = mmap.mmap(os.open('mount/lost', os.O_RDONLY), 0, mmap.MAP_PRIVATE, mmap.
 print(pages[:], flush=True)
 os.system('$SAVECHECK inject mount --power-cut')
 print('stale', pages[:])";
-    let done = mount.lab.finish(mount.lab.command(python()).args(["-c", script]));
+    let done = mount.lab.finish(mount.lab.command(interpreter()).args(["-c", script]));
     assert!(!done.says("b'unsynced'").says("Bus error").stdout.contains("stale"));
 }
 

@@ -2,21 +2,8 @@
 
 use serde_json::Value;
 
+use crate::support::jobs::*;
 use crate::support::*;
-
-const JOB: &str = include_str!("workloads/job.py");
-
-/// `command` is what follows the interpreter.
-fn job_in(lab: &Lab, flaw: &str, flags: &str, command: &str) -> Done {
-    lab.write("job.py", JOB);
-    let mut call = lab.command(SAVECHECK);
-    call.args(["job", "--depth", "quick"]).args(flags.split_whitespace()).env("FLAW", flaw);
-    lab.finish(call.args(["--", python()]).args(command.split_whitespace()))
-}
-
-fn job(flaw: &str, flags: &str) -> Done {
-    job_in(&Lab::new(), flaw, flags, "job.py {dir}")
-}
 
 fn causes(done: &Done) -> Vec<&str> {
     let findings = done.scenario()["findings"].as_array().unwrap().iter();
@@ -83,7 +70,7 @@ fn a_checkpoint_that_no_restart_reads_is_a_finding_unless_that_is_the_design() {
         return;
     }
     let lab = Lab::new();
-    lab.write("numbered.py", include_str!("workloads/numbered_job.py"));
+    lab.write("numbered.py", include_str!("../support/workloads/numbered_job.py"));
     let check = |flaw| job_in(&lab, flaw, "--result total --faults kill", "numbered.py {dir}");
     assert_eq!(causes(&check("text").exits(1)), ["wrong-checkpoint-chosen"]);
     assert_eq!(causes(&check("text-pruned").exits(1)), ["pruned-wrong-checkpoint"]);
@@ -98,7 +85,7 @@ fn a_folder_that_is_named_too_early_is_the_one_cause_whatever_strikes_its_first_
         return;
     }
     let lab = Lab::new();
-    lab.write("folders.py", include_str!("workloads/folder_job.py"));
+    lab.write("folders.py", include_str!("../support/workloads/folder_job.py"));
     let flags = "--result total --faults signal,power,torn --signals TERM";
     let done = job_in(&lab, "", flags, "folders.py {dir}").exits(1);
     assert_eq!(causes(&done), ["visible-before-complete"]);
@@ -140,7 +127,7 @@ fn a_command_can_give_the_result_and_another_the_restart() {
         let keys = format!(
             "job = ['{0}', 'job.py', '{{dir}}']\nresume = 'FLAW=reseeds {0} job.py {{dir}}'\n\
              result-cmd = '{rounded} {{dir}}/total'\nfaults = 'kill'\nisolation = 'spawn'",
-            python()
+            interpreter()
         );
         lab.write("job.toml", keys);
         lab.savecheck(&["run", "job.toml", "--max-trials", "6"])
@@ -165,33 +152,6 @@ fn the_folder_can_be_put_at_a_built_in_path_and_what_is_there_stays() {
     assert_eq!(std::fs::read(lab.path("runs/first/state")).unwrap(), b"a real checkpoint");
     assert_eq!(std::fs::read_dir(lab.path("runs/first")).unwrap().count(), 1);
     job_in(&lab, "", "--at .", "job.py").exits(2).says("would hide the working folder");
-}
-
-#[test]
-#[ignore = "slow, and run by .ci/run"]
-fn a_job_that_cannot_be_judged_is_turned_away_with_the_cause() {
-    if lacks_python() {
-        return;
-    }
-    job("forgets", "--result total").exits(2).says("the job never resumes");
-    job("", "--result final/*.pt")
-        .exits(2)
-        .says("--result final/*.pt matches nothing")
-        .says("progress.log");
-    let shell = |script| {
-        Lab::new().savecheck(&["job", "--timeout", "1", "--", "sh", "-c", script]).exits(2)
-    };
-    shell("echo no data >&2; exit 4").says("fails without any fault").says("no data");
-    shell("true").says("writes nothing in the folder");
-    shell("touch {dir}/a; sleep 100").says("the job does not end");
-    Lab::new()
-        .savecheck(&["job", "--", "no-such-program"])
-        .exits(2)
-        .says("cannot find the job's program");
-    Lab::new()
-        .python("open('ran', 'w')\nraise SystemExit(9)", &[], "")
-        .exits(2)
-        .says("savecheck job");
 }
 
 #[test]

@@ -4,39 +4,10 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// Stages sixty parts, and has no checkpoint between its two renames.
-const SWAPS_FOLDERS: &str = r#"
-import shutil
-def state(version): return [f"{version}.{part}" for part in range(60)]
-def save(state, dir):
-    for leftover in ("next", "last"): shutil.rmtree(dir / leftover, ignore_errors=True)
-    (dir / "next").mkdir()
-    for index, part in enumerate(state): (dir / f"next/{index}").write_text(part)
-    if (dir / "now").exists(): (dir / "now").rename(dir / "last")
-    (dir / "next").rename(dir / "now")
-    shutil.rmtree(dir / "last", ignore_errors=True)
-def load(dir): return [(dir / f"now/{index}").read_text() for index in range(60)]
-"#;
-/// Waits for space for ever, and then copies over the checkpoint.
-const WAITS_FOR_SPACE: &str = "until data > staged; do sleep 0.2; done; cat staged > model";
-
 fn edit(lab: &Lab, file: &str, change: impl FnOnce(&mut Value)) {
     let mut stored = serde_json::from_slice(&std::fs::read(lab.path(file)).unwrap()).unwrap();
     change(&mut stored);
     lab.write(file, stored.to_string());
-}
-
-#[test]
-#[ignore = "slow, and run by .ci/run"]
-fn neither_depth_nor_a_cap_samples_a_commit_point_away() {
-    if lacks_python() {
-        return;
-    }
-    for flags in ["--depth quick --seed 3", "--max-trials 10"] {
-        let done =
-            Lab::new().python(SWAPS_FOLDERS, &[], &format!("--faults kill {flags}")).exits(1);
-        assert_eq!(done.finding("atomic/kill")["cause"], "deleted-before-saving");
-    }
 }
 
 #[test]
@@ -102,17 +73,6 @@ fn a_fault_that_never_fires_gives_no_verdict() {
 }
 
 #[test]
-#[ignore = "slow, and run by .ci/run"]
-fn a_family_that_hangs_cut_short_neither_holds_nor_counts_as_fixed() {
-    let (lab, flags) = (Lab::new(), "--faults enospc --depth quick --timeout 1 --require atomic");
-    lab.run(IN_PLACE, CAT, &format!("{flags} --out before")).exits(1);
-    let done = lab.run(WAITS_FOR_SPACE, CAT, &format!("{flags} --baseline before"));
-    assert_eq!(done.scenario()["guarantees"]["atomic"], "untested");
-    assert_eq!(done.scenario()["baseline"]["fixed"], json!([]));
-    done.exits(3).says("left out after 2 hangs");
-}
-
-#[test]
 fn a_load_that_looks_around_a_lot_still_meets_the_save() {
     if lacks_scheduling() {
         return;
@@ -120,18 +80,6 @@ fn a_load_that_looks_around_a_lot_still_meets_the_save() {
     let load = "for look in $(seq 150); do test -e stop; done; cat model";
     let done = run(IN_PLACE, load, "--faults concurrent --races reader --depth quick").exits(1);
     done.finding("atomic/concurrent");
-}
-
-#[test]
-#[ignore = "slow, and run by .ci/run"]
-fn a_reader_that_hangs_once_it_is_denied_a_lock_is_not_excused() {
-    if lacks_scheduling() {
-        return;
-    }
-    let save = "exec 9>> lock; flock 9; data > model";
-    let load = "exec 9>> lock; flock -sn 9 || sleep 100; cat model";
-    let flags = "--faults concurrent --races reader --depth quick --timeout 1";
-    assert_eq!(run(save, load, flags).exits(1).finding("detectable/concurrent")["load"], "hung");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 #![cfg(feature = "cli")]
 
 mod backends;
+mod bench;
 mod bounds;
 mod causes;
 mod containment;
@@ -17,14 +18,13 @@ mod jobs;
 mod layout;
 mod ledger;
 mod long_runs;
-mod manual;
 mod misuse;
 mod mount;
-mod pruning;
 mod python;
 mod races;
 mod sizes;
 mod storage;
 mod stored;
+#[path = "../support/mod.rs"]
 mod support;
 mod verdicts;

@@ -3,6 +3,7 @@
 use crate::support::*;
 
 const CRASHES: &str = "--faults enospc,kill,power,torn --depth quick";
+
 /// Refuses a file that is not whole, so that a broken save is detectable.
 const STRICT_CAT: &str =
     r#"test "$(cut -d- -f1 model | uniq -c | tr -d ' ' | cut -c-4)" = 1100 && cat model"#;
@@ -237,16 +238,6 @@ fn a_failure_that_does_not_come_again_gives_no_verdict() {
 }
 
 #[test]
-#[ignore = "slow, and run by .ci/run"]
-fn the_same_seed_gives_the_same_report_with_any_number_of_jobs() {
-    let (lab, save) = (Lab::new(), "t=$(mktemp -p .) && data > $t && mv $t model");
-    let report = |flags| lab.run(save, CAT, &format!("--depth quick {flags}")).timeless();
-    let first = report("--seed 5 --jobs 1");
-    assert_eq!(first, report("--seed 5 --jobs 3"));
-    assert_ne!(first["findings"], report("--seed 6")["findings"]);
-}
-
-#[test]
 fn a_replay_fails_until_the_save_is_fixed_and_extracts_the_damage() {
     let lab = Lab::new();
     let edit = |save: &str| lab.write("save.sh", format!("{PRELUDE}{save}"));
@@ -268,36 +259,4 @@ fn a_replay_fails_until_the_save_is_fixed_and_extracts_the_damage() {
     lab.shell(replay).exits(1).says("another trial shows the same failure");
     edit(RENAME);
     lab.shell(replay).exits(0);
-}
-
-#[test]
-#[ignore = "slow, and run by .ci/run"]
-fn the_demo_runs_each_strategy() {
-    let done = Lab::new().savecheck(&["demo"]).exits(0);
-    let row = |name| {
-        done.stdout
-            .lines()
-            .map(|line| line.split_whitespace().collect::<Vec<_>>())
-            .find(|row| row.first() == Some(&name))
-            .unwrap()[2..]
-            .join(" ")
-    };
-    assert_eq!(row("in-place"), "held BROKEN BROKEN BROKEN BROKEN held");
-    assert_eq!(row("fsync-rename"), "held BROKEN held BROKEN BROKEN held");
-    assert_eq!(row("checksummed"), "held held held held held held");
-}
-
-#[test]
-#[ignore = "slow, and run by .ci/run"]
-fn kills_races_and_damage_are_the_same_under_every_model() {
-    let families = |model| {
-        let flags =
-            format!("--faults kill,concurrent,truncate,corrupt --depth quick --model {model}");
-        let done = run("data > a && sync a && data > new && mv new b", "cat a b", &flags).exits(1);
-        done.scenario()["families"].clone()
-    };
-    let posix = families("posix");
-    for model in ["ext4", "xfs", "btrfs", "nfs"] {
-        assert_eq!(families(model), posix, "{model}");
-    }
 }

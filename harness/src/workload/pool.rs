@@ -97,7 +97,7 @@ impl Pool {
             longest_import: Mutex::default(),
             shared: Mutex::default(),
             one_run: Mutex::default(),
-threads: threads(jobs)?.into(),
+            threads: threads(jobs)?.into(),
         })
     }
 
@@ -122,7 +122,11 @@ threads: threads(jobs)?.into(),
     }
 
     /// Does `aside` while `main` has all the jobs but one, or after it if there is only one.
-    pub fn side_by_side<A: Send, B: Send>(&self, main: impl FnOnce() -> A + Send, aside: impl FnOnce() -> B + Send) -> (A, B) {
+    pub fn side_by_side<A: Send, B: Send>(
+        &self,
+        main: impl FnOnce() -> A + Send,
+        aside: impl FnOnce() -> B + Send,
+    ) -> (A, B) {
         self.threads.read().join(main, aside)
     }
 
@@ -164,7 +168,8 @@ threads: threads(jobs)?.into(),
         // A bridge hands the items out in order, where a parallel slice would split them.
         let due = items.iter().enumerate().take_while(|_| !failed.load(Relaxed) && go_on());
         let run = |(index, item)| (index, work(item).inspect_err(|_| failed.store(true, Relaxed)));
-        let mut results: Vec<_> = self.threads.read().install(|| due.par_bridge().map(run).collect());
+        let mut results: Vec<_> =
+            self.threads.read().install(|| due.par_bridge().map(run).collect());
         results.sort_by_key(|(index, _)| *index);
         results.into_iter().map(|(_, result)| result).collect()
     }

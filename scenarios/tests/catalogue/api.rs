@@ -9,7 +9,7 @@ use savecheck_scenarios::single_file::{
     CHECKSUMMED, FILE, FSYNC_RENAME, IN_PLACE, read, read_checksummed, replace, replace_checksummed,
 };
 
-use crate::{can_race, check};
+use crate::support::{can_race, check};
 
 fn brief() -> Check<'static> {
     check(CHECKSUMMED).faults([Family::Kill]).cases(1)

@@ -9,7 +9,7 @@ use redb::{Database, Durability, ReadableDatabase, TableDefinition};
 use savecheck::{Check, Family, Guarantee, Race};
 use savecheck_harness::backend::Backend;
 
-use crate::{mode_of, skip};
+use crate::support::{mode_of, skip};
 
 const TABLE: TableDefinition<&str, &[u8]> = TableDefinition::new("state");
 

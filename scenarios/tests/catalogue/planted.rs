@@ -8,9 +8,9 @@ use savecheck_scenarios::Strategy;
 use savecheck_scenarios::backup::{BACKUP, BACKUP_VERIFIED, overwrite};
 use savecheck_scenarios::single_file::{CHECKSUMMED, FILE, checksum, commit, read, replace, stage};
 
-use crate::catalogue::Entry;
-use crate::check;
 use crate::properties::property;
+use crate::support::catalogue::Entry;
+use crate::support::check;
 
 pub const DROPPED_FSYNC: Strategy = Strategy {
     save: |dir, _, payload| {

@@ -3,8 +3,8 @@
 use savecheck::{Check, Family, Guarantee};
 use savecheck_scenarios::rotation;
 
-use crate::catalogue::Entry;
-use crate::{can_race, check};
+use crate::support::catalogue::Entry;
+use crate::support::{can_race, check};
 
 /// The whole plan, and then a case for each class of size.
 const CASES: usize = 6;

@@ -8,8 +8,8 @@ use savecheck_scenarios::Strategy;
 use savecheck_scenarios::backup::BACKUP_VERIFIED;
 use savecheck_scenarios::single_file::{CHECKSUMMED, IN_PLACE};
 
-use crate::check;
 use crate::planted::{DROPPED_FSYNC, UNVERIFIED_BACKUP};
+use crate::support::check;
 
 const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/samples/regressions-format-1.json");
 

@@ -1,11 +1,10 @@
 //! A closure that panics, aborts or hangs is an outcome of its trial.
 
-use std::io::{self, Write};
+use std::io::{self};
 use std::path::Path;
-use std::time::Duration;
 
-use savecheck::{Check, Family, Guarantee, Outcome, SaveOutcome};
-use savecheck_scenarios::single_file::{CHECKSUMMED, FILE};
+use savecheck::{Check, Family, Outcome, SaveOutcome};
+use savecheck_scenarios::single_file::CHECKSUMMED;
 
 /// A sound strategy whose save or load does `react` with its errors.
 fn reacting(family: Family, react: fn(io::Error) -> io::Error) -> Check<'static> {
@@ -34,24 +33,6 @@ fn a_panic_is_a_failed_save_or_a_refusal() {
 #[test]
 fn an_abort_is_a_failed_save_or_a_refusal() {
     fails_and_refuses(|_| std::process::abort());
-}
-
-#[test]
-#[ignore = "slow, and run by .ci/run"]
-fn a_hang_breaks_detectable() {
-    let save = |dir: &Path, _, payload: &[u8]| {
-        let mut temp = tempfile::NamedTempFile::new_in(dir)?;
-        let written = temp.write(payload)?;
-        while written < payload.len() {
-            std::thread::park();
-        }
-        temp.persist(dir.join(FILE)).map(drop).map_err(io::Error::from)
-    };
-    let check = savecheck::check(save, |dir| std::fs::read(dir.join(FILE))).without_regressions();
-    let check = check.faults([Family::ShortWrite]).sizes([2]).timeout(Duration::from_secs(3));
-    let failure = check.try_run().unwrap_err();
-    assert_eq!(failure.broken(), Some((Guarantee::Detectable, Family::ShortWrite)), "{failure}");
-    assert_eq!(failure.outcomes(), Some((SaveOutcome::Hung, Outcome::Old)));
 }
 
 /// The harness would take the closure's panic for this test's success, and exit with 0.

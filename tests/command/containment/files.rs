@@ -1,7 +1,7 @@
 //! What a workload writes outside the folder under test.
 
 use super::*;
-use crate::bounds::leftovers;
+use crate::support::bounds::leftovers;
 
 /// Counts to three in the folder that it is given, and then runs the rest of its source.
 const JOB: &str = "
@@ -18,7 +18,7 @@ put('result', 'toy')
 
 fn job(lab: &Lab, rest: &str, flags: &str, folder: &str) -> Done {
     lab.write("train.py", format!("{JOB}{rest}"));
-    let python = python();
+    let python = interpreter();
     lab.shell(&format!(
         "$SAVECHECK job --result result --faults kill {flags} -- {python} train.py {folder}"
     ))

@@ -44,7 +44,6 @@ fn run_examples(page: &Path) -> usize {
 }
 
 #[test]
-#[ignore = "slow, and run by .ci/run"]
 fn the_examples_do_what_the_manual_says() {
     if !lacks_python() {
         let root = Path::new(env!("CARGO_MANIFEST_DIR"));

@@ -1,4 +1,25 @@
 //! Runs the command in a folder of the test's own, and reads what it reports.
+// Each test target uses a part of this.
+#![allow(dead_code)]
+
+pub mod backends;
+pub mod bench;
+pub mod bounds;
+pub mod causes;
+pub mod containment;
+pub mod differential;
+pub mod durability;
+pub mod fidelity;
+pub mod gating;
+pub mod hosts;
+pub mod jobs;
+pub mod long_runs;
+pub mod mount;
+pub mod python_files;
+pub mod races;
+pub mod random_changes;
+pub mod storage;
+pub mod stored;
 
 use std::ffi::OsStr;
 use std::io::Write;
@@ -89,7 +110,7 @@ impl Lab {
         self.write("workload.py", source);
         self.finish(
             self.command(SAVECHECK)
-                .args(["run", "workload.py", "--python", PYTHON.as_ref().unwrap()])
+                .args(["run", "workload.py", "--python", INTERPRETER.as_ref().unwrap()])
                 .args(flags.split_whitespace())
                 .envs(env.iter().copied()),
         )
@@ -219,7 +240,7 @@ pub fn lacks(what: &str, present: bool) -> bool {
 }
 
 /// The interpreter itself, since a version manager's wrapper can take longer than a test.
-static PYTHON: LazyLock<Option<String>> = LazyLock::new(|| {
+static INTERPRETER: LazyLock<Option<String>> = LazyLock::new(|| {
     let output = Command::new("python3")
         .args(["-c", "import sys; print(end=sys.executable)"])
         .output()
@@ -239,9 +260,9 @@ pub fn lacks_nodes() -> bool {
 }
 
 pub fn lacks_python() -> bool {
-    lacks("python3", PYTHON.is_some())
+    lacks("python3", INTERPRETER.is_some())
 }
 
-pub fn python() -> &'static str {
-    PYTHON.as_ref().unwrap()
+pub fn interpreter() -> &'static str {
+    INTERPRETER.as_ref().unwrap()
 }

@@ -1,74 +1,16 @@
 //! `savecheck bench`, as a user runs it. No test judges a speed.
-#![cfg(feature = "cli")]
 
 use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Output, Stdio};
+use std::path::Path;
+use std::process::Stdio;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
-const WORKLOAD: &str = "
-import os, time
-def state(version): return {'weights': bytes([version]) * 50_000}
-def save(state, dir): (dir / 'model').write_bytes(state['weights'])
-def load(dir): return {'weights': (dir / 'model').read_bytes()}
-";
-
-/// A folder to run in, whose `disk` holds a file of the user's.
-struct Place(TempDir);
-
-impl Place {
-    fn new() -> Self {
-        let place = Self(TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
-        fs::create_dir(place.path("disk")).unwrap();
-        fs::write(place.path("disk/mine"), "precious").unwrap();
-        place
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-
-    /// Writes a Python workload, whose `changes` come after the usual functions.
-    fn workload(&self, name: &str, changes: &str) -> &Self {
-        fs::write(self.path(name), format!("{WORKLOAD}{changes}")).unwrap();
-        self
-    }
-
-    fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_savecheck"));
-        command.current_dir(self.0.path()).arg("bench");
-        command.args(arguments);
-        for (flag, value) in [("--dir", "disk"), ("--size", "1MiB"), ("--repeats", "1")] {
-            if !arguments.contains(&flag) {
-                command.args([flag, value]);
-            }
-        }
-        command
-    }
-
-    fn run(&self, arguments: &[&str], status: i32) -> String {
-        let Output { status: ended, stdout, stderr } = self.command(arguments).output().unwrap();
-        let text = String::from_utf8([stdout, stderr].concat()).unwrap();
-        assert_eq!(ended.code(), Some(status), "{text}");
-        self.assert_untouched();
-        text
-    }
-
-    fn assert_untouched(&self) {
-        assert_eq!(fs::read_dir(self.path("disk")).unwrap().count(), 1);
-        assert_eq!(fs::read(self.path("disk/mine")).unwrap(), b"precious");
-    }
-
-    fn results(&self) -> Value {
-        serde_json::from_slice(&fs::read(self.path("savecheck-out/bench.json")).unwrap()).unwrap()
-    }
-}
+use crate::support::bench::*;
 
 fn keys(value: &Value, path: &str, found: &mut Vec<String>) {
     match value {
@@ -105,26 +47,12 @@ fn with_no_workload_it_times_the_built_in_strategies_that_can_run() {
         assert!(text.contains(strategy["name"].as_str().unwrap()));
     }
 
-    let sample = serde_json::from_str(include_str!("samples/bench-format-1.json")).unwrap();
+    let sample = serde_json::from_str(include_str!("../samples/bench-format-1.json")).unwrap();
     let (mut promised, mut written) = (Vec::new(), Vec::new());
     keys(&sample, "", &mut promised);
     keys(&results, "", &mut written);
     promised.retain(|key| !written.contains(key));
     assert_eq!((&results["format"], promised), (&json!(1), vec![]));
-}
-
-#[test]
-#[ignore = "slow, and run by .ci/run"]
-fn guarantees_come_from_running_the_engine() {
-    let place = Place::new();
-    let text = place.run(&["in-place", "safe"], 0);
-    let results = place.results();
-    let [careless, safe] = [0, 1].map(|index| &results["strategies"][index]["guarantees"]);
-    assert_eq!(careless["atomic"], "broken", "{text}");
-    assert_eq!(careless["recoverable"], "held");
-    let verdicts: Vec<_> = safe.as_object().unwrap().values().collect();
-    assert_eq!(verdicts, [&json!("held"); 6]);
-    assert!(text.contains("all six"), "{text}");
 }
 
 #[test]
@@ -153,33 +81,6 @@ def load(dir): return next(loads)(dir)";
     let expected = "liar: the load differs from what was saved, in state['weights']";
     assert!(text.contains(expected), "{text}");
     assert!(!place.path("savecheck-out/bench.json").exists());
-}
-
-#[test]
-#[ignore = "slow, and run by .ci/run"]
-fn bad_input_is_named() {
-    let place = Place::new();
-    place.workload("raises.py", "def save(*_): raise OSError('no luck')");
-    place.workload("dies.py", "def load(*_): os._exit(7)");
-    place.workload("hangs.py", "def save(*_): time.sleep(60)");
-    place.workload("lacks.py", "del load");
-    let cases: [(&[&str], &str); 11] = [
-        (&["--size", "big"], "give a size above 0"),
-        (&["--size", "900PiB"], "not enough free space in disk"),
-        (&["--dir", "nowhere"], "--dir nowhere is not a folder"),
-        (&["saef"], "nor a built-in strategy: in-place,"),
-        (&["absent.py"], "there is no file absent.py"),
-        (&["dcp", "--python", "absent"], "dcp cannot run"),
-        (&["--device", "cuda", "--python", "false"], "--device cuda cannot be used"),
-        (&["raises.py"], "OSError: no luck"),
-        (&["dies.py"], "the load failed: Python ended (exit status: 7)"),
-        (&["hangs.py", "--timeout", "1"], "raise --timeout"),
-        (&["lacks.py"], "has no function `load`"),
-    ];
-    for (arguments, cause) in cases {
-        let text = place.run(arguments, 2);
-        assert!(text.contains(cause), "{arguments:?}: {text}");
-    }
 }
 
 #[test]

@@ -26,14 +26,12 @@ fn pruned_soundly(save: &str, load: &str, flags: &str) -> (u64, u64) {
 const CRASHES: &str = "--faults kill,power,torn --depth quick";
 
 #[test]
-#[ignore = "slow, and run by .ci/run"]
 fn states_of_a_temp_file_that_the_load_never_opens_share_their_loads() {
     let (pruned, unpruned) = pruned_soundly(FSYNC_RENAME_FSYNC, CAT, "--faults kill,power,torn");
     assert!(pruned * 20 <= unpruned, "{pruned} and {unpruned}");
 }
 
 #[test]
-#[ignore = "slow, and run by .ci/run"]
 fn a_load_that_repairs_is_pruned_soundly() {
     let load = "if test -e tmp; then mv tmp model; fi; cat model";
     pruned_soundly("data > tmp && sync tmp && mv tmp model", load, CRASHES);
@@ -41,7 +39,6 @@ fn a_load_that_repairs_is_pruned_soundly() {
 }
 
 #[test]
-#[ignore = "slow, and run by .ci/run"]
 fn a_load_that_lists_the_folder_or_looks_at_sizes_and_times_is_pruned_soundly() {
     for load in [
         "cat *",
@@ -54,7 +51,6 @@ fn a_load_that_lists_the_folder_or_looks_at_sizes_and_times_is_pruned_soundly() 
 }
 
 #[test]
-#[ignore = "slow, and run by .ci/run"]
 fn a_load_that_maps_its_file_is_pruned_soundly() {
     if lacks_python() {
         return;
@@ -75,7 +71,6 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 10, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    #[ignore = "slow, and run by .ci/run"]
     fn generated_savers_are_pruned_soundly(
         before in prop::sample::subsequence(vec!["rm -f model", "! test -e model || ln -f model backup", "touch busy", "mkdir -p sub"], 0..3),
         between in prop::sample::subsequence(vec!["sync tmp", "chmod 600 tmp", "sync .", "cp tmp copy"], 0..3),

@@ -12,8 +12,8 @@ use savecheck_harness::sandbox::Mode;
 use savecheck_harness::scenario::{Depth, Execution, Options, Scenario};
 use savecheck_harness::workload::program;
 
-use crate::catalogue::{CATALOGUE, Entry};
-use crate::{mode_of, played_by, skip};
+use crate::support::catalogue::{CATALOGUE, Entry};
+use crate::support::{mode_of, played_by, skip};
 
 /// Set when the engine starts this test binary to save or to load.
 const STRATEGY: &str = "CATALOGUE_STRATEGY";
@@ -86,7 +86,6 @@ fn assert_as_usual(reports: &[ScenarioReport]) {
 }
 
 #[test]
-#[ignore = "slow, and run by .ci/run"]
 fn the_matrix_is_as_the_catalogue_says() {
     play_if_asked();
     insta::assert_snapshot!("matrix", usual_reports().iter().map(rows).collect::<String>());
@@ -98,7 +97,6 @@ fn the_matrix_is_as_the_catalogue_says() {
 }
 
 #[test]
-#[ignore = "runs the whole catalogue twice"]
 fn at_length_fuse_and_ptrace_agree_on_every_pair_of_guarantee_and_family() {
     if usual().backend != Backend::Fuse {
         return skip("FUSE with namespaces");
@@ -110,7 +108,6 @@ fn at_length_fuse_and_ptrace_agree_on_every_pair_of_guarantee_and_family() {
 }
 
 #[test]
-#[ignore = "runs the whole catalogue twice"]
 fn at_length_one_job_without_pruning_agrees_with_many_that_prune() {
     let reports = run_all(Execution { jobs: 1, prune: false, ..usual() });
     assert_as_usual(&reports);

@@ -10,7 +10,7 @@ use savecheck_harness::scenario::{Depth, Execution, Options, Scenario};
 use savecheck_harness::workload::program;
 use savecheck_scenarios::safe::SAFE;
 
-use crate::played_by;
+use crate::support::played_by;
 
 /// Set when the engine starts this test binary to save or to load.
 const PLAYING: &str = "FIRST_SAVE_PLAYS";
@@ -26,7 +26,6 @@ fn load(dir: &Path) -> io::Result<Vec<u8>> {
 }
 
 #[test]
-#[ignore = "slow, and run by .ci/run"]
 fn an_error_that_it_survives_leaves_no_folder_unsynced() {
     if env::var_os(PLAYING).is_some() {
         std::process::exit(program::play(|version| program::payload(version, 60), save, load));

@@ -1,0 +1,32 @@
+//! `savecheck job`: an unchanged command, struck and restarted.
+
+use serde_json::Value;
+
+use crate::support::jobs::*;
+use crate::support::*;
+
+#[test]
+fn a_job_that_cannot_be_judged_is_turned_away_with_the_cause() {
+    if lacks_python() {
+        return;
+    }
+    job("forgets", "--result total").exits(2).says("the job never resumes");
+    job("", "--result final/*.pt")
+        .exits(2)
+        .says("--result final/*.pt matches nothing")
+        .says("progress.log");
+    let shell = |script| {
+        Lab::new().savecheck(&["job", "--timeout", "1", "--", "sh", "-c", script]).exits(2)
+    };
+    shell("echo no data >&2; exit 4").says("fails without any fault").says("no data");
+    shell("true").says("writes nothing in the folder");
+    shell("touch {dir}/a; sleep 100").says("the job does not end");
+    Lab::new()
+        .savecheck(&["job", "--", "no-such-program"])
+        .exits(2)
+        .says("cannot find the job's program");
+    Lab::new()
+        .python("open('ran', 'w')\nraise SystemExit(9)", &[], "")
+        .exits(2)
+        .says("savecheck job");
+}

@@ -1,0 +1,27 @@
+//! The tests of the command that `cargo test` leaves out: `cargo test --test slow`.
+//! Those named `at_length_*` take minutes each.
+
+mod backends;
+mod bench;
+mod bounds;
+mod causes;
+mod differential;
+mod durability;
+mod fidelity;
+mod gating;
+mod hosts;
+mod jobs;
+mod ledger;
+mod long_runs;
+mod manual;
+mod mount;
+mod pruning;
+mod python;
+mod races;
+mod random_changes;
+mod sizes;
+mod storage;
+mod stored;
+#[path = "../support/mod.rs"]
+mod support;
+mod verdicts;
