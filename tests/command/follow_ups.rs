@@ -127,7 +127,23 @@ fn stores_through_a_mapping_are_a_gap_only_if_the_load_depends_on_them() {
         judged(count, "model").exits(0).breaks("");
         let dependent = judged(set_and_clear, "b'garbage' if flags[0] else model");
         dependent.exits(3).says("the order of those stores").breaks("");
+        // ptrace learns of stores by comparing bytes, so it cannot see these.
+        if works("fuse with namespaces") {
+            judged("flags[0] = 1; flags[0] = 0", "b'garbage' if flags[0] else model").exits(3);
+        }
     }
+}
+
+#[test]
+fn stores_that_only_the_next_save_depends_on_are_a_gap_too() {
+    if lacks_python() {
+        return;
+    }
+    let trusting = beside_a_mapping("flags[0] = 1; flags[1] = state[0]; flags[0] = 0", "model")
+        .replace("(dir / 'flags').read_bytes()", "None")
+        .replace("as flags:", "as flags:\n        if flags[0]: return");
+    let done = Lab::new().python(&trusting, &[], KILLS);
+    done.exits(3).says("the order of those stores").breaks("");
 }
 
 #[test]

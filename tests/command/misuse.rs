@@ -10,7 +10,7 @@ fn bad_flags_are_named() {
         ("--faults enospace", "enospc"),
         ("--fault kill", "--faults"),
         ("--model zfs", "btrfs"),
-        ("--ranks 0", "at least 1"),
+        ("--ranks 0", "from 1 to"),
         ("--ranks 40", "64 processes"),
         ("--timeout 0", "`timeout`"),
         ("--timeout nan", "`timeout`"),

@@ -21,7 +21,6 @@ use crate::judge::Guarantee;
 use crate::ledger::{Blind, Gap};
 use crate::record::{Cache, Load, Loaded, Recording, SaveResult, Saved, Target, save};
 use crate::sample::Effort;
-
 use crate::scenario::Options;
 use crate::workload::{Epoch, Runner, clear_tmp};
 
@@ -88,10 +87,7 @@ impl<'a> Executor<'a> {
         &self.runner.scenario.options
     }
 
-    pub fn planner<'s>(&self, saved: &'s Saved) -> Planner<'s>
-    where
-        'a: 's,
-    {
+    pub fn planner<'s>(&'s self, saved: &'s Saved) -> Planner<'s> {
         self.recording.planner(saved, &self.recording.needed, self.model)
     }
 

@@ -56,8 +56,11 @@ impl Executor<'_> {
         let body = |disk: &Disk, ino| disk.get(ino).ok().map(Inode::body_digest);
         let mut unfinished: BTreeSet<_> =
             control.trace.events.iter().filter_map(stored_to).collect();
+        // A file that is changed in place can have other stores even if it ends as it began.
         unfinished.retain(|&ino| {
-            body(&trial.disk, ino).is_some_and(|left| Some(left) != body(&control.disk, ino))
+            let is_in_place = control.trace.base.get(ino).is_ok();
+            body(&trial.disk, ino)
+                .is_some_and(|left| is_in_place || Some(left) != body(&control.disk, ino))
         });
         let published = trial.saved.result.struck.filter(|ino| {
             matches!(site.kind, OpKind::Rename | OpKind::Link) && unfinished.contains(ino)

@@ -38,7 +38,7 @@ pub struct Planner<'a> {
     pub ranks: usize,
     pub nodes: usize,
     pub signals: &'a [Signal],
-    /// Files that a job writes just as it writes another. Their first and last bytes are only
+    /// Files that are written just as another is. Their first and last bytes are only
     /// sampled.
     pub routine: HashSet<Ino>,
     /// The calls of a load on several ranks that can fail.

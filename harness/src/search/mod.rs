@@ -170,12 +170,8 @@ impl Search<'_> {
         ledger.omit(family, None, Omitted::CommitPointsCapped, plan.commit_points_left_out as u64);
         if let (Family::Enospc, Ok(control)) = (family, control) {
             let (is_harmful, left_out) = self.executor.unseen_shortage(control)?;
-            ledger.omit(
-                family,
-                None,
-                Omitted::Gap(Gap::Unmodelled(Blind::MappedStores)),
-                is_harmful.into(),
-            );
+            let unknown = Omitted::Gap(Gap::Unmodelled(Blind::MappedStores));
+            ledger.omit(family, None, unknown, is_harmful.into());
             ledger.omit(family, None, Omitted::Sampled, left_out as u64);
         }
         Ok(())
@@ -221,12 +217,8 @@ impl Search<'_> {
         let tried = limits.map(self.executor.runner.pool, planned, hangs, try_one)?;
         let mut results = Results::default();
         for cut in &planned[tried.len()..] {
-            results.ledger.omit(
-                family,
-                cut.follow_up.map(|it| &it.chain),
-                Omitted::Gap(limits.gap()),
-                1,
-            );
+            let chain = cut.follow_up.map(|it| &it.chain);
+            results.ledger.omit(family, chain, Omitted::Gap(limits.gap()), 1);
         }
         tried.into_iter().for_each(|one| results.absorb(one));
         Ok(results)
@@ -241,8 +233,7 @@ impl Search<'_> {
     /// damaged.
     fn stop_after_error(&self, id: &TrialId, trial: &Trial) -> Result<Results> {
         let (result, fault) = (&trial.saved.result, trial.fault());
-        let is_error = is_survivable(trial.family());
-        let struck = result.fired_at.filter(|_| is_error);
+        let struck = result.fired_at.filter(|_| is_survivable(trial.family()));
         let next = struck.and_then(|at| result.acknowledged.acks.iter().find(|ack| ack.event > at));
         let Some(ack) = next.filter(|ack| ack.event < trial.saved.trace.events.len()) else {
             return Ok(Results::default());
@@ -276,12 +267,8 @@ impl Search<'_> {
         for (position, cut) in cuts.into_iter().enumerate() {
             let fault = Fault { derived: cut.derived, ..trial.fault().clone() };
             let attempt = executor.conclude(&trial.target, saved, &fault, Then::Recover)?;
-            results.absorb(self.classifier.enter(
-                &id.in_same_save(1 + position),
-                None,
-                Family::Power,
-                &attempt,
-            )?);
+            let id = id.in_same_save(1 + position);
+            results.absorb(self.classifier.enter(&id, None, Family::Power, &attempt)?);
         }
         Ok(results)
     }
@@ -308,19 +295,13 @@ impl Search<'_> {
                     let room = if *taken <= effort.trials { room } else { 0 };
                     let plan = next.plan(&self.executor, family, effort, room);
                     results.ledger.omit(family, Some(&next.chain), Omitted::Sampled, plan.left_out);
-                    let first = usize::from(!next.is_repeat());
-                    planned.extend(plan.faults.into_iter().zip(first..).map(
-                        |(fault, position)| {
-                            let id = next.chain.after.in_next_save(family, position);
-                            Planned {
-                                id,
-                                follow_up: Some(next),
-                                target: next.target.clone(),
-                                fault,
-                                cuts: 0,
-                            }
-                        },
-                    ));
+                    // One trial can lead to both a repeat and a plan, whose ids must differ.
+                    let (follow_up, first) = (Some(next), usize::from(!next.is_repeat()));
+                    for (fault, position) in plan.faults.into_iter().zip(first..) {
+                        let id = next.chain.after.in_next_save(family, position);
+                        let target = next.target.clone();
+                        planned.push(Planned { id, follow_up, target, fault, cuts: 0 });
+                    }
                 }
                 self.total.fetch_add(planned.len(), Relaxed);
                 results.absorb(self.try_all(family, &planned, limits)?);
