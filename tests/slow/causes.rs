@@ -1,9 +1,5 @@
 //! Each explanation, on a saver that earns it and on the same saver with the named fix.
 
-use std::collections::BTreeSet;
-
-use serde_json::Value;
-
 use crate::support::causes::*;
 use crate::support::*;
 

@@ -1,6 +1,6 @@
 //! Baselines, `diff`, shards, `init` and `schema`.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::support::gating::*;
 use crate::support::*;

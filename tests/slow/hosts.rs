@@ -2,8 +2,6 @@
 //!
 //! Each test builds its host in a mount namespace of its own, which takes root.
 
-use std::os::unix::fs::PermissionsExt;
-
 use crate::support::bounds::leftovers;
 use crate::support::hosts::*;
 use crate::support::*;

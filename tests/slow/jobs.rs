@@ -1,7 +1,5 @@
 //! `savecheck job`: an unchanged command, struck and restarted.
 
-use serde_json::Value;
-
 use crate::support::jobs::*;
 use crate::support::*;
 

@@ -1,6 +1,6 @@
 //! A pass means what it says: work that is left out, for whatever reason, reaches the verdict.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::*;
 

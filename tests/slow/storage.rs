@@ -254,7 +254,7 @@ def save(state, dir):
     errors = [error_of(dir / 'part', dir / name, flags) for name, flags in tries]
     assert errors == ['EEXIST', 'EINVAL', 'EINVAL', 'ENOENT'], errors
     os.rename(dir / 'part', dir / 'weights')";
-    for backend in crate::fidelity::backends() {
+    for backend in crate::support::fidelity::backends() {
         judged(workload, &format!("--model nfs --faults kill {backend}")).exits(0);
     }
 }
@@ -272,7 +272,7 @@ def save(state, dir):
     os.rename(dir / 'part', dir / 'weights')"
         )
     };
-    for backend in crate::fidelity::backends() {
+    for backend in crate::support::fidelity::backends() {
         let flags = format!("--model nfs --faults enospc,error,power {backend}");
         let careless = judged(&workload("pass"), &flags);
         blames(blames(careless, "atomic/power", "no-file-sync"), "honest/enospc", "ignored-close");

@@ -1,7 +1,6 @@
 //! The files that savecheck reads back, and how it writes them.
 
 use crate::support::stored::*;
-use crate::support::*;
 
 /// `merge` writes what `run` does, and needs no sandbox inside the sandbox.
 #[test]
