@@ -12,6 +12,7 @@ use crate::disk::Node;
 use crate::live::Live;
 use crate::syscall::Tracee;
 
+pub const SHARED_MEMORY: &str = "/dev/shm";
 const MOST_LINKS: usize = 40;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -138,6 +139,17 @@ impl Sight<'_> {
             target => target.map(Some),
         }
     }
+}
+
+/// The deepest real folder that is `path` or holds it.
+pub fn nearest_folder(path: &Path) -> &Path {
+    let is_folder = |path: &&Path| path.symlink_metadata().is_ok_and(|found| found.is_dir());
+    path.ancestors().find(is_folder).unwrap_or(path)
+}
+
+/// Whether the process with this folder in `/proc` is outside any user namespace.
+pub fn is_privileged(process: &Path) -> bool {
+    fs::read_to_string(process.join("uid_map")).map_or(true, |map| map.contains("4294967295"))
 }
 
 #[cfg(test)]

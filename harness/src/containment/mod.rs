@@ -15,11 +15,10 @@ mod attempts;
 mod caches;
 mod calls;
 mod copy;
-mod files;
+mod effect;
 mod guard;
 mod locate;
 mod needs;
-mod network;
 mod outside;
 mod view;
 
@@ -30,8 +29,7 @@ use parking_lot::Mutex;
 
 pub use attempts::Ending;
 pub use calls::Watch;
-pub use files::remove_shared_memory;
-pub use guard::{Guard, Premises};
+pub use guard::{Guard, Premises, remove_shared_memory};
 pub use outside::Outside;
 pub use view::{Relocation, View};
 

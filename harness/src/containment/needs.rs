@@ -10,9 +10,8 @@ use nix::unistd::{AccessFlags, eaccess, getegid, geteuid};
 
 use super::caches::user_cache;
 use super::copy::is_small;
-use super::files::{Effect, SHARED_MEMORY};
-use super::locate::{Sight, real_path};
-use super::view::is_privileged;
+use super::effect::Effect;
+use super::locate::{SHARED_MEMORY, Sight, is_privileged, nearest_folder, real_path};
 
 /// Each new need costs a run that is begun in vain.
 const MOST_NEEDS: usize = 200;
@@ -57,12 +56,6 @@ impl Needs {
         }
         self.all.contains(&need)
     }
-}
-
-/// The deepest real folder that is `path` or holds it.
-pub fn nearest_folder(path: &Path) -> &Path {
-    let is_folder = |path: &&Path| path.symlink_metadata().is_ok_and(|found| found.is_dir());
-    path.ancestors().find(is_folder).unwrap_or(path)
 }
 
 impl Sight<'_> {

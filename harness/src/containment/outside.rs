@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::attempts::{Attempts, Ending, without_digits};
-use super::needs::nearest_folder;
+use super::locate::nearest_folder;
 use crate::text::visible;
 use crate::wording::Wording;
 

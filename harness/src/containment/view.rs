@@ -21,9 +21,7 @@ use rustix::mount::{
 use serde::{Deserialize, Serialize};
 
 use super::copy::{copy, imitate};
-use super::files::SHARED_MEMORY;
-use super::locate::below;
-use super::needs::nearest_folder;
+use super::locate::{SHARED_MEMORY, below, is_privileged, nearest_folder};
 use crate::sys;
 use crate::text::{path, paths};
 
@@ -53,11 +51,6 @@ pub struct Relocation {
     #[serde(with = "path")]
     pub at: PathBuf,
     pub folder: PathBuf,
-}
-
-/// Whether the process with this folder in `/proc` is outside any user namespace.
-pub fn is_privileged(process: &Path) -> bool {
-    fs::read_to_string(process.join("uid_map")).map_or(true, |map| map.contains("4294967295"))
 }
 
 fn handle(path: &Path) -> io::Result<OwnedFd> {

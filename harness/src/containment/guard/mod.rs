@@ -1,5 +1,8 @@
 //! A cell's guard. It is shown each call that a [`Watch`] names, and prepares each run.
 
+mod files;
+mod network;
+
 use std::collections::BTreeSet;
 use std::fs;
 use std::io;
@@ -12,14 +15,16 @@ use libc::c_long;
 use nix::errno::Errno;
 use parking_lot::Mutex;
 
+pub use files::remove_shared_memory;
+use network::is_socket_call;
+
 use super::attempts::{Attempts, Ending};
 use super::caches::{StandIns, caches};
 use super::calls::{Watch, changes_a_file};
 use super::copy::{copy, mark_as_removed};
-use super::files::{Effect, SHARED_MEMORY, remove_shared_memory};
-use super::locate::{Sight, below};
-use super::needs::{Need, Needs, nearest_folder};
-use super::network::is_socket_call;
+use super::effect::Effect;
+use super::locate::{SHARED_MEMORY, Sight, below, nearest_folder};
+use super::needs::{Need, Needs};
 use super::view::View;
 use super::{Containment, Writes};
 use crate::disk::empty_folder;

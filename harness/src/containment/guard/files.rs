@@ -10,60 +10,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, eaccess, geteuid};
 
-use super::Writes;
-use super::caches::is_bytecode;
-use super::guard::Inspection;
-use super::locate::{Location, errno};
-use super::needs::{Need, nearest_folder};
+use super::Inspection;
+use crate::containment::Writes;
+use crate::containment::caches::is_bytecode;
+use crate::containment::effect::Effect;
+use crate::containment::locate::{Location, SHARED_MEMORY, errno, nearest_folder};
+use crate::containment::needs::Need;
 use crate::disk::Hasher;
 use crate::syscall::{Alteration, Place, Syscall};
 
-pub const SHARED_MEMORY: &str = "/dev/shm";
 /// In a cell's folder: a link to each name that a run has really made in the shared memory.
 const MADE: &str = "shared-memory";
 /// A run that compiles this many modules uses a library that was installed without its bytecode.
 const MANY_MODULES: usize = 40;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Effect {
-    /// Makes a name that must be new.
-    Create {
-        is_folder: bool,
-    },
-    /// Opens a file, and makes it if need be. It only `writes` if it is there.
-    CreateOrOpen {
-        writes: bool,
-    },
-    Write,
-    /// Of a mode, an owner, a time or an extended attribute.
-    Alter,
-    Remove,
-    /// Renames it.
-    Move,
-    /// Renames another to its name.
-    Replace,
-}
-
-impl Effect {
-    pub fn changes_the_name(self) -> bool {
-        matches!(self, Self::Create { .. } | Self::Remove | Self::Move | Self::Replace)
-    }
-
-    fn creates(self) -> bool {
-        matches!(self, Self::Create { .. } | Self::CreateOrOpen { .. } | Self::Replace)
-    }
-
-    fn of_open(flags: i32) -> Self {
-        let has = |wanted| flags & wanted == wanted;
-        if has(libc::O_CREAT | libc::O_EXCL) {
-            Self::Create { is_folder: false }
-        } else if has(libc::O_CREAT) {
-            Self::CreateOrOpen { writes: flags & (libc::O_ACCMODE | libc::O_TRUNC) != 0 }
-        } else {
-            Self::Write
-        }
-    }
-}
 
 /// Removes what the runs of the cell in this folder have left in the real shared memory.
 pub fn remove_shared_memory(cell: &Path) {

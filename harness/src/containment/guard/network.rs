@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 use libc::{SYS_bind, SYS_connect, SYS_listen, SYS_sendmmsg, SYS_sendmsg, SYS_sendto, c_long};
 use nix::errno::Errno;
 
-use super::files::Effect;
-use super::guard::Inspection;
-use super::locate::Location;
+use super::Inspection;
+use crate::containment::effect::Effect;
+use crate::containment::locate::Location;
 use crate::text::visible;
 
 /// The starts of the paths of the sockets that only look up users and hosts, or that GPUs need.
@@ -207,7 +207,7 @@ mod tests {
     use std::net::TcpListener;
     use std::os::fd::AsRawFd;
 
-    use super::*;
+    use crate::containment::*;
 
     #[test]
     fn an_ipv4_address_is_the_same_inside_an_ipv6_one() {
