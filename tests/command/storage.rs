@@ -91,3 +91,29 @@ def save(state, dir):
         judged(&workload(name), "--model gcsfuse --faults error").holds("honest/error");
     }
 }
+
+#[test]
+fn gcsfuse_caches_no_missing_name_and_a_size_until_a_listing() {
+    let workload = |is_seen: &str| {
+        format!(
+            "
+def save(state, dir):
+    old, new = dir / f'old{{state[0]}}', dir / f'new{{state[0]}}'
+    if rank() == 0: write(old, b'.'), old.stat(), new.exists()
+    barrier('looked')
+    if rank() == 1: write(old, state), write(new, state)
+    barrier('written')
+    if rank() == 0:
+        assert {is_seen}
+        os.rename(new, dir / 'weights')"
+        )
+    };
+    if lacks_nodes() {
+        return;
+    }
+    let gcsfuse = TWO_NODES.replace("nfs", "gcsfuse");
+    judged(&workload("new.exists()"), &gcsfuse).exits(0);
+    let polls = "any(old.stat().st_size > 1 for _ in range(200))";
+    blames(judged(&workload(polls), &gcsfuse), "atomic/concurrent", "stale-view");
+    judged(&workload("os.listdir(dir) and old.stat().st_size > 1"), &gcsfuse).exits(0);
+}

@@ -108,6 +108,8 @@ pub struct Capabilities {
     pub appends: bool,
     pub forgets_empty_folders: bool,
     pub hides_empty_file_errors: bool,
+    /// What a node has cached does not expire with time.
+    pub caches_for_good: bool,
 }
 
 /// What can be renamed in one step.
@@ -202,6 +204,7 @@ const POSIX: Capabilities = Capabilities {
     appends: true,
     forgets_empty_folders: false,
     hides_empty_file_errors: false,
+    caches_for_good: false,
 };
 
 const BY_PAGES: Rules = Rules { grain: PAGE, late_length: false, ..POSIX.crash };
@@ -257,6 +260,7 @@ const NFS: Capabilities = Capabilities {
 };
 
 const GCSFUSE: Capabilities = Capabilities {
+    caches_for_good: true,
     crash: Rules { metadata: Metadata::Bucket, ..NFS.crash },
     has_clients: true,
     is_bucket: true,

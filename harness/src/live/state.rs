@@ -133,7 +133,7 @@ impl State {
             receipts: Receipts::default(),
             pending: Pending::default(),
             one_process: conditions.one_process,
-            clients: Clients::new(conditions.expiry),
+            clients: Clients::new(conditions.expiry, conditions.storage.model),
             order: conditions.order,
             began: disk.now(),
             single_view: conditions.single_view,

@@ -35,6 +35,8 @@ pub struct Expiry {
     stale: u64,
     /// Whether even what nearly always goes one way is a choice.
     is_exhaustive: bool,
+    /// Whether no amount of asking makes an answer expire.
+    pub(super) is_for_good: bool,
     leases: HashMap<(usize, Item), Lease>,
     /// How many choices there have been.
     pub choices: usize,
@@ -69,6 +71,9 @@ impl Expiry {
             self.served.push(key.1.clone());
         }
         let lease = self.leases.entry(key).or_insert(Lease { asks: 0, since: Instant::now() });
+        if self.is_for_good {
+            return true;
+        }
         lease.asks += 1;
         let is_over = lease.asks > MOST_ASKS
             || lease.asks >= FEWEST_ASKS && lease.since.elapsed() > LONGEST_WAIT;

@@ -15,7 +15,8 @@
 //!   it had written.
 //! - The rename of a file, at once. That of a folder, one object at a time. On a small machine
 //!   `--rename-dir-limit` is 0, and the rename of a folder with anything in it fails instead.
-//! - A node caches names, also that one is missing, and attributes until it opens the file.
+//! - A node caches names and attributes for good: until it lists the folder or opens the file. It
+//!   does not cache that a name is missing. (A small machine does, for 5 s, and the rest for 60 s.)
 //! - Locks bind only their own node, and `chmod` does nothing.
 //!
 //! # A crash
@@ -102,13 +103,20 @@ impl Filesystem for Gcsfuse {
         if cached.is_some_and(|ino| call.disk().folder(ino).is_ok()) {
             forget_name(call, entry);
         }
-        call.cached_name(entry, truth, creates).ok_or(Errno::ENOENT)
+        let known = call.cached_name(entry, truth, creates);
+        if known.is_none() {
+            forget_name(call, entry);
+        }
+        known.ok_or(Errno::ENOENT)
     }
 
     fn list(&self, call: &mut Call, ino: Ino) -> Result<Vec<Listed>> {
         let (node, mut listing) = (call.node(), Local.list(call, ino)?);
         listing.retain(|listed| objects::seen(call, listed.ino).is_some());
         call.state.clients.caches.names.forget_where(node, |entry| entry.folder == ino);
+        for listed in &listing {
+            call.state.clients.caches.statuses.forget(node, &listed.ino);
+        }
         Ok(listing)
     }
 

@@ -37,7 +37,8 @@ pub(super) struct Clients {
 }
 
 impl Clients {
-    pub fn new(expiry: Expiry) -> Self {
+    pub fn new(mut expiry: Expiry, model: Model) -> Self {
+        expiry.is_for_good = model.capabilities().caches_for_good;
         Self { expiry, ..Self::default() }
     }
 }
