@@ -20,7 +20,7 @@ use calls::{Findings, new_file, try_all};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A folder on the storage that checkpoints go to. It is left as it was
+    /// A folder on the storage that checkpoints go to. It is left as it was, if it allows deleting
     dir: PathBuf,
 }
 
@@ -40,8 +40,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let times = FileTimes::new().set_modified(before.modified()?).set_accessed(before.accessed()?);
     let _ = File::open(&args.dir).and_then(|folder| folder.set_times(times));
     endings.thread_unblock()?;
-    removed.with_context(|| format!("cannot remove {}", own.display()))?;
-    print(&report(&findings.with_context(unusable)?, &args.dir));
+    print(&report(&findings.with_context(unusable)?, &args.dir, &own, &removed));
     Ok(ExitCode::SUCCESS)
 }
 
@@ -104,7 +103,8 @@ fn options(found: &Findings, model: Model) -> String {
     Vec::from_iter(options.into_iter().flatten()).join(" ")
 }
 
-fn report(found: &Findings, dir: &Path) -> String {
+/// `removed` is what came of removing the folder `own`, which Mountpoint forbids by default.
+fn report(found: &Findings, dir: &Path, own: &Path, removed: &io::Result<()>) -> String {
     fn row<T>(call: &str, result: &io::Result<T>, said: impl Fn(&T) -> String) -> Vec<String> {
         vec![call.into(), result.as_ref().map_or_else(|error| format!("fails: {error}"), said)]
     }
@@ -123,6 +123,7 @@ fn report(found: &Findings, dir: &Path) -> String {
         plain("symbolic link", &found.symlink),
         plain("O_TMPFILE", &found.unnamed_file),
         either("chmod", &found.chmod, ["works", "is ignored"]),
+        plain("remove files", removed),
         either("remove an open file", &found.remove_open_file, ["leaves a name behind", "works"]),
         either("flock", &found.lock, ["works", "keeps nobody out"]),
         plain("flock a read-only file", &found.lock_read_only),
@@ -145,11 +146,12 @@ fn report(found: &Findings, dir: &Path) -> String {
         found.rename_folder.is_ok()
     };
     let is_unlike = found.overwrite.is_err()
+        || removed.is_err()
         || found.append.is_ok() != can.appends
         || !renames
         || !can.is_bucket && (found.hard_link.is_err() || found.symlink.is_err());
     format!(
-        "{}\n{}: {}\n\nOne host cannot tell:\n{}",
+        "{}\n{}: {}\n\nOne host cannot tell:\n{}{}",
         table("  ", &rows),
         if is_unlike {
             "No model refuses just these calls. The nearest options"
@@ -158,5 +160,20 @@ fn report(found: &Findings, dir: &Path) -> String {
         },
         options(found, model),
         String::from_iter(unknown.iter().map(|line| format!("  {line}\n"))),
+        if removed.is_err() { format!("\nLeft behind: {}\n", own.display()) } else { "".into() },
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mount_that_forbids_deleting_gets_its_report_and_is_told_what_is_left() {
+        let own = tempfile::tempdir().unwrap();
+        let own = own.path();
+        let report = report(&try_all(own), own, own, &Err(Errno::EPERM.into()));
+        assert!(report.contains("No model refuses just these calls"), "{report}");
+        assert!(report.ends_with(&format!("Left behind: {}\n", own.display())), "{report}");
+    }
 }
