@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 from savecheck import safe
@@ -86,6 +87,43 @@ def _run_until(_, point, folder, job):
 
     sys.addaudithook(watch)
     job()
+
+
+_watchers = []
+
+
+@contextmanager
+def watching(look):
+    """Calls `look(event, args)` before each open, and each change to a name."""
+
+    def hook(event, args):
+        if event in ("open", "os.mkdir", "os.rename", "os.remove", "os.rmdir") and active:
+            active.clear()
+            look(event, args)
+            active.append(True)
+
+    if not _watchers:  # An audit hook cannot be removed.
+        _watchers.append(None)
+        sys.addaudithook(lambda event, args: _watchers[0] and _watchers[0](event, args))
+    active, _watchers[0] = [True], hook
+    try:
+        yield
+    finally:
+        _watchers[0] = None
+
+
+def refusing(code):
+    def refuse(*_, **__):
+        raise OSError(code, os.strerror(code))
+
+    return refuse
+
+
+def join_group(rank, folder):
+    import torch.distributed as dist
+
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    dist.init_process_group("gloo", (folder / "meeting").as_uri(), rank=rank, world_size=2)
 
 
 def flip_a_bit(file):

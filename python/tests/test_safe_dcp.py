@@ -3,6 +3,7 @@
 import errno
 import itertools
 import os
+import pickle
 import threading
 from functools import partial
 
@@ -10,10 +11,11 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as stock
-from safe_support import flip_a_bit, in_forks, killed_at, names
+from safe_support import flip_a_bit, in_forks, join_group, killed_at, names, refusing, watching
 from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 from torch.distributed.checkpoint.staging import DefaultStager, StagingOptions
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+from torch.distributed.checkpoint.state_dict_saver import AsyncCheckpointerType
 from torch.distributed.fsdp import fully_shard
 
 from savecheck import safe
@@ -55,7 +57,7 @@ def test_a_path_that_began_unprotected_is_replaced_and_torch_still_opens_it(tmp_
     for value in (2, 3):
         dcp.save(state(value), storage_writer=writer)
     assert loaded(folder) == loaded(folder, stock) == 3
-    assert [name[:10] for name in names(folder)] == [".metadata", "notes", "savecheck-"]
+    assert names(folder) == [".metadata", "__0_0.distcp", "__0_1.distcp", "notes"]
     dcp_to_torch_save(folder, tmp_path / "one.pt")
     assert torch.load(tmp_path / "one.pt")["n"] == 3
     with pytest.raises(safe.CheckpointError, match="overwrite=False"):
@@ -88,7 +90,7 @@ def test_a_writer_thread_that_fails_fails_the_save(tmp_path):
     writer.fs.create_stream = failing_in_a_thread
     with pytest.raises(safe.CheckpointError, match="a writer thread failed"):
         dcp.save(state(2), storage_writer=writer)
-    assert (loaded(tmp_path), len(names(tmp_path))) == (1, 2)
+    assert (loaded(tmp_path), names(tmp_path)) == (1, [".metadata", "__0_0.distcp"])
 
 
 def test_async_saves_are_committed_when_their_futures_are_done(tmp_path):
@@ -121,6 +123,73 @@ def test_without_links_no_folder_is_renamed(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "rename", lambda a, b: (refuse if os.path.isdir(a) else rename)(a, b))
     dcp.save(state(1), checkpoint_id=tmp_path / "a")
     assert (loaded(tmp_path / "a"), names(tmp_path)) == (1, ["a"])
+
+
+@pytest.mark.parametrize("code", [errno.EPERM, errno.EMLINK, 524])
+def test_without_links_a_new_folder_still_appears_whole(tmp_path, monkeypatch, code):
+    monkeypatch.setattr(os, "link", refusing(code))
+    seen = set()
+    with watching(lambda *_: seen.add((*sorted(path.name for path in tmp_path.glob("a/*")),))):
+        dcp.save(state(1), checkpoint_id=tmp_path / "a")
+    assert seen == {(), (".metadata", "__0_0.distcp")}
+    dcp.save(state(2), checkpoint_id=tmp_path / "a")
+    assert loaded(tmp_path / "a") == loaded(tmp_path / "a", stock) == 2
+
+
+def test_on_a_bucket_a_save_that_fails_leaves_no_folder(tmp_path, monkeypatch):
+    def look(_):
+        seen.append((tmp_path / "a").exists())
+        raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr(os, "link", refusing(errno.ENOSYS))
+    seen, writer = [], dcp.FileSystemWriter(tmp_path / "a")
+    writer.prepare_global_plan = look
+    with pytest.raises(dcp.CheckpointException):
+        dcp.save(state(1), storage_writer=writer)
+    assert (seen, names(tmp_path)) == ([False], [])
+
+
+@pytest.mark.parametrize("is_new", [True, False])
+def test_a_file_that_the_script_adds_during_an_async_save_stays(tmp_path, is_new):
+    folder, added = tmp_path / "a", threading.Event()
+    if not is_new:
+        dcp.save(state(1), checkpoint_id=folder)
+    writer = dcp.FileSystemWriter(folder)
+    plan = writer.prepare_global_plan
+    writer.prepare_global_plan = lambda plans: added.wait(30) and plan(plans)
+    saving = dcp.async_save(state(2), storage_writer=writer)
+    folder.mkdir(exist_ok=True)
+    (folder / "config").write_text("mine")
+    added.set()
+    saving.result()
+    assert names(folder) == [".metadata", "__0_0.distcp", "config"]
+    assert (loaded(folder), safe.verify(folder), names(tmp_path)) == (2, [], ["a"])
+
+
+def test_metadata_that_is_cut_anywhere_is_damage(tmp_path):
+    dcp.save(state(1), checkpoint_id=tmp_path)
+    metadata = tmp_path / ".metadata"
+    with metadata.open("rb") as file:
+        pickle.load(file)
+        end_of_pickle = file.tell()
+    for size in reversed(range(metadata.stat().st_size)):
+        os.truncate(metadata, size)
+        assert [damage.name for damage in safe.verify(tmp_path)] == [".metadata"], size
+        if size in (end_of_pickle, end_of_pickle + 40):
+            with pytest.raises(safe.CheckpointError, match=r"\.metadata: short"):
+                loaded(tmp_path)
+
+
+def test_no_finished_file_is_opened_to_be_written_again(tmp_path):
+    def look(path, flags):
+        if flags & os.O_ACCMODE and os.path.exists(path) and not str(path).endswith(".lock"):
+            reopened.append(path)
+
+    reopened = []
+    with watching(lambda event, args: event == "open" and look(args[0], args[2])):
+        for value in (1, 2):
+            dcp.save(state(value), checkpoint_id=tmp_path / "a")
+    assert (reopened, loaded(tmp_path / "a")) == ([], 2)
 
 
 def test_a_url_is_refused():
@@ -163,8 +232,7 @@ def train(folder, first, last):
 
 
 def rank_of_two(rank, folder):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    dist.init_process_group("gloo", (folder / "meeting").as_uri(), rank=rank, world_size=2)
+    join_group(rank, folder)
     assert train(folder, 1, 3) == train(folder, 3, 3)
     if rank == 0:
         flip_a_bit(folder / "step-2/__1_0.distcp")
@@ -175,3 +243,25 @@ def rank_of_two(rank, folder):
 @pytest.mark.slow
 def test_two_ranks_of_fsdp2_resume_together_or_both_refuse(tmp_path):
     assert in_forks(2, rank_of_two, tmp_path) == [0, 0]
+
+
+def train_while_a_process_saves(rank, folder):
+    join_group(rank, folder)
+    os.environ["MASTER_ADDR"] = "127.0.0.1"
+    for step in (1, 2):
+        saving = dcp.async_save(
+            state(step),
+            checkpoint_id=folder / f"step-{step}",
+            async_checkpointer_type=AsyncCheckpointerType.PROCESS,
+        )
+        running = torch.ones(1)
+        while running.item():
+            running.fill_(not saving.done())
+            dist.all_reduce(running)
+        saving.result()
+        assert loaded(folder / f"step-{step}") == step
+
+
+@pytest.mark.slow
+def test_the_commit_of_an_async_save_keeps_out_of_the_trainings_collectives(tmp_path):
+    assert in_forks(2, train_while_a_process_saves, tmp_path) == [0, 0]

@@ -57,6 +57,22 @@ def test_all_six_guarantees_hold(tmp_path: Path, workload: str, flags: str) -> N
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
+    ("workload", "flags"),
+    [
+        ("safe_atomic_torch.py", ""),
+        ("safe_atomic_torch.py", "--history 0 --model nfs"),
+        ("safe_atomic_pretrained.py", ""),
+        # No writer can help a reader that opens one changing file after another.
+        ("safe_atomic_folder.py", "--races rivals"),
+    ],
+)
+def test_atomic_holds_all_but_verified(tmp_path: Path, workload: str, flags: str) -> None:
+    found = verdicts(WORKLOADS / workload, flags, tmp_path)
+    assert [name for name, verdict in found.items() if verdict != "held"] == ["verified"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
     "storage",
     [
         "--model mountpoint-s3 --nodes 2",
@@ -71,6 +87,14 @@ def test_all_six_guarantees_hold(tmp_path: Path, workload: str, flags: str) -> N
 def test_they_hold_for_ranks_that_save_again_and_again(tmp_path: Path, storage: str) -> None:
     flags = f"{storage} --ranks 2 --load-ranks 2 --saves 2 --max-trials 6"
     assert list(verdicts(WORKLOADS / "safe_shards.py", flags, tmp_path).values()) == ["held"] * 6
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("history", [1, 2], ids=["the same step", "the next step"])
+def test_a_trainers_checkpoint_outlasts_a_fault_in_the_next_save(tmp_path, history):
+    flags = f"--history {history} --faults enospc,error,kill,power,torn,corrupt"
+    found = verdicts(WORKLOADS / "safe_trainer_folder.py", flags, tmp_path)
+    assert list(found.values()) == ["held"] * 6
 
 
 @pytest.mark.slow

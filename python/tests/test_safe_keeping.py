@@ -200,8 +200,60 @@ def test_the_best_and_the_pinned_outlast_the_rest(tmp_path):
         assert store.load_best(read) == "step 3"
     store.unpin(1)
     store.save_in_background(7, "step 7", lambda text, to: (to / "model").write_text(text), loss=-1)
-    assert steps(store) == [7, 5]
-    assert len(names(tmp_path)) == 2
+    assert steps(store) == [7, 5, 3]
+    put(store, 8, loss=-2)
+    assert names(tmp_path) == ["000007-step-7", "000008-step-8"]
+
+
+def rot(file):
+    """As the disk does it: the size and the time stay."""
+    long_ago = file.stat().st_mtime_ns - 10**9
+    file.write_text(file.read_text().upper())
+    os.utime(file, ns=(long_ago, long_ago))
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda file: file.write_text("step 9")])
+def test_a_checkpoint_that_was_touched_takes_the_place_of_no_intact_one(tmp_path, damage):
+    store = safe.Store(tmp_path, keep=2, keep_best=1)
+    for step, loss in [(1, 0.2), (2, 0.1), (3, 0.9)]:
+        put(safe.Store(tmp_path), step, loss=loss)
+    damage(tmp_path / "000002-step-2/model")
+    put(store, 4, loss=0.9)
+    damage(tmp_path / "000004-step-4/model")
+    put(store, 5, loss=0.9)
+    assert steps(store) == [5, 4, 3, 2, 1]
+    put(store, 6, loss=0.9)
+    assert steps(store) == [6, 5, 2, 1]
+
+
+@pytest.mark.parametrize("fault", ["rot", "rejection"])
+def test_what_another_process_passed_over_takes_the_place_of_no_intact_one(tmp_path, fault):
+    store = safe.Store(tmp_path, keep=2)
+    put(store, 1)
+    put(store, 2)
+    if fault == "rot":
+        rot(tmp_path / "000002-step-2/model")
+    code = """
+def picky(folder):
+    if folder.name.endswith("2"): raise savecheck.safe.RejectedError("NaN")
+store.load(picky)
+"""
+    assert python(code, tmp_path).returncode == 0
+    put(store, 3)
+    assert steps(store) == [3, 2, 1]
+    put(store, 4)
+    assert names(tmp_path) == ["000003-step-3", "000004-step-4"]
+
+
+@pytest.mark.parametrize("root", ["link", "link/below"])
+def test_a_link_to_a_missing_disk_is_no_reason_to_start_afresh(tmp_path, root):
+    (tmp_path / "link").symlink_to(tmp_path / "disk/run")
+    store = safe.Store(tmp_path / root)
+    for call in (lambda: store.load(read), store.checkpoints, lambda: put(store, 1)):
+        with pytest.raises(safe.CheckpointError, match="disk/run, which is not there") as raised:
+            call()
+        assert not isinstance(raised.value, safe.NoCheckpointError)
+    assert names(tmp_path) == ["link"]
 
 
 def test_a_given_step_is_loaded_or_nothing_is(tmp_path):

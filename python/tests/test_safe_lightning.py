@@ -10,7 +10,7 @@ import pytest
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins import AsyncCheckpointIO
-from safe_support import flip_a_bit, killed_at, names
+from safe_support import flip_a_bit, killed_at, names, watching
 from torch.utils.data import DataLoader
 
 from savecheck import safe
@@ -36,8 +36,9 @@ class Model(lightning.LightningModule):
         return torch.optim.Adam(self.parameters())
 
 
-def job(folder, epochs=4, protected=True):
-    keeper = ModelCheckpoint(folder, "{epoch}", monitor="score", save_top_k=2, save_last=True)
+def job(folder, epochs=4, protected=True, **options):
+    options = {"monitor": "score", "save_top_k": 2, "save_last": True, **options}
+    keeper = ModelCheckpoint(folder, "{epoch}", **options)
     trainer = lightning.Trainer(accelerator="cpu", max_epochs=epochs, callbacks=[keeper], **QUIET)
     if protected:
         safe.protect(trainer)
@@ -72,22 +73,55 @@ def test_a_damaged_file_is_refused(tmp_path, began_protected):
         job(tmp_path)
 
 
-def test_what_it_cannot_protect_is_refused_or_warned_of(tmp_path):
+def test_what_it_cannot_protect_is_refused(tmp_path):
     with pytest.raises(safe.CheckpointError, match="AsyncCheckpointIO"):
         safe.protect(lightning.Trainer(plugins=[AsyncCheckpointIO()], **QUIET))
-    with pytest.warns(match='save_last="link"') as caught:
-        safe.protect(lightning.Trainer(callbacks=[ModelCheckpoint(save_last="link")], **QUIET))
-    assert caught[-1].filename == __file__
+
+
+@pytest.mark.parametrize("start", ["~", "file://{home}"])
+def test_a_path_is_read_as_lightning_reads_it(tmp_path, monkeypatch, start):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    trainer, path = job("run", epochs=1).trainer, start.format(home=tmp_path / "home") + "/a.ckpt"
+    trainer.save_checkpoint(path)
+    assert (names(tmp_path), names(tmp_path / "home")) == (["home", "run"], ["a.ckpt"])
+    assert "state_dict" in trainer.strategy.load_checkpoint(path)
+    flip_a_bit(tmp_path / "home/a.ckpt")
+    with pytest.raises(safe.CheckpointError, match="changed"):
+        trainer.strategy.load_checkpoint(path)
+
+
+@pytest.mark.parametrize("size", [1, 1 << 18, 700_001])
+def test_a_file_is_written_once_from_start_to_end(tmp_path, size):
+    def look(event, args):
+        if event == "open" and args[2] & os.O_ACCMODE and not str(args[0]).endswith(".lock"):
+            modes.append(args[1])
+
+    modes, saved = [], {"weights": torch.rand(size)}
+    with watching(look):
+        safe.protect(lightning.Trainer(**QUIET)).strategy.save_checkpoint(saved, tmp_path / "a")
+    assert (modes, safe.verify(tmp_path / "a")) == (["x"], [])
+    assert torch.load(tmp_path / "a")["weights"].equal(saved["weights"])
+
+
+def test_a_link_to_the_last_checkpoint_never_goes_or_dangles(tmp_path):
+    leads_somewhere = []
+    with watching(lambda *_: leads_somewhere.append((tmp_path / "last.ckpt").exists())):
+        job(tmp_path, monitor=None, save_top_k=1, save_last="link")
+    assert leads_somewhere == sorted(leads_somewhere)
+    assert names(tmp_path) == ["epoch=3.ckpt", "last.ckpt"]
+    assert os.readlink(tmp_path / "last.ckpt") == "epoch=3.ckpt"
 
 
 @pytest.mark.slow
-def test_after_a_kill_anywhere_a_restart_ends_with_the_same_weights(tmp_path):
+@pytest.mark.parametrize("options", [{}, {"monitor": None, "save_top_k": 1, "save_last": "link"}])
+def test_after_a_kill_anywhere_a_restart_ends_with_the_same_weights(tmp_path, options):
     unbroken, first_epochs = job(tmp_path / "unbroken", 2, protected=False), []
     for point in itertools.count():
         folder = tmp_path / str(point)
-        if not killed_at(point, folder, partial(job, folder, 2)):
+        if not killed_at(point, folder, partial(job, folder, 2, **options)):
             break
-        restarted = job(folder, 2)
+        restarted = job(folder, 2, **options)
         assert restarted.layer.weight.equal(unbroken.layer.weight), point
         first_epochs.append([*restarted.epochs, 2][0])
     assert first_epochs == sorted(first_epochs)

@@ -10,16 +10,10 @@ import time
 from pathlib import Path
 
 import pytest
-from safe_support import names, on_ranks, put, python, read
+from safe_support import names, on_ranks, put, python, read, refusing
 
 from savecheck import safe
-
-
-def refusing(code):
-    def refuse(*_, **__):
-        raise OSError(code, os.strerror(code))
-
-    return refuse
+from savecheck.safe import _mount
 
 
 def save_shards(store, rank):
@@ -172,7 +166,7 @@ def test_a_failed_upload_changes_nothing_on_a_bucket(bucket, monkeypatch):
 KILLED_AT_THE_MARKER = """
 import pathlib, tempfile
 tempfile.tempdir = os.path.dirname(sys.argv[1]) + "/local"
-def refuse(*_): raise PermissionError(1, "no links")
+def refuse(*_): raise OSError(38, "no links")
 def die(path, *args, original=pathlib.Path.open, **options):
     return os._exit(9) if path.suffix == ".committed" else original(path, *args, **options)
 os.link, pathlib.Path.open = refuse, die
@@ -194,8 +188,42 @@ def test_a_copy_of_a_bucket_loads_and_one_without_markers_is_not_taken_for_empty
     put(safe.Store(bucket), 1)
     assert safe.Store(shutil.copytree(bucket, tmp_path / "whole")).load(read) == "step 1"
     part = shutil.copytree(bucket, tmp_path / "part", ignore=shutil.ignore_patterns("*.committed"))
-    with pytest.raises(safe.ForeignCheckpointError):
-        safe.Store(part).load(read)
+    for call in (lambda: safe.Store(part).load(read), safe.Store(part).checkpoints):
+        with pytest.raises(safe.ForeignCheckpointError, match="without its marker"):
+            call()
+
+
+@pytest.mark.parametrize("saves", [1, 2])
+def test_so_it_is_with_the_litter_of_a_bucket_that_forbids_deleting(tmp_path, monkeypatch, saves):
+    with monkeypatch.context() as patch:
+        patch.setattr(tempfile, "tempdir", str(tmp_path))
+        patch.setattr(os, "link", refusing(errno.ENOSYS))
+        patch.setattr(os, "unlink", refusing(errno.EPERM))
+        for step in range(saves):
+            put(safe.Store(tmp_path / "bucket"), step)
+    without_markers = shutil.ignore_patterns("*.committed")
+    store = safe.Store(shutil.copytree(tmp_path / "bucket", tmp_path / "c", ignore=without_markers))
+    with pytest.raises(safe.ForeignCheckpointError, match="without its marker"):
+        store.load(read)
+    put(store, 9)
+    assert len(list(tmp_path.glob("c/0*/model"))) == saves + 1
+
+
+@pytest.mark.parametrize("code", [errno.EPERM, errno.EOPNOTSUPP, errno.EMLINK, 524])
+@pytest.mark.parametrize("kind", ["exfat", "cifs", "fuseblk", "dvs", "fuse", "9p"])
+def test_without_links_the_type_of_the_mount_tells_a_bucket(tmp_path, monkeypatch, code, kind):
+    monkeypatch.setattr(os, "link", refusing(code))
+    monkeypatch.setattr(_mount, "_type_of", lambda _: kind)
+    is_bucket = kind in ("fuse", "9p")
+    with safe.Store(tmp_path).save(1) as folder:
+        assert (folder.parent != tmp_path) == is_bucket
+        (folder / "model").write_text("step 1")
+    assert (names(tmp_path) != ["000001-step-1"]) == is_bucket
+    assert safe.Store(tmp_path).load(read) == "step 1"
+
+
+def test_the_type_of_a_mount_is_the_kernels():
+    assert _mount._type_of(Path("/proc")) == "proc"
 
 
 def test_files_that_were_added_on_a_bucket_outlast_their_checkpoint(bucket):

@@ -104,3 +104,19 @@ def test_one_rank_of_each_node_syncs_every_file_of_a_shared_folder(
     monkeypatch.setattr(_seal, "sync", lambda path: seen.append(path.name))
     assert [entry.name for entry in _seal.seal_together(SecondOfTwo(), tmp_path)] == ["small"]
     assert sorted(seen) == synced
+
+
+@pytest.mark.parametrize("variable", ["SLURM_RESTART_COUNT", "TORCHELASTIC_RESTART_COUNT"])
+def test_a_rank_of_an_earlier_attempt_joins_no_save(tmp_path, monkeypatch, variable):
+    def save(ranks):
+        with safe.Store(tmp_path, ranks=ranks).save(1) as folder:
+            (folder / f"{ranks.rank}.txt").write_text("mine")
+
+    left_over = safe.Ranks(1, 2, "job", timeout=0.5)
+    monkeypatch.setenv(variable, "1")
+    with ThreadPoolExecutor(2) as pool:
+        saves = [pool.submit(save, ranks) for ranks in (left_over, safe.Ranks(0, 2, "job", 0.5))]
+    assert "rank 0 did not start" in str(saves[0].exception())
+    assert f"in the attempt with {variable}=1" in str(saves[1].exception())
+    assert save_together(tmp_path, 2, lambda rank, to: (to / f"{rank}.txt").touch()) == ["ok"] * 2
+    assert os.listdir(tmp_path) == ["000001-step-7"]

@@ -1,16 +1,17 @@
 """Loads by several ranks, and loads whose reads fail."""
 
 import errno
+import sys
 import threading
 import time
 from collections import Counter
 from pathlib import Path
 
 import pytest
-from safe_support import names, on_ranks, put, read
+from safe_support import in_forks, join_group, names, on_ranks, put, python, read, refusing
 
 from savecheck import safe
-from savecheck.safe import _verify
+from savecheck.safe import _staging, _verify
 
 pytestmark = pytest.mark.filterwarnings("ignore::savecheck.safe.DamagedCheckpointWarning")
 
@@ -167,3 +168,42 @@ def test_ranks_take_turns_to_load_and_save(tmp_path):
     expected = ["step 1", "step 1", "step 2", "step 3"]
     assert on_ranks(tmp_path, 3, train, keep=1) == [expected] * 3
     assert names(tmp_path) == ["000004-step-3"]
+
+
+def load_from_a_read_only_store(rank, root, is_late):
+    """A save commits after rank 0 has begun to load, and before rank 1 does."""
+
+    def save():
+        time.sleep(0.2)
+        assert python(SAVE_300, root).returncode == 0
+
+    def load():
+        return safe.Store(root, ranks=safe.Ranks(rank, 2, "job", 0.1 if is_late else 30)).load(read)
+
+    join_group(rank, root.parent)
+    _staging.create = refusing(errno.EROFS)
+    dist = sys.modules["torch.distributed"]
+    dist.barrier()
+    if not is_late:
+        if rank == 1:
+            save()
+        assert [load(), load()] == ["step 300"] * 2
+    elif rank == 0:
+        assert load() == "step 200"
+        dist.barrier()
+    else:
+        dist.barrier()
+        save()
+        with pytest.raises(safe.CheckpointError, match="may have loaded another"):
+            load()
+    dist.barrier()
+
+
+SAVE_300 = "with store.save(300) as folder: (folder / 'model').write_text('step 300')"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_late", [False, True])
+def test_ranks_that_cannot_write_agree_through_torch_distributed(tmp_path, is_late):
+    put(safe.Store(tmp_path / "store"), 200)
+    assert in_forks(2, load_from_a_read_only_store, tmp_path / "store", is_late) == [0, 0]

@@ -130,7 +130,22 @@ def test_a_name_stays_text_in_the_terminal(copy: Path) -> None:
 
 
 def test_the_command_never_passes_what_it_did_not_check(tmp_path: Path) -> None:
-    assert command(tmp_path) == (1, f"{tmp_path}: damaged\n  {MANIFEST}: missing\n")
+    assert command(tmp_path) == (2, f"{tmp_path}: not checked, since it has no manifest\n")
+    assert [damage.kind for damage in safe.verify(tmp_path)] == ["missing"]
     status, output = command(tmp_path / "absent")
     assert status == 2
     assert "absent is not a folder" in output
+
+
+def test_the_command_checks_each_checkpoint_of_a_trainers_run(tmp_path: Path) -> None:
+    shutil.copytree(SAMPLE, tmp_path / "checkpoint-2")
+    assert command(tmp_path) == (0, f"{tmp_path}/checkpoint-2: intact\n")
+    shutil.copytree(SAMPLE, tmp_path / "checkpoint-1", ignore=lambda *_: [MANIFEST])
+    assert command(tmp_path)[0] == command(tmp_path / "checkpoint-1")[0] == 2
+    (tmp_path / "checkpoint-2/model.bin").unlink()
+    assert command(tmp_path)[0] == 1
+
+
+def test_in_a_store_a_missing_manifest_is_damage(tmp_path: Path) -> None:
+    (saved(tmp_path, b"data") / MANIFEST).unlink()
+    assert command(tmp_path)[0] == command(tmp_path / "000001-step-1")[0] == 1

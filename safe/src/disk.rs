@@ -1,12 +1,24 @@
 //! The filesystem calls that the rest is made of, in forms that NFS and bucket mounts take.
 
+use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
+use nix::libc::{EACCES, EINVAL, EMLINK, ENOSYS, EOPNOTSUPP, EPERM, EXDEV};
 use nix::unistd::{AccessFlags, access, close};
+
+use crate::error::refusal;
+
+/// The ways in which a mount says that it has no such call. 524 is the kernel's own ENOTSUPP.
+const REFUSED: [i32; 8] = [EPERM, EACCES, ENOSYS, EOPNOTSUPP, EINVAL, EXDEV, EMLINK, 524];
+
+pub fn is_refusal(error: &io::Error) -> bool {
+    error.raw_os_error().is_some_and(|code| REFUSED.contains(&code))
+}
 
 pub fn errno_of(error: &io::Error) -> Errno {
     Errno::from_raw(error.raw_os_error().unwrap_or_default())
@@ -18,15 +30,17 @@ pub fn suffixed(path: &Path, suffix: &str) -> PathBuf {
     name.into()
 }
 
+/// A folder that is missing has none.
+pub fn children(folder: &Path) -> io::Result<BTreeSet<OsString>> {
+    match fs::read_dir(folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(BTreeSet::new()),
+        entries => entries?.map(|entry| Ok(entry?.file_name())).collect(),
+    }
+}
+
 /// Leaves out names that are not UTF-8, since none of those is the store's.
 pub fn names_in(folder: &Path) -> io::Result<Vec<String>> {
-    match fs::read_dir(folder) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-        entries => entries?
-            .map(|entry| Ok(entry?.file_name().into_string().ok()))
-            .filter_map(Result::transpose)
-            .collect(),
-    }
+    Ok(children(folder)?.into_iter().filter_map(|name| name.into_string().ok()).collect())
 }
 
 /// A listing makes an NFS client ask its server, where a lookup may come from its cache.
@@ -44,6 +58,29 @@ pub fn kind_of(path: &Path) -> io::Result<Option<fs::FileType>> {
             _ => Err(error),
         },
     }
+}
+
+pub fn is_dir(path: &Path) -> io::Result<bool> {
+    Ok(kind_of(path)?.is_some_and(|kind| kind.is_dir()))
+}
+
+/// A link to a disk that is not mounted must not pass for a folder that is yet to be made.
+pub fn refuse_broken_link(folder: &Path) -> io::Result<()> {
+    for each in folder.ancestors() {
+        if kind_of(each)?.is_some() {
+            break;
+        }
+        // Without a slash at its end, or the link would be followed.
+        if let Ok(to) = fs::read_link(each.components().as_path()) {
+            let problem = format!("{each:?} is a link to {to:?}, which is not there");
+            return Err(refusal(format!("{problem}: is it mounted?")));
+        }
+    }
+    Ok(())
+}
+
+pub fn make_folder(folder: &Path) -> io::Result<()> {
+    fs::create_dir_all(folder).or_else(|error| refuse_broken_link(folder).and(Err(error)))
 }
 
 /// Everything below the folder, each folder before its contents, by its path from there.
@@ -105,23 +142,7 @@ pub fn create_synced<R: Read>(path: &Path, mut contents: R) -> io::Result<()> {
     Ok(close(file)?)
 }
 
-/// Whether a rename of a folder cannot be relied on here.
-///
-/// Trying one would not tell, since gcsfuse may move the files one by one and report success.
-/// No bucket mount has hard links, though.
-pub fn is_bucket(own_folder: &Path) -> io::Result<bool> {
-    let (probe, link) = (own_folder.join("probe"), own_folder.join("link"));
-    touch(&probe)?;
-    match fs::hard_link(&probe, &link) {
-        Ok(()) => [link, probe].iter().try_for_each(fs::remove_file).map(|()| false),
-        Err(error) => match errno_of(&error) {
-            Errno::EPERM | Errno::ENOSYS | Errno::EOPNOTSUPP => Ok(true),
-            _ => Err(error),
-        },
-    }
-}
-
-fn or_gone(removed: io::Result<()>) -> io::Result<()> {
+pub fn or_gone(removed: io::Result<()>) -> io::Result<()> {
     removed.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 

@@ -1,6 +1,9 @@
 //! What a store's calls fail with.
 
 use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use crate::disk::is_refusal;
 
 /// Why a save or a load failed.
 #[derive(Debug, thiserror::Error)]
@@ -21,9 +24,26 @@ pub enum Error {
     /// The store's root is a URL.
     #[error("{0:?} is a URL: mount the bucket, and give a path in the mount")]
     Url(String),
+    /// The storage cannot replace this path in one step, for this reason.
+    #[error("{0:?} cannot be replaced atomically, and is unchanged: {1}. Use a Store")]
+    NotAtomic(PathBuf, String),
     /// An error of the filesystem, the writer or the reader.
     #[error(transparent)]
     Io(#[from] io::Error),
+}
+
+impl Error {
+    /// For the call that would have replaced the path.
+    pub(crate) fn of_replacing(path: &Path, error: io::Error) -> Self {
+        if is_refusal(&error) || error.kind() == ErrorKind::ResourceBusy {
+            return Self::NotAtomic(path.into(), error.to_string());
+        }
+        error.into()
+    }
+}
+
+pub fn refusal(problem: String) -> io::Error {
+    io::Error::new(ErrorKind::InvalidInput, problem)
 }
 
 /// Only [`Error::NoCheckpoint`] becomes `NotFound` by this.
@@ -33,6 +53,7 @@ impl From<Error> for io::Error {
             Error::Io(error) => error,
             Error::NoCheckpoint => Self::new(ErrorKind::NotFound, error),
             Error::AllDamaged(_) | Error::Foreign(_) => Self::new(ErrorKind::InvalidData, error),
+            Error::NotAtomic(..) => Self::new(ErrorKind::Unsupported, error),
             Error::NoMatch | Error::Url(_) => Self::new(ErrorKind::InvalidInput, error),
         }
     }

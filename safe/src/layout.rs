@@ -10,6 +10,8 @@ use crate::manifest::Manifest;
 
 pub const COMMITTED: &str = ".committed";
 pub const PINNED: &str = ".pinned";
+/// A load has passed over it.
+pub const SUSPECT: &str = ".suspect";
 
 /// One checkpoint of a store.
 #[derive(Clone, Debug, PartialEq)]
@@ -28,7 +30,7 @@ pub struct Checkpoint {
 /// A place in the store's order, as a folder's name gives it.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Slot {
-    serial: u64,
+    pub serial: u64,
     pub step: u64,
     pub name: String,
     /// Whether a marker commits it, and not a rename. Its name then ends in a token.

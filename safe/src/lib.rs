@@ -21,10 +21,13 @@
 //! Nothing has to fit in memory. For what does, [`Draft::write`] and [`Reader::read`] are faster,
 //! since they checksum the bytes on their way.
 //!
+//! [`atomic`] replaces one file or folder, for a program that keeps a layout of its own.
+//!
 //! The layout, the locks and the manifest are those of the Python module `savecheck.safe`, so each
 //! reads what the other wrote, and they can be rivals. The crate runs on Linux.
 #![warn(missing_docs)]
 
+mod atomic;
 mod checksum;
 mod disk;
 mod error;
@@ -32,13 +35,18 @@ mod file;
 mod layout;
 mod load;
 mod manifest;
+mod mount;
+mod permissions;
 mod prune;
 mod save;
 mod staging;
+mod swap;
+mod whole;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub use atomic::atomic;
 pub use error::{Error, reject};
 pub use file::Bytes;
 pub use layout::Checkpoint;
@@ -129,7 +137,11 @@ impl Store {
 
     /// The checkpoints, newest first. They have not been verified.
     pub fn checkpoints(&self) -> Result<Vec<Checkpoint>, Error> {
-        Ok(layout::checkpoints(self.root()?)?)
+        let found = layout::checkpoints(self.root()?)?;
+        if found.is_empty() {
+            load::refuse_hidden_checkpoints(&self.root)?;
+        }
+        Ok(found)
     }
 
     /// Keeps the newest checkpoint of this step from being pruned.
@@ -156,10 +168,14 @@ impl Store {
     }
 
     fn root(&self) -> Result<&Path, Error> {
-        let text = self.root.to_string_lossy();
-        match text.split_once(":/") {
-            Some((scheme, _)) if !scheme.contains('/') => Err(Error::Url(text.into_owned())),
-            _ => Ok(&self.root),
-        }
+        local(&self.root)
+    }
+}
+
+fn local(path: &Path) -> Result<&Path, Error> {
+    let text = path.to_string_lossy();
+    match text.split_once(":/") {
+        Some((scheme, _)) if !scheme.contains('/') => Err(Error::Url(text.into_owned())),
+        _ => Ok(path),
     }
 }

@@ -5,10 +5,10 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
-use crate::disk::{is_listed, kind_of, names_in, suffixed};
+use crate::disk::{self, kind_of, names_in, suffixed};
 use crate::error::{Error, Rejection};
 use crate::file::{self, Bytes, Entry, Problem};
-use crate::layout::{self, COMMITTED, Slot};
+use crate::layout::{self, SUSPECT, Slot};
 use crate::manifest::{self, Manifest};
 use crate::{ATTEMPTS, staging};
 
@@ -128,8 +128,13 @@ pub fn load<T>(
                     Err(error) => return Err(error.into()),
                 },
             }
+            // Later saves are not to count on it. A load does not fail for this.
+            let _ = disk::touch(&suffixed(&root.join(&slot.name), SUSPECT));
         }
         if candidates(root, choice)? == listed {
+            if listed.is_empty() {
+                refuse_hidden_checkpoints(root)?;
+            }
             return Err(match choice {
                 _ if !passed_over.is_empty() => Error::AllDamaged(passed_over),
                 Choice::Newest => foreign(root)?.map_or(Error::NoCheckpoint, Error::Foreign),
@@ -170,21 +175,31 @@ fn try_one<T>(
     }
 }
 
-/// A name that is surely another saver's checkpoint, or one of this store's without its marker.
-fn foreign(root: &Path) -> io::Result<Option<String>> {
+/// For a root that shows no checkpoint. It may be a link to a disk that is not mounted, or a copy
+/// of a bucket without the markers.
+pub fn refuse_hidden_checkpoints(root: &Path) -> Result<(), Error> {
+    disk::refuse_broken_link(root)?;
     let names = names_in(root)?;
     // List the folder again, since a save ends by making its marker and then dropping its note.
     let staged = names_in(root)?.into_iter().filter(|name| name.starts_with(staging::PREFIX));
     let owned: Vec<_> =
         staged.filter_map(|name| staging::owned_by(&root.join(name)).ok()).flatten().collect();
-    for name in names.into_iter().filter(|name| !name.starts_with(staging::PREFIX)) {
-        let path = root.join(&name);
-        let is_foreign = match Slot::of(&name) {
-            Some(slot) if !slot.needs_marker || owned.contains(&path) => false,
-            Some(_) => has_manifest(&path)? && !is_listed(&suffixed(&path, COMMITTED))?,
-            None => is_named_as_checkpoint(&name) || has_manifest(&path)?,
-        };
-        if is_foreign {
+    for slot in names.iter().filter_map(|name| Slot::of(name)).filter(|slot| slot.needs_marker) {
+        let path = root.join(&slot.name);
+        // A serial above 1 shows that there has been a commit.
+        let was_committed = slot.serial > 1 || !owned.contains(&path) && has_manifest(&path)?;
+        if was_committed && layout::committed(root)?.is_empty() {
+            return Err(Error::Foreign(slot.name));
+        }
+    }
+    Ok(())
+}
+
+/// A name that is surely another saver's checkpoint.
+fn foreign(root: &Path) -> io::Result<Option<String>> {
+    for name in names_in(root)? {
+        let is_own = name.starts_with(staging::PREFIX) || Slot::of(&name).is_some();
+        if !is_own && (is_named_as_checkpoint(&name) || has_manifest(&root.join(&name))?) {
             return Ok(Some(name));
         }
     }

@@ -8,12 +8,13 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, thread};
 
+use crate::error::refusal;
 use crate::file::Entry;
 use crate::layout::{self, COMMITTED, Slot};
 use crate::manifest::{self, Manifest};
 use crate::prune::{Retention, prune};
 use crate::staging::{self, Staging};
-use crate::{ATTEMPTS, disk, file};
+use crate::{ATTEMPTS, disk, file, mount, whole};
 
 /// A checkpoint that is being written.
 #[derive(Debug)]
@@ -35,7 +36,7 @@ pub struct Saved {
 }
 
 impl Draft {
-    /// An empty folder for any regular files and subfolders. Flush each file before returning.
+    /// An empty folder for any regular files and subfolders. Close each file before returning.
     pub fn folder(&self) -> &Path {
         self.must_read_back.store(true, Ordering::Relaxed);
         &self.folder
@@ -68,8 +69,10 @@ impl Draft {
         if let Some((path, _)) = files.iter().find(|(_, kind)| !kind.is_file()) {
             return Err(refusal(format!("{path:?} is a link or a special file")));
         }
+        whole::refuse_open_files(&self.folder)?;
         let describe = |(path, _): &&(PathBuf, _)| {
             let name = checked_name(path)?.into();
+            whole::refuse_cut_file(&self.folder.join(path))?;
             let file = File::open(self.folder.join(path))?;
             let size = file.metadata()?.len();
             Ok(Entry { name, size, checksum: file::checksum_of(&file, size)? })
@@ -85,10 +88,6 @@ impl Draft {
     }
 }
 
-fn refusal(problem: String) -> io::Error {
-    io::Error::new(ErrorKind::InvalidInput, problem)
-}
-
 fn checked_name(path: &Path) -> io::Result<&str> {
     let name =
         path.to_str().filter(|name| manifest::is_valid_name(name) && *name != manifest::NAME);
@@ -102,11 +101,11 @@ pub fn save(
     loss: Option<f64>,
     write: impl FnOnce(&Draft) -> io::Result<()>,
 ) -> io::Result<Saved> {
-    fs::create_dir_all(root)?;
+    disk::make_folder(root)?;
     let mut left_behind = staging::sweep(root)?;
     let staging = Staging::create(root)?;
     // Most writers seek or rename, and a bucket takes neither.
-    let scratch = disk::is_bucket(staging.folder())?.then(scratch_folder).transpose()?;
+    let scratch = mount::is_bucket(staging.folder())?.then(scratch_folder).transpose()?;
     let local = scratch.as_ref().unwrap_or(&staging).folder();
     let draft =
         Draft { folder: local.into(), written: Mutex::default(), must_read_back: false.into() };
@@ -191,6 +190,7 @@ fn mark(root: &Path, target: PathBuf, staging: &Staging) -> io::Result<(PathBuf,
     }
     disk::sync(root)?;
     let own = target.file_name().and_then(|name| Slot::of(name.to_str()?));
+    own.iter().for_each(|slot| staging.disown(&slot.name));
     let mut earlier = layout::committed(root)?;
     earlier.retain(|slot| Some(slot) < own.as_ref());
     Ok((target, earlier))

@@ -24,6 +24,8 @@ const LOCK_SUFFIX: &str = ".lock";
 /// A file of this name says that the store's folder named after it goes when the staging folder
 /// does, unless a marker has committed it.
 const OWNS: &str = ".savecheck-owns-";
+/// This takes that back, on a bucket that forbids deleting.
+const DISOWNS: &str = ".savecheck-disowns-";
 /// The errors that mean locks are unsupported. 524 is the kernel's ENOTSUPP, which Cray's DVS
 /// leaks.
 const NO_LOCKS: [i32; 5] = [ENOLCK, ENOSYS, EOPNOTSUPP, EINVAL, 524];
@@ -65,6 +67,12 @@ impl Staging {
 
     pub fn own(&self, name: &str) -> io::Result<()> {
         disk::touch(&self.folder.join(format!("{OWNS}{name}")))
+    }
+
+    /// Otherwise, in a copy without the markers, a checkpoint would pass for a dead save's.
+    pub fn disown(&self, name: &str) {
+        let _ = fs::remove_file(self.folder.join(format!("{OWNS}{name}")))
+            .or_else(|_| disk::touch(&self.folder.join(format!("{DISOWNS}{name}"))));
     }
 
     /// Fails if a sweep has begun on this folder. A sweep removes the lock file before anything
@@ -157,7 +165,7 @@ pub fn owned_by(staged: &Path) -> io::Result<Vec<PathBuf>> {
     let names = names_in(staged)?;
     let slots = names.iter().filter_map(|name| Slot::of(name.strip_prefix(OWNS)?));
     Ok(slots
-        .filter(|slot| slot.needs_marker)
+        .filter(|slot| slot.needs_marker && !names.contains(&format!("{DISOWNS}{}", slot.name)))
         .map(|slot| staged.with_file_name(slot.name))
         .collect())
 }

@@ -120,7 +120,7 @@ fn what_python_committed_by_a_marker_is_loaded_and_pruned() {
     let root = tempdir().unwrap();
     let on_a_bucket = "
 import os
-def refuse(*_): raise PermissionError(1, 'no links')
+def refuse(*_): raise OSError(38, 'a bucket has no links')
 os.link = refuse
 with store.save(1) as folder:
     (folder / 'model.bin').write_text('one')";
@@ -263,5 +263,38 @@ fn a_name_never_leads_outside() {
         fs::write(folder.join(MANIFEST), manifest.replace("model.bin", name)).unwrap();
         let error = Store::new(&root).load(|each| each.read(name)).unwrap_err().to_string();
         assert!(error.contains("side the checkpoint"), "{error}");
+    }
+}
+
+#[test]
+fn a_damaged_checkpoint_takes_the_place_of_no_intact_one() {
+    for is_touched in [true, false] {
+        let root = tempdir().unwrap();
+        let root = root.path();
+        put(root, 1, b"one");
+        let damaged = put(root, 2, b"two").folder.join("model.bin");
+        fs::write(&damaged, b"rot").unwrap();
+        if !is_touched {
+            File::open(&damaged).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+            assert_eq!(load(root).unwrap().step, 1);
+        }
+        put(root, 3, b"three");
+        assert_eq!(Store::new(root).load_step(1, model).unwrap().value, b"one");
+        put(root, 4, b"four");
+        assert_eq!(names(root), ["000003-step-3", "000004-step-4"]);
+    }
+}
+
+#[test]
+fn a_link_to_a_missing_disk_or_a_copy_without_markers_is_no_reason_to_start_afresh() {
+    let top = tempdir().unwrap();
+    symlink("disk/run", top.path().join("link")).unwrap();
+    fs::create_dir_all(top.path().join("copy/000002-step-9.0123456789abcdef")).unwrap();
+    for (root, message) in [("link/", "mounted"), ("link/below", "mounted"), ("copy", "step-9")] {
+        let store = Store::new(top.path().join(root));
+        for error in [store.load(model).unwrap_err(), store.checkpoints().unwrap_err()] {
+            assert!(error.to_string().contains(message), "{error}");
+            assert_ne!(io::Error::from(error).kind(), ErrorKind::NotFound);
+        }
     }
 }

@@ -1,4 +1,4 @@
-"""`safe_shards.py` on a filesystem without links, where the store commits by a marker."""
+"""`safe_shards.py` on what passes for a bucket, where the store commits by a marker."""
 
 import errno
 import os
@@ -9,7 +9,7 @@ __all__ = ["load", "save", "state"]
 
 
 def refuse(*_: object, **__: object) -> None:
-    raise PermissionError(errno.EPERM, "this filesystem has no links")
+    raise OSError(errno.ENOSYS, "a bucket has no links")
 
 
 os.link = refuse

@@ -5,10 +5,11 @@ with store.save(step) as folder:
     torch.save(state, folder / "model.pt")
 state = store.load(lambda folder: torch.load(folder / "model.pt"))
 
-`protect(trainer)` does the same for Hugging Face and Lightning, and the module `dcp` for
-`torch.distributed.checkpoint`.
+`with atomic(path) as temp` keeps a program's own layout. `protect(trainer)` does so for Hugging
+Face and Lightning, and the module `dcp` for `torch.distributed.checkpoint`.
 """
 
+from ._atomic import atomic
 from ._errors import (
     AllDamagedError,
     CheckpointError,
@@ -36,6 +37,7 @@ __all__ = [
     "Ranks",
     "RejectedError",
     "Store",
+    "atomic",
     "protect",
     "verify",
 ]

@@ -56,3 +56,31 @@ def checksums(files: Sequence[tuple[Path, int]], meanwhile: Sequence[Task] = ())
     hashing = [task for checksum in sums for task in checksum.tasks()]
     run_all([*meanwhile, *hashing], threaded=sum(size for _, size in files) > BLOCK)
     return [checksum.result() for checksum in sums]
+
+
+class RunningChecksum:
+    """The same, of bytes that come in order."""
+
+    def __init__(self) -> None:
+        self._digest = hashlib.sha256()
+        self._size = self._crc = 0
+
+    def add(self, data: bytes | memoryview) -> None:
+        rest = memoryview(data)
+        while rest:
+            room = BLOCK - self._size % BLOCK
+            piece, rest = rest[:room], rest[room:]
+            if self._size < BLOCK:
+                self._digest.update(piece)
+            else:
+                self._crc = zlib.crc32(piece, self._crc)
+                if len(piece) == room:
+                    self._digest.update(self._crc.to_bytes(4, "little"))
+                    self._crc = 0
+            self._size += len(piece)
+
+    def result(self) -> str:
+        digest = self._digest.copy()
+        if self._size > BLOCK and self._size % BLOCK:
+            digest.update(self._crc.to_bytes(4, "little"))
+        return digest.hexdigest()

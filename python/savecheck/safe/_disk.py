@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ._errors import CheckpointError, log
+from ._lookup import exists, is_symlink
 
 if sys.platform != "win32":
     import fcntl
@@ -24,7 +25,11 @@ T = TypeVar("T")
 # `Path` turns the two slashes of a URL into one. A drive of Windows has one letter.
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:/")
 _PAUSES_BEFORE_RETRIES = (0.01, 0.1, 1.0)
-_NO_SUCH_CALL = (errno.EPERM, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
+#: The ways in which a mount says that it has no such call. 524 is the kernel's own ENOTSUPP.
+REFUSED = (
+    *(errno.EPERM, errno.EACCES, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP),
+    *(errno.EINVAL, errno.EXDEV, errno.EMLINK, 524),
+)
 
 
 def local_path(path: str | os.PathLike[str]) -> Path:
@@ -34,6 +39,25 @@ def local_path(path: str | os.PathLike[str]) -> Path:
             "mount the bucket, and give a path in the mount"
         )
     return Path(path).absolute()
+
+
+def refuse_broken_link(folder: Path) -> None:
+    """A link to a disk that is not mounted must not pass for a folder that is yet to be made."""
+    for each in (folder, *folder.parents):
+        if exists(each):
+            return
+        if is_symlink(each):
+            raise CheckpointError(
+                f"{each} is a link to {os.readlink(each)}, which is not there: is it mounted?"
+            )
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except FileExistsError:
+        refuse_broken_link(folder)
+        raise
 
 
 def refuse_to_save_on_windows() -> None:
@@ -140,27 +164,6 @@ def copy_synced(source: Path, target: Path) -> None:
         shutil.copyfileobj(original, copy, 8 << 20)
         copy.flush()
         flush_to_disk(copy.fileno())
-
-
-def is_bucket(own_folder: Path) -> bool:
-    """Whether a rename of a folder cannot be relied on here.
-
-    Trying one would not tell, since gcsfuse may move the files one by one and report success.
-    No bucket mount has hard links, though.
-    """
-    probe, link = own_folder / "probe", own_folder / "link"
-    create(probe)
-    try:
-        os.link(probe, link)
-    except OSError as error:
-        if error.errno not in _NO_SUCH_CALL:
-            raise
-        with suppress(PermissionError):  # A bucket may be mounted without the right to delete.
-            probe.unlink()
-        return True
-    link.unlink()
-    probe.unlink()
-    return False
 
 
 def make_writable(folder: Path) -> None:

@@ -12,6 +12,8 @@ from ._disk import names_in
 
 COMMITTED = ".committed"
 PINNED = ".pinned"
+#: A load has passed over it.
+SUSPECT = ".suspect"
 
 # The last part is only in the name of a folder that a marker commits.
 _NAME = re.compile(r"([0-9]{6,19})-step-([0-9]{1,20})(\.[0-9a-f]{16})?")

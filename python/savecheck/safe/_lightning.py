@@ -3,17 +3,27 @@
 from __future__ import annotations
 
 import os
-import warnings
 import zipfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import fsspec
 import torch
 
 from . import _staging, _stamp
-from ._disk import local_path, patiently, refuse_to_save_on_windows, sync, sync_path_to
+from ._disk import (
+    flush_to_disk,
+    local_path,
+    make_folder,
+    patiently,
+    refuse_to_save_on_windows,
+    sync,
+    sync_path_to,
+)
 from ._errors import CheckpointError
 from ._full_disk import reporting_full_disk
+from ._lightning_links import is_linked_to, linkers, relink
 from ._team import Team, torch_team
 from ._verify import Damage, verify_stamped
 
@@ -32,42 +42,67 @@ def protect_lightning(trainer: Any) -> None:
     if sharding & {each.__name__ for each in type(strategy).__mro__}:
         name = type(strategy).__name__
         raise CheckpointError(f"{name} writes its checkpoints itself, so protect cannot guard them")
-    if any(getattr(each, "save_last", None) == "link" for each in trainer.checkpoint_callbacks):
-        message = (
-            'with save_last="link", Lightning removes last.ckpt before it links the next, and a '
-            "job that is killed then starts afresh. Use save_last=True"
-        )
-        warnings.warn(message, stacklevel=3)
-    strategy.checkpoint_io = _SafeCheckpointIO(strategy.checkpoint_io)
+    strategy.checkpoint_io = _SafeCheckpointIO(strategy.checkpoint_io, trainer)
+
+
+def _local(path: Any) -> Path | None:
+    """As Lightning reads a path, with `~` and `file://`. `None` for another kind of URL."""
+    text = os.fspath(path)
+    is_local = fsspec.utils.get_protocol(text) in ("file", "local")
+    return Path(fsspec.core.url_to_fs(text)[1]) if is_local else None
 
 
 class _SafeCheckpointIO:
     """It wraps the stock one, because `lightning` and `pytorch_lightning` each have their own."""
 
-    def __init__(self, stock: Any) -> None:
-        self._stock = stock
+    def __init__(self, stock: Any, trainer: Any) -> None:
+        self._stock, self._trainer = stock, trainer
+        #: Lightning removes a checkpoint before it moves the link to it. These wait for that.
+        self._to_remove: set[Path] = set()
 
     def save_checkpoint(self, checkpoint: Any, path: Any, storage_options: Any = None) -> None:
         refuse_to_save_on_windows()
         if storage_options is not None:
             raise TypeError("a protected trainer takes no storage_options")
-        target = local_path(path)
+        target = _local(path) or local_path(path)
         folder = target.parent
         with reporting_full_disk(folder):
-            folder.mkdir(parents=True, exist_ok=True)
+            make_folder(folder)
             _staging.sweep(folder)
             with _staging.staging(folder) as staged, reporting_full_disk(folder, probe_in=staged):
                 draft = staged / "draft"
                 with draft.open("xb") as file:
-                    torch.save(checkpoint, file)
-                _stamp.append(draft, as_zip_comment=True)
+                    archive: Any = _stamp.StampedZip(file)
+                    torch.save(checkpoint, archive)
+                    archive.finish()
+                    flush_to_disk(file.fileno())
                 draft.replace(target)
                 sync(folder)
                 sync_path_to(folder)
+        self._to_remove.discard(target)
+        # Here, since a module may bring callbacks of its own when the fit begins.
+        for callback in linkers(self._trainer):
+            callback._link_checkpoint = self._link
+            callback.file_exists = partial(self._exists, callback)
+
+    def _exists(self, callback: Any, path: Any, trainer: Any) -> Any:
+        """Lightning takes the name of a link whose checkpoint it has removed to be free."""
+        file = _local(path)
+        is_gone = file and file.resolve() in map(Path.resolve, self._to_remove)
+        # The stock method is a collective, so it is asked either way.
+        return type(callback).file_exists(callback, f"{path}.gone" if is_gone else path, trainer)
+
+    def _link(self, trainer: Any, filepath: str, linkpath: str) -> None:
+        file, link = (_local(path) or local_path(path) for path in (filepath, linkpath))
+        if trainer.is_global_zero and file != link:
+            with reporting_full_disk(link.parent):
+                relink(file, link)
+            self._remove_the_unlinked()
+        trainer.strategy.barrier()
 
     def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> Any:
-        if "://" not in os.fspath(path):
-            file, team = Path(path), torch_team()
+        if file := _local(path):
+            team = torch_team()
             # Each rank has chosen its file by itself, perhaps from a stale listing.
             if len(set(team.each(lambda: patiently(lambda: _identity(file))))) > 1:
                 raise CheckpointError(f"the ranks see different checkpoints at {file}")
@@ -75,7 +110,14 @@ class _SafeCheckpointIO:
         return self._stock.load_checkpoint(path, *args, **kwargs)
 
     def remove_checkpoint(self, path: Any) -> None:
-        self._stock.remove_checkpoint(path)
+        if (file := _local(path)) and is_linked_to(self._trainer, file):
+            self._to_remove.add(file)
+        else:
+            self._stock.remove_checkpoint(path)
+
+    def _remove_the_unlinked(self) -> None:
+        while self._to_remove:
+            self._stock.remove_checkpoint(self._to_remove.pop())
 
     def teardown(self) -> None:
         self._stock.teardown()

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import re
+import time
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Generic, Literal, TypeVar, Union
+from typing import Any, Generic, Literal, TypeVar, Union
 
 from . import _layout, _manifest, _staging
-from ._disk import names_in
+from ._board import agrees_with_the_first, board, board_team, meet
+from ._disk import make_folder, names_in, refuse_broken_link
 from ._errors import (
     AllDamagedError,
     CheckpointError,
@@ -20,6 +22,7 @@ from ._errors import (
     RejectedError,
     log,
 )
+from ._prune import suspect
 from ._ranks import Meeting, Ranks
 from ._team import Team
 from ._verify import printable, verify_share
@@ -54,15 +57,23 @@ class Load(Generic[T]):
         with ExitStack() as stack:
             if ranks.count == 1:
                 return self._search()
+            meeting = Meeting(ranks, f"loading ({self._choice})")
+            keys = board(meeting.label(0), ranks.count)
             before = self._newest_if_readable()
-            self._join(stack, ranks)
+            self._join(stack, meeting, keys)
             loaded = self._search()
-            if self._team.count == 1 and self._committed()[:1] != before:
+            if self._team.count == 1 and not self._is_unchanged(before, keys, ranks.rank):
                 raise CheckpointError(
                     f"rank {ranks.rank} could not meet the others, and a save to {self._root} has "
                     "ended meanwhile, so they may have loaded another checkpoint"
                 )
             return loaded
+
+    def _is_unchanged(self, before: list[_layout.Slot] | None, keys: Any, rank: int) -> bool:
+        """Since this rank began, and since the first rank did if there is a way to know."""
+        if keys is not None and not agrees_with_the_first(keys, rank, ascii(before)):
+            return False
+        return self._committed()[:1] == before
 
     def _newest_if_readable(self) -> list[_layout.Slot] | None:
         """An error must not keep this rank from the meeting, where all would hear of it."""
@@ -70,22 +81,27 @@ class Load(Generic[T]):
             return self._committed()[:1]
         return None
 
-    def _join(self, stack: ExitStack, ranks: Ranks) -> None:
+    def _join(self, stack: ExitStack, meeting: Meeting, keys: Any) -> None:
         """A rank that is left alone still makes the same choice as any other would, since only
         damage on the disk makes it fall back. So a full or read-only store loads too."""
-        meeting = Meeting(ranks, f"loading ({self._choice})")
+        ranks = meeting.ranks
+        seconds = min(ranks.timeout, _SECONDS_TO_MEET)
+        # A rank that cannot write has to outwait those that look for it in the store.
+        deadline = time.monotonic() + 2 * seconds
         try:
             with ExitStack() as attempt:
-                self._root.mkdir(parents=True, exist_ok=True)
+                make_folder(self._root)
                 staging = _staging.staging(self._root, meeting.label(ranks.rank), is_small=True)
-                joined = meeting.joined(
-                    attempt.enter_context(staging), min(ranks.timeout, _SECONDS_TO_MEET)
-                )
+                joined = meeting.joined(attempt.enter_context(staging), seconds)
                 self._team = attempt.enter_context(joined)
                 stack.push(attempt.pop_all())
         except (OSError, CheckpointError) as error:
-            log.warning("rank %d verifies and loads by itself, because: %s", ranks.rank, error)
-            self._may_reject = False
+            if keys is not None and (name := meet(keys, ranks.count, deadline - time.monotonic())):
+                team = board_team(keys, name, ranks.rank, ranks.count, ranks.timeout)
+                self._team = stack.enter_context(team)
+            else:
+                log.warning("rank %d verifies and loads by itself, because: %s", ranks.rank, error)
+                self._may_reject = False
 
     def _search(self) -> T:
         for _ in range(_ATTEMPTS):
@@ -104,6 +120,8 @@ class Load(Generic[T]):
                         warnings.warn(message, DamagedCheckpointWarning, stacklevel=_CALLER)
                     return self._loaded
                 passed_over += objections
+                if self._team.rank == 0:
+                    suspect(self._root / name)
             else:
                 if self._team.lead(self._candidates) == listed:
                     raise self._none_loads(passed_over)
@@ -162,6 +180,9 @@ class Load(Generic[T]):
             return AllDamagedError(
                 f"every checkpoint{which} in {root} is damaged or rejected: {details}"
             )
+        self._team.lead(lambda: refuse_broken_link(root))
+        if lost := self._team.lead(lambda: _staging.without_markers(root)):
+            return lost_markers(root, lost)
         if which:
             return CheckpointError(f"there is no checkpoint{which} in {root}")
         surely, perhaps = self._team.lead(lambda: _foreign(root))
@@ -176,6 +197,13 @@ class Load(Generic[T]):
         return NoCheckpointError(f"there is no checkpoint in {root} yet")
 
 
+def lost_markers(root: Path, names: list[str]) -> ForeignCheckpointError:
+    return ForeignCheckpointError(
+        f"{root} has {names[-1]} without its marker, as in a copy that left the markers out. "
+        f"Copy the files *{_layout.COMMITTED} too, or move it away to start afresh"
+    )
+
+
 def _foreign(root: Path) -> tuple[str, str]:
     """The names that are surely another saver's checkpoints, and those that may be."""
     # A name of the store's own form is a save in progress here, or one that has just ended.
@@ -183,5 +211,4 @@ def _foreign(root: Path) -> tuple[str, str]:
     names = [name for name in names if not name.startswith(_staging.PREFIX)]
     surely = [name for name in names if _CHECKPOINT.fullmatch(name) or _manifest.is_in(root / name)]
     perhaps = [name for name in names if _PERHAPS_CHECKPOINT.fullmatch(name)]
-    surely += _staging.without_marker_or_owner(root)
     return ", ".join(map(printable, surely[-3:])), ", ".join(map(printable, perhaps[-3:]))

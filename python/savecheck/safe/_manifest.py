@@ -25,6 +25,8 @@ class Entry(NamedTuple):
 class Manifest(NamedTuple):
     entries: list[Entry]
     loss: float | None
+    #: In a `Trainer` whose callbacks write into checkpoints, "pending" or "done".
+    callbacks: str | None
 
 
 def is_valid_name(name: str) -> bool:
@@ -41,9 +43,14 @@ def is_in(folder: Path) -> bool:
         return False  # Such as `lost+found`, in a store at the top of a disk.
 
 
-def encode(step: int | None, entries: Iterable[Entry], loss: float | None = None) -> bytes:
+def encode(
+    step: int | None,
+    entries: Iterable[Entry],
+    loss: float | None = None,
+    callbacks: str | None = None,
+) -> bytes:
     files = [entry._asdict() for entry in sorted(entries)]
-    fields = {"format": FORMAT, "step": step, "loss": loss, "files": files}
+    fields = {"format": FORMAT, "step": step, "loss": loss, "callbacks": callbacks, "files": files}
     given = {key: value for key, value in fields.items() if value is not None}
     return f"{json.dumps(given, indent=2)}\n".encode()
 
@@ -74,7 +81,8 @@ def parse(text: bytes) -> Manifest:
         raise ValueError("it lists no file")
     loss = manifest.get("loss")
     has_loss = isinstance(loss, float) and math.isfinite(loss)
-    return Manifest([_entry(file) for file in files], loss if has_loss else None)
+    entries = [_entry(file) for file in files]
+    return Manifest(entries, loss if has_loss else None, manifest.get("callbacks"))
 
 
 def _entry(file: object) -> Entry:

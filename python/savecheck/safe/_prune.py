@@ -3,14 +3,26 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from . import _layout, _manifest, _staging
-from ._disk import files_below, folders_below, make_writable, names_in, remove_tree, sync
+from ._disk import (
+    create,
+    files_below,
+    folders_below,
+    is_listed,
+    make_writable,
+    names_in,
+    remove_tree,
+    sync,
+)
 from ._errors import log
 from ._layout import Checkpoint, Slot
 from ._lookup import exists, is_symlink
+from ._verify import seems_intact
 
 
 class Retention(NamedTuple):
@@ -27,16 +39,40 @@ def prune(root: Path, earlier: list[Slot], loss: float | None, keep: Retention) 
     except OSError as error:
         log.warning("could not prune %s: %s", root, error)
         return
-    new = Checkpoint(0, root, loss, pinned=False)
-    best = _layout.by_loss([new, *own])[: keep.best]
-    for checkpoint in own[keep.last - 1 :]:
-        if not checkpoint.pinned and checkpoint not in best:
+    newest_first = [Checkpoint(0, root, loss, pinned=False), *own]
+
+    @cache
+    def counts(checkpoint: Checkpoint) -> bool:
+        return checkpoint.folder == root or _is_sound(checkpoint.folder)
+
+    # A damaged one stays as long as if it were intact, but takes the place of no other.
+    ranked = [(newest_first, keep.last), (_layout.by_loss(newest_first), keep.best)]
+    kept = {each for order, count in ranked for each in order[:count]}
+    doomed = [each for each in own if not each.pinned and each not in kept]
+    if doomed:
+        kept = {each for order, count in ranked for each in islice(filter(counts, order), count)}
+    for checkpoint in doomed:
+        if checkpoint not in kept:
             try:
                 _discard(checkpoint.folder)
+                Path(f"{checkpoint.folder}{_layout.SUSPECT}").unlink()
             except FileNotFoundError:
-                pass  # A rival was first.
+                pass  # It was not suspect, or a rival was first.
             except (OSError, ValueError) as error:
                 log.warning("could not prune %s: %s", checkpoint.folder, error)
+
+
+def suspect(folder: Path) -> None:
+    """Tells every later save not to count on this checkpoint. A load does not fail for it."""
+    with suppress(OSError):
+        create(Path(f"{folder}{_layout.SUSPECT}"))
+
+
+def _is_sound(folder: Path) -> bool:
+    with suppress(OSError, ValueError):
+        if not is_listed(Path(f"{folder}{_layout.SUSPECT}")):
+            return seems_intact(folder)
+    return False
 
 
 def _own(root: Path, slots: list[Slot]) -> list[Checkpoint]:

@@ -11,10 +11,10 @@ from __future__ import annotations
 
 import hashlib
 import json
-import time
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,17 +22,25 @@ from . import _staging
 from ._disk import create, is_listed, names_in, patiently
 from ._errors import CheckpointError
 from ._staging import Lock
-from ._team import Message, Team
+from ._team import Message, Team, polls
 
 _UP, _DOWN = "to-leader", "to-follower"
 _SECONDS_TO_LEAVE = 10.0
+_RESTART_COUNTS = ("SLURM_RESTART_COUNT", "TORCHELASTIC_RESTART_COUNT")
+
+
+def _attempt() -> str:
+    """A job keeps its id when it is restarted, and a rank from before may still be waiting."""
+    counts = ((name, os.environ.get(name) or "0") for name in _RESTART_COUNTS)
+    return ", ".join(f"{name}={count}" for name, count in counts if count != "0")
 
 
 @dataclass(frozen=True)
 class Ranks:
     """This process is `rank` of the `count` that save and load each checkpoint together.
 
-    `job` is any text that these ranks share and another job in the same folder does not.
+    `job` is any text that these ranks share and another job in the same folder does not. The
+    restart counts of Slurm and torchrun are added to it.
     `timeout` is how many seconds a rank waits for the others.
     """
 
@@ -40,6 +48,7 @@ class Ranks:
     count: int
     job: str
     timeout: float = 1800.0
+    attempt: str = field(init=False, default_factory=_attempt)
 
     def __post_init__(self) -> None:
         if not 0 <= self.rank < self.count:
@@ -56,7 +65,7 @@ class Meeting(NamedTuple):
 
     def label(self, rank: int | str) -> str:
         """How the staging folder of one rank begins."""
-        identity = ascii((self.ranks.job, self.ranks.count, self.purpose))
+        identity = ascii((self.ranks.job, self.ranks.attempt, self.ranks.count, self.purpose))
         return f"{hashlib.sha256(identity.encode()).hexdigest()[:12]}-rank{rank}-"
 
     def arrival(self, folder: Path) -> int | None:
@@ -67,7 +76,8 @@ class Meeting(NamedTuple):
         return None if is_listed(folder / f"0-{_DOWN}") else int(rank)
 
     def absence(self, ranks: object, seconds: float) -> str:
-        return f"rank {ranks} did not start {self.purpose} within {seconds:g} s"
+        attempt = f", in the attempt with {self.ranks.attempt}" if self.ranks.attempt else ""
+        return f"rank {ranks} did not start {self.purpose} within {seconds:g} s{attempt}"
 
     @contextmanager
     def joined(self, staged: Path, seconds: float) -> Iterator[Team]:
@@ -96,7 +106,7 @@ class _Peer(NamedTuple):
         return {"error": f"rank {self.rank} failed or died", "silent": True}
 
     def wait_for(self, path: Path, seconds: float) -> Message:
-        for _ in _polls(seconds):
+        for _ in polls(seconds):
             # In this order, or a rank could leave its message and exit between the two looks.
             has_left = self.has_left()
             if (message := _read(path)) is not None:
@@ -104,15 +114,6 @@ class _Peer(NamedTuple):
             if has_left:
                 return self.died()
         return {"error": f"rank {self.rank} did not answer within {seconds:g} s", "silent": True}
-
-
-def _polls(seconds: float) -> Iterator[None]:
-    """Yields until the time is up, less and less often."""
-    start = time.monotonic()
-    while (waited := time.monotonic() - start) < seconds:
-        yield
-        time.sleep(min(0.002 + waited / 20, 0.5))
-    yield
 
 
 def _write(path: Path, message: Message) -> None:
@@ -141,7 +142,7 @@ class _Leader(Team):
     def _admit(self, meeting: Meeting, staged: Path, seconds: float) -> Message:
         """Returns an error, or nothing once every follower has answered its claim."""
         claimed: dict[Path, _Peer] = {}
-        for _ in _polls(seconds):
+        for _ in polls(seconds):
             for name in names_in(staged.parent):
                 folder = staged.parent / name.removesuffix(_staging.LOCK_SUFFIX)
                 rank = None if folder in claimed else meeting.arrival(folder)
@@ -185,7 +186,7 @@ class _Leader(Team):
     def see_off(self) -> None:
         """The next sweep could take the last message from a follower that no lock protects."""
         exposed = [peer for peer in self._followers.values() if not peer.lock_reaches]
-        for _ in _polls(min(self._timeout, _SECONDS_TO_LEAVE)):
+        for _ in polls(min(self._timeout, _SECONDS_TO_LEAVE)):
             exposed = [peer for peer in exposed if not peer.has_left()]
             if not exposed:
                 return
@@ -198,7 +199,7 @@ class _Follower(Team):
         self._staged = staged
         self._round = 0
         self._gather({})
-        claims = (_read(staged / f"0-{_DOWN}") for _ in _polls(seconds))
+        claims = (_read(staged / f"0-{_DOWN}") for _ in polls(seconds))
         claim = next(filter(None, claims), None)
         if claim is None:
             raise CheckpointError(meeting.absence(0, seconds))

@@ -17,7 +17,7 @@ from ._disk import (
     copy_synced,
     create,
     folders_below,
-    is_bucket,
+    make_folder,
     names_in,
     refuse_to_save_on_windows,
     remove_tree,
@@ -28,6 +28,7 @@ from ._errors import CheckpointError
 from ._full_disk import reporting_full_disk
 from ._layout import Slot
 from ._manifest import Entry
+from ._mount import is_bucket
 from ._parallel import run_all
 from ._prune import Retention, prune
 from ._ranks import Meeting, Ranks
@@ -53,7 +54,7 @@ class Saver:
         meeting = Meeting(self.ranks, f"saving step {step}")
         with ExitStack() as stack:
             stack.enter_context(reporting_full_disk(root))
-            root.mkdir(parents=True, exist_ok=True)
+            make_folder(root)
             if rank == 0:
                 _staging.sweep(root, spare=lambda folder: bool(meeting.arrival(folder)))
             staged = stack.enter_context(_staging.staging(root, meeting.label(rank)))
@@ -179,5 +180,6 @@ class _Commit:
             remove_tree(target)
             raise
         sync(root)
+        _staging.disown(self.staged, target.name)
         [own] = _layout.committed([marker.name])
         return [slot for slot in _layout.committed(names_in(root)) if slot < own]

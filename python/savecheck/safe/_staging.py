@@ -23,7 +23,7 @@ from pathlib import Path
 from . import _manifest
 from ._disk import create, is_listed, names_in, remove_tree, walk
 from ._errors import CheckpointError
-from ._layout import COMMITTED, slot_of
+from ._layout import COMMITTED, committed, slot_of
 from ._lookup import exists, is_dir
 
 if sys.platform != "win32":
@@ -34,6 +34,8 @@ LOCK_SUFFIX = ".lock"
 # A file of this name says that the store's folder named after it goes when the staging folder
 # does, unless a marker has committed it.
 _OWNS = ".savecheck-owns-"
+# This takes that back, on a bucket that forbids deleting.
+_DISOWNS = ".savecheck-disowns-"
 # The last is the kernel's own ENOTSUPP, which Cray's DVS lets out.
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL, 524)
 _SECONDS_STILL_ON_ANOTHER_HOST = 600
@@ -179,24 +181,35 @@ def own(staged: Path, name: str) -> None:
     create(staged / f"{_OWNS}{name}")
 
 
+def disown(staged: Path, name: str) -> None:
+    """Otherwise, in a copy without the markers, a checkpoint would pass for a dead save's."""
+    with suppress(OSError):
+        try:
+            (staged / f"{_OWNS}{name}").unlink()
+        except PermissionError:
+            create(staged / f"{_DISOWNS}{name}")
+
+
 def _owned_by(staged: Path) -> list[Path]:
-    notes = [name.removeprefix(_OWNS) for name in names_in(staged) if name.startswith(_OWNS)]
+    names = names_in(staged)
+    notes = [name.removeprefix(_OWNS) for name in names if name.startswith(_OWNS)]
+    notes = [name for name in notes if _DISOWNS + name not in names]
     return [staged.parent / slot.name for slot in map(slot_of, notes) if slot and slot.needs_marker]
 
 
-def without_marker_or_owner(root: Path) -> list[str]:
-    """Whole checkpoints that a marker should commit, as in a copy that left the markers out."""
+def without_markers(root: Path) -> list[str]:
+    """The checkpoints of a root that has no marker at all, as a careless copy of a bucket has."""
     slots = [slot for slot in map(slot_of, names_in(root)) if slot and slot.needs_marker]
     # In this order, since a save ends by making its marker and then dropping its note.
     staged = [root / name for name in names_in(root) if name.startswith(PREFIX)]
-    owned = [folder for each in staged if is_dir(each) for folder in _owned_by(each)]
-    return [
+    owned = [folder.name for each in staged if is_dir(each) for folder in _owned_by(each)]
+    # A serial above 1 shows that there has been a commit.
+    lost = [
         slot.name
         for slot in slots
-        if root / slot.name not in owned
-        and _manifest.is_in(root / slot.name)
-        and not is_listed(root / f"{slot.name}{COMMITTED}")
+        if slot.serial > 1 or (slot.name not in owned and _manifest.is_in(root / slot.name))
     ]
+    return lost if lost and not committed(names_in(root)) else []
 
 
 def sweep(root: Path, spare: Callable[[Path], bool] = lambda _: False) -> None:

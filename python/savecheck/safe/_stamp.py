@@ -2,19 +2,20 @@
 
 A zip archive and a pickle both load as before with it. It is the manifest's JSON, then its length
 in 8 hex digits, then a mark. The manifest names the file that carries it "self", and describes
-what comes before the stamp.
+what comes before the stamp. A stamped file is written once, from start to end, since some buckets
+refuse anything else.
 """
 
 from __future__ import annotations
 
 import os
+import pickle
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from . import _manifest
-from ._checksum import checksums
-from ._disk import flush_to_disk
+from ._checksum import RunningChecksum
 from ._manifest import Entry
 
 #: The file of a `torch.distributed.checkpoint` folder that carries the stamp.
@@ -23,6 +24,13 @@ DCP_METADATA = ".metadata"
 _SELF = "self"
 _MARK = b" savecheck-manifest"
 _DIGITS = 8
+# A stamped pickle begins by pushing a text and dropping it, so a cut cannot hide that it had one.
+_NOTICE = b"a savecheck manifest follows"
+_PREAMBLE = pickle.PROTO + b"\4" + pickle.SHORT_BINUNICODE + bytes([len(_NOTICE)]) + _NOTICE
+_PREAMBLE += pickle.POP
+_START = pickle.STOP + b'{\n  "format": '
+# An archive without a comment ends in the comment's length.
+_NO_COMMENT = bytes(2)
 
 
 class Stamp(NamedTuple):
@@ -36,20 +44,51 @@ def _encode(entries: list[Entry]) -> bytes:
     return b"%s%0*x%s" % (manifest, _DIGITS, len(manifest), _MARK)
 
 
-def append(path: Path, others: Iterable[Entry] = (), *, as_zip_comment: bool = False) -> None:
-    """Stamps the file, and syncs it."""
-    with path.open("r+b") as file:
-        size = file.seek(0, os.SEEK_END)
-        if as_zip_comment:
-            # An archive without a comment ends in the comment's length.
-            length = len(_encode([Entry(_SELF, size, "0" * 64), *others]))
-            file.seek(size - 2)
-            file.write(length.to_bytes(2, "little"))
-            file.flush()
-        [checksum] = checksums([(path, size)])
-        file.write(_encode([Entry(_SELF, size, checksum), *others]))
-        file.flush()
-        flush_to_disk(file.fileno())
+def stamped_pickle(value: object, others: Iterable[Entry]) -> bytes:
+    body, checksum = _PREAMBLE + pickle.dumps(value), RunningChecksum()
+    checksum.add(body)
+    return body + _encode([Entry(_SELF, len(body), checksum.result()), *others])
+
+
+def has_lost_its_stamp(pickled: bytes) -> bool:
+    """For a pickle in which `read` finds none. Those of earlier releases have no preamble."""
+    return pickled.startswith(_PREAMBLE) or _START in pickled or not pickled.endswith(pickle.STOP)
+
+
+class StampedZip:
+    """A file to write a zip archive to. `finish` makes the stamp the archive's comment."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._checksum = file, RunningChecksum()
+        self._size, self._held = 0, b""
+
+    def write(self, data: bytes) -> int:
+        view, held = memoryview(data).cast("B"), len(_NO_COMMENT)
+        if len(view) >= held:
+            self._pass_on(self._held)
+            self._pass_on(view[:-held])
+            self._held = bytes(view[-held:])
+        else:
+            joined = self._held + bytes(view)
+            self._pass_on(joined[:-held])
+            self._held = joined[-held:]
+        return len(view)
+
+    def _pass_on(self, data: bytes | memoryview) -> None:
+        self._file.write(data)
+        self._checksum.add(data)
+        self._size += len(data)
+
+    def flush(self) -> None:
+        self._file.flush()
+
+    def finish(self) -> None:
+        if self._held != _NO_COMMENT:
+            raise ValueError("what was written does not end as a zip archive does")
+        size = self._size + len(_NO_COMMENT)
+        self._pass_on(len(_encode([Entry(_SELF, size, "0" * 64)])).to_bytes(2, "little"))
+        self._file.write(_encode([Entry(_SELF, size, self._checksum.result())]))
+        self._file.flush()
 
 
 def read(path: Path) -> Stamp | None:

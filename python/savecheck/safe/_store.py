@@ -8,14 +8,14 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import SupportsFloat, TypeVar
+from typing import NamedTuple, SupportsFloat, TypeVar
 
-from . import _layout
-from ._background import BackgroundSave
-from ._disk import create, local_path, refuse_to_save_on_windows, sync
+from . import _layout, _staging
+from ._background import BackgroundSave, wait_for
+from ._disk import create, local_path, refuse_broken_link, refuse_to_save_on_windows, sync
 from ._errors import CheckpointError
 from ._layout import Checkpoint
-from ._loading import Load
+from ._loading import Load, lost_markers
 from ._prune import Retention
 from ._ranks import Ranks
 from ._saving import Saver
@@ -25,6 +25,19 @@ T = TypeVar("T")
 
 _MAX_STEP = 2**64 - 1
 _ALONE = Ranks(0, 1, job="")
+
+
+class _Place(NamedTuple):
+    """Where a store saves, and as whom."""
+
+    root: str
+    ranks: Ranks
+
+    def follows(self, other: object) -> bool:
+        """Ranks that are threads of one process save together, so neither waits for the other."""
+        if not isinstance(other, _Place) or other.root != self.root:
+            return False
+        return self.ranks.rank == other.ranks.rank or 1 in (self.ranks.count, other.ranks.count)
 
 
 class Store:
@@ -52,7 +65,7 @@ class Store:
         local = None if scratch is None else local_path(scratch)
         self._saver = Saver(self._root, self._ranks, Retention(keep, keep_best), local)
         self._snapshots = Snapshots()
-        self._pending: BackgroundSave | None = None
+        self._place = _Place(os.path.realpath(self._root), self._ranks)
 
     @contextmanager
     def save(self, step: int, *, loss: SupportsFloat | None = None) -> Iterator[Path]:
@@ -73,8 +86,8 @@ class Store:
     ) -> None:
         """Copies `state`, and returns while a thread saves it with `write(copy, folder)`.
 
-        A failure is raised by the next call on this store. If there is none, the process exits
-        with status 1.
+        A failure is raised by the next call on a store with this root. If there is none, the
+        process exits with status 1.
         """
         saving = self._saver.saving(_checked_step(step), _checked_loss(loss))
         self.wait()
@@ -84,15 +97,12 @@ class Store:
             with saving as folder:
                 write(snapshot, folder)
 
-        self._pending = BackgroundSave(f"step {step}", save)
+        BackgroundSave(f"step {step}", self._place, save)
 
     def wait(self) -> None:
-        """Returns once the background save, if there is one, is on the disk. Raises its failure."""
-        if self._pending:
-            failure = self._pending.claim_failure()
-            self._pending = None
-            if failure:
-                raise failure
+        """Returns once this process's background save to this root, if there is one, is on the
+        disk. Raises its failure."""
+        wait_for(self._place.follows)
 
     def load(self, read: Callable[[Path], T], *, step: int | None = None) -> T:
         """What `read(folder)` returns for the newest intact checkpoint, or the newest of `step`.
@@ -111,7 +121,12 @@ class Store:
     def checkpoints(self) -> list[Checkpoint]:
         """Newest first. They have not been verified."""
         self.wait()
-        return _layout.checkpoints(self._root)
+        found = _layout.checkpoints(self._root)
+        if not found:
+            refuse_broken_link(self._root)
+            if lost := _staging.without_markers(self._root):
+                raise lost_markers(self._root, lost)
+        return found
 
     def pin(self, step: int) -> None:
         """Keeps the newest checkpoint of this step from being pruned."""

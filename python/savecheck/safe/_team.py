@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from ._errors import CheckpointError
@@ -13,6 +14,15 @@ U = TypeVar("U")
 
 #: It has a "value" that JSON can carry, or an "error".
 Message = dict[str, Any]
+
+
+def polls(seconds: float) -> Iterator[None]:
+    """Yields until the time is up, less and less often."""
+    start = time.monotonic()
+    while (waited := time.monotonic() - start) < seconds:
+        yield
+        time.sleep(min(0.002 + waited / 20, 0.5))
+    yield
 
 
 class Team:
@@ -92,9 +102,15 @@ class _ProcessGroup(Team):
         return box[0]
 
 
+def torch_distributed() -> Any:
+    """The module, if this process has initialised it."""
+    dist = sys.modules.get("torch.distributed")
+    return dist if dist and dist.is_available() and dist.is_initialized() else None
+
+
 def torch_team(group: Any = None) -> Team:
     """The ranks of a process group of `torch.distributed`, if this process is in one."""
-    dist = sys.modules.get("torch.distributed")
-    if dist and dist.is_available() and dist.is_initialized() and dist.get_world_size(group) > 1:
+    dist = torch_distributed()
+    if dist and dist.get_world_size(group) > 1:
         return _ProcessGroup(dist, dist.group.WORLD if group is None else group)
     return Team()

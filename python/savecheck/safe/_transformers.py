@@ -1,176 +1,245 @@
-"""The adapter for the Hugging Face `Trainer`: a callback, and wrappers of two public methods."""
+"""The adapter for the Hugging Face `Trainer`.
+
+It wraps methods on the instance, so it goes around whatever a subclass does in them.
+"""
 
 from __future__ import annotations
 
-import warnings
+import inspect
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial, wraps
 from pathlib import Path
 from typing import Any
 
-from transformers import TrainerCallback
+import transformers
 
 from . import _trainer_folder as folders
-from ._disk import local_path, names_in, refuse_to_save_on_windows, sync, sync_path_to
-from ._errors import AllDamagedError, CheckpointError, DamagedCheckpointWarning, log
+from ._disk import local_path, names_in, refuse_to_save_on_windows, sync
+from ._errors import CheckpointError
 from ._full_disk import reporting_full_disk
-from ._lookup import is_dir, is_file, is_symlink
-from ._seal import seal_together
-from ._team import Team, torch_team
-from ._verify import verify_share
+from ._lookup import is_file
+from ._team import torch_team
+from ._trainer_model import replacing_model
+from ._trainer_resume import check_best, choose
+from ._trainer_saves import Rotation, Saves
+
+# Earlier ones write a checkpoint under another name.
+_OLDEST = (4, 39)
+_NEEDED = ("_save_checkpoint", "_get_output_dir", "_push_from_checkpoint", "_load_best_model")
+
+Method = Callable[..., Any]
+
+
+@dataclass
+class _Save:
+    """A checkpoint that is being written, and what must wait until it is on the disk."""
+
+    folder: Path
+    #: Where `save_model` has written meanwhile.
+    models: list[Path] = field(default_factory=list)
+    rotation: Rotation = field(default_factory=Rotation)
+    postponed: list[Callable[[], object]] = field(default_factory=list)
+
+
+#: By the folder of the run.
+_under_way: dict[Path, _Save] = {}
 
 
 def protect_transformers(trainer: Any) -> None:
     args = trainer.args
     local_path(args.output_dir)
+    _refuse_unknown_version(trainer)
     if args.save_on_each_node:
         raise CheckpointError("protect needs one output_dir for all nodes, not save_on_each_node")
     if args.world_size > torch_team().count:
         raise CheckpointError("protect needs the trainer's processes to use torch.distributed")
     if hasattr(trainer.train, "savecheck_guard"):
         return
-    guard, train, save_model = _Guard(trainer), trainer.train, trainer.save_model
-
-    @wraps(train)
-    def guarded_train(resume_from_checkpoint: Any = None, *more: Any, **options: Any) -> Any:
-        refuse_to_save_on_windows()
-        # A callback of the user's may add files to a checkpoint, so this one comes last.
-        trainer.remove_callback(_Guard)
-        trainer.add_callback(guard)
-        try:
-            return train(guard.choose(resume_from_checkpoint), *more, **options)
-        finally:
-            guard.abandon()
-
-    @wraps(save_model)
-    def guarded_save_model(output_dir: Any = None, _internal_call: bool = False) -> None:
-        folder = local_path(args.output_dir if output_dir is None else output_dir)
-        is_checkpoint = _internal_call and folders.step_of(folder) == trainer.state.global_step
-        if is_checkpoint:
-            guard.begin(folder)
-        save_model(output_dir, _internal_call=_internal_call)
-        if is_checkpoint:
-            guard.suspend_rotation()
-        elif args.should_save:
-            _sync_files(folder)
-
-    vars(guarded_train)["savecheck_guard"] = guard
-    trainer.train, trainer.save_model = guarded_train, guarded_save_model
+    guard = _Guard(trainer)
+    for owner, name, wrapper in [
+        (trainer, "train", guard.train),
+        (trainer, "_maybe_log_save_evaluate", guard.log_save_evaluate),
+        (trainer, "_save_checkpoint", guard.save_checkpoint),
+        (trainer, "_rotate_checkpoints", guard.rotate),
+        (trainer, "_push_from_checkpoint", guard.push),
+        (trainer, "push_to_hub", guard.push),
+        (trainer, "save_model", guard.save_model),
+        (trainer, "_save", guard.write_model),
+        (trainer, "_load_best_model", guard.load_best_model),
+        (trainer.callback_handler, "on_save", guard.on_save),
+    ]:
+        if stock := getattr(owner, name, None):
+            setattr(owner, name, wraps(stock)(partial(wrapper, stock)))
+    vars(trainer.train)["savecheck_guard"] = guard
+    for module in (sys.modules.get(each.__module__) for each in type(trainer).__mro__):
+        _hold_rotation_in(module)
+    _hold_rotation_in(transformers.trainer_utils)
 
 
-def _candidates(run: Path, asked: Any) -> tuple[list[Path], bool]:
-    """The checkpoints to try in turn, and whether it is the newest that was asked for."""
-    if not asked:
-        return [], False
-    found = folders.newest_first(run)
-    if asked is True or (found and found[0].resolve() == local_path(asked).resolve()):
-        return found, True
-    return [local_path(asked)] if is_dir(local_path(asked)) else [], False
+def _refuse_unknown_version(trainer: Any) -> None:
+    version = transformers.__version__
+    if tuple(map(int, re.findall("[0-9]+", version)[:2])) < _OLDEST:
+        oldest = ".".join(map(str, _OLDEST))
+        raise CheckpointError(f"protect needs transformers {oldest} or later, not {version}")
+    rotates = hasattr(trainer, "_rotate_checkpoints") or hasattr(
+        sys.modules["transformers.trainer"], "rotate_checkpoints"
+    )
+    if not (rotates and all(hasattr(trainer, name) for name in _NEEDED)):
+        raise CheckpointError(f"protect does not know how transformers {version} saves")
 
 
-def _sync_files(folder: Path) -> None:
-    files = [folder / name for name in names_in(folder) if is_file(folder / name)]
-    for file in files:
-        sync(file)
-    if files:
-        sync(folder)
-        sync_path_to(folder)
+def _hold_rotation_in(module: Any) -> None:
+    """From transformers 5.2 on, a function prunes. It is as it was for any other trainer."""
+    stock: Any = getattr(module, "rotate_checkpoints", None)
+    is_stock = getattr(stock, "__module__", "") == "transformers.trainer_utils"
+    if not is_stock or hasattr(stock, "savecheck_guard"):
+        return
+
+    @wraps(stock)
+    def held(*args: Any, **options: Any) -> None:
+        given = inspect.signature(stock).bind(*args, **options).arguments
+        save = _under_way.get(Path(given["output_dir"]).absolute())
+        if save is None or given.get("checkpoint_prefix", "checkpoint") != "checkpoint":
+            stock(*args, **options)
+        else:
+            save.rotation = Rotation(*map(given.get, ("save_total_limit", "best_model_checkpoint")))
+
+    vars(held)["savecheck_guard"] = True
+    module.rotate_checkpoints = held
 
 
-class _Guard(TrainerCallback):
+def _refuse_if_elsewhere(save: _Save) -> None:
+    if not folders.has_manifest(save.folder):
+        raise CheckpointError(
+            f"protect guards {save.folder}, but this trainer has saved to {save.models[0]}"
+        )
+
+
+class _Guard:
+    """Each public method is given the one that it stands in for."""
+
     def __init__(self, trainer: Any) -> None:
-        self._trainer = trainer
-        self._writing: Path | None = None
-        self._limit: int | None = None
-        #: The checkpoints that this process has saved, the oldest first.
-        self._saved: list[Path] = []
+        self._trainer, self._saves = trainer, Saves()
+        self._save: _Save | None = None
+        #: The last checkpoint, until the callbacks have been told of it.
+        self._announced: Path | None = None
+        self._callbacks_follow = False
+        #: While a model is written elsewhere than it will be, what must wait for it.
+        self._after_model: list[Callable[[], object]] | None = None
 
-    def choose(self, asked: Any) -> Any:
-        """What to resume from. If the newest checkpoint is asked for, an older one may stand in."""
-        run, team = local_path(self._trainer.args.output_dir), torch_team()
-        team.lead(lambda: folders.recover(run))
-        if len(set(team.each(lambda: bool(asked)))) > 1:
-            raise CheckpointError("some ranks were told to resume, and others to start afresh")
-        listed, may_fall_back = team.lead(lambda: _candidates(run, asked))
-        if not listed:
-            return asked  # The Trainer starts afresh, or has its own error.
-        unfinished, damaged = [], []
-        for folder in listed:
-            if team.lead(partial(folders.is_unfinished, folder)):
-                unfinished.append(f"{folder.name}: its save did not finish")
-            elif damage := self._damage(folder, team):
-                damaged += damage
-            else:
-                if details := "; ".join(unfinished + damaged):
-                    message = f"resuming from {folder}, and passing over: {details}"
-                    warnings.warn(message, DamagedCheckpointWarning, stacklevel=3)
-                return str(folder)
-        details = "; ".join(unfinished + damaged)
-        if damaged or not may_fall_back:
-            raise AllDamagedError(f"there is no intact checkpoint to resume from: {details}")
-        warnings.warn(f"starting afresh: {details}", DamagedCheckpointWarning, stacklevel=3)
+    def train(self, stock: Method, *args: Any, **options: Any) -> Any:
+        refuse_to_save_on_windows()
+        settings = self._trainer.args
+        run = local_path(settings.output_dir)
+        asked = args[0] if args else options.pop("resume_from_checkpoint", None)
+        chosen = choose(run, asked, self._saves.known_damaged, only_model=settings.save_only_model)
+        torch_team().lead(lambda: folders.clear_unfinished(run))
+        if args:
+            return stock(chosen, *args[1:], **options)
+        return stock(resume_from_checkpoint=chosen, **options) if asked else stock(**options)
+
+    def log_save_evaluate(self, stock: Method, *args: Any, **options: Any) -> Any:
+        """No `on_save` follows a save that is made elsewhere, such as that on SIGTERM."""
+        self._callbacks_follow = True
+        try:
+            return self.on_save(stock, *args, **options)
+        finally:
+            self._callbacks_follow = False
+
+    def save_checkpoint(self, stock: Method, *args: Any, **options: Any) -> Any:
+        if self._save:
+            return stock(*args, **options)
+        trial = args[1] if len(args) > 1 else options.get("trial")
+        run = local_path(self._trainer._get_output_dir(trial=trial))
+        save = _Save(run / f"checkpoint-{self._trainer.state.global_step}")
+        with self._saves.writing(save.folder, before_callbacks=self._callbacks_follow):
+            self._save = _under_way[run] = save
+            try:
+                result = stock(*args, **options)
+            finally:
+                self._save = None
+                del _under_way[run]
+        if save.models and save.folder not in save.models:
+            torch_team().lead(lambda: _refuse_if_elsewhere(save))
+        self._announced = save.folder
+        for call in save.postponed:
+            call()
+        torch_team().lead(lambda: self._saves.rotate(save.folder, save.rotation))
+        return result
+
+    def rotate(self, stock: Method, *args: Any, **options: Any) -> None:
+        trainer = self._trainer
+        rules = ("_rotate_checkpoints", "_sorted_checkpoints")
+        is_stock = all(
+            getattr(type(trainer), name, None) is getattr(transformers.Trainer, name, 0)
+            for name in rules
+        )
+        if self._save is None:
+            stock(*args, **options)
+        elif is_stock:
+            best = trainer.state.best_model_checkpoint
+            self._save.rotation = Rotation(trainer.args.save_total_limit, best)
+        else:
+            self._save.postponed.append(partial(stock, *args, **options))
+
+    def push(self, stock: Method, *args: Any, **options: Any) -> Any:
+        """An upload begins once the files are where it will look for them."""
+        waiting = self._save.postponed if self._save else self._after_model
+        if waiting is None:
+            return stock(*args, **options)
+        waiting.append(partial(stock, *args, **options))
         return None
 
-    def _damage(self, folder: Path, team: Team) -> list[str]:
-        if team.lead(lambda: folders.has_manifest(folder)):
-            shares = team.each(lambda: [str(damage) for damage in verify_share(folder, team)])
-            problems = list(dict.fromkeys(problem for share in shares for problem in share))
-        else:
-            only_model = self._trainer.args.save_only_model
-            problems = team.lead(lambda: folders.lacks(folder, only_model=only_model))
-        return [f"{folder.name}/{problem}" for problem in problems]
+    def on_save(self, stock: Method, *args: Any, **options: Any) -> Any:
+        result = stock(*args, **options)
+        folder, self._announced = self._announced, None
+        if folder:
+            self._saves.after_callbacks(folder)
+        return result
 
-    def begin(self, folder: Path) -> None:
-        self._finish()
-        with reporting_full_disk(folder.parent):
-            torch_team().lead(lambda: folders.begin(folder))
-        names_in(folder.parent)  # An NFS client then knows of the folder.
-        self._writing = folder
+    def save_model(self, stock: Method, output_dir: Any = None, *args: Any, **options: Any) -> Any:
+        settings = self._trainer.args
+        folder = local_path(settings.output_dir if output_dir is None else output_dir)
+        if self._save:
+            result = stock(output_dir, *args, **options)
+            self._save.models.append(folder)
+            if folder == self._save.folder and torch_team().rank == 0:
+                with reporting_full_disk(folder.parent):
+                    folders.sign(folder)
+            return result
+        if settings.world_size == 1:
+            return self.write_model(stock, output_dir, *args, **options)
+        # Several ranks may share the folder. Then only `_save`, which one of them runs, is moved.
+        result = stock(output_dir, *args, **options)
+        if settings.should_save and folder.is_dir():
+            for path in (*filter(is_file, (folder / name for name in names_in(folder))), folder):
+                sync(path)
+        return result
 
-    def suspend_rotation(self) -> None:
-        """The Trainer would remove old checkpoints before the new one is on the disk."""
-        args = self._trainer.args
-        self._limit, args.save_total_limit = args.save_total_limit, None
+    def write_model(self, stock: Method, output_dir: Any = None, *args: Any, **options: Any) -> Any:
+        settings = self._trainer.args
+        if self._save or self._after_model is not None or not settings.should_save:
+            return stock(output_dir, *args, **options)
+        refuse_to_save_on_windows()
+        folder = local_path(settings.output_dir if output_dir is None else output_dir)
+        self._trainer._finish_current_push()  # It would list the temporary files.
+        with self._postponing(), replacing_model(folder) as temp:
+            return stock(temp if isinstance(output_dir, Path) else str(temp), *args, **options)
 
-    def abandon(self) -> None:
-        self._writing = None
-        if self._limit is not None:
-            self._trainer.args.save_total_limit, self._limit = self._limit, None
-
-    def _finish(self, *_: Any, **__: Any) -> None:
-        folder, team = self._writing, torch_team()
-        if folder is None:
-            return
-        self.abandon()
-        with reporting_full_disk(folder.parent):
-            entries = seal_together(team, folder)
-            team.lead(lambda: folders.commit(folder, entries))
-        self._saved = [*(each for each in self._saved if each != folder), folder]
-        team.lead(lambda: self._rotate(folder))
-
-    # A checkpoint on SIGTERM is made inside one of the later events, with no `on_save`.
-    on_save = on_step_begin = on_pre_optimizer_step = on_step_end = on_epoch_end = _finish
-
-    def _rotate(self, new: Path) -> None:
-        """Keeps what the Trainer would, but goes by the order of the saves and not by times."""
-        limit, best = self._trainer.args.save_total_limit, self._trainer.state.best_model_checkpoint
-        if not limit or limit < 0:
-            return
+    @contextmanager
+    def _postponing(self) -> Iterator[None]:
+        waiting = self._after_model = []
         try:
-            found = folders.newest_first(new.parent)
-            complete = [folder for folder in found if not folders.is_unfinished(folder)]
-            order = dict.fromkeys(each for each in self._saved[::-1] + complete if each in complete)
-            needed = {new, *(each for each in found if best and each.name == Path(best).name)}
-            others = [folder for folder in order if folder not in needed]
-            kept = {*needed, *others[: max(0, limit - len(needed))]}
-            for folder in reversed(found):
-                if folder not in kept and not is_symlink(folder):
-                    folders.remove(folder)
-        except OSError as error:
-            log.warning("could not prune %s: %s", new.parent, error)
+            yield
+        finally:
+            self._after_model = None
+        for call in waiting:
+            call()
 
-    def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
-        # The summary of the run is the last event before the best checkpoint is loaded.
-        best = state.best_model_checkpoint
-        loads_best = "train_runtime" in (logs or {}) and args.load_best_model_at_end and best
-        if loads_best and (damage := self._damage(local_path(best), torch_team())):
-            raise CheckpointError(f"the best checkpoint is damaged: {'; '.join(damage)}")
+    def load_best_model(self, stock: Method, *args: Any, **options: Any) -> Any:
+        check_best(local_path(self._trainer.state.best_model_checkpoint))
+        return stock(*args, **options)

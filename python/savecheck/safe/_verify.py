@@ -14,6 +14,7 @@ from typing import Literal
 from . import _manifest, _stamp
 from ._checksum import checksums
 from ._disk import local_path, names_in, patiently
+from ._formats import why_cut
 from ._lookup import is_dir, is_file
 from ._manifest import Entry
 from ._team import Team
@@ -42,11 +43,18 @@ def verify(folder: str | os.PathLike[str]) -> list[Damage]:
     A read that keeps failing says nothing about the checkpoint, so its `OSError` is raised.
     """
     path = local_path(folder)
-    if not _manifest.is_in(path):
-        stamped = path / _stamp.DCP_METADATA if is_dir(path) else path
-        if is_file(stamped) and (damage := verify_stamped(stamped, Team())) is not None:
-            return damage
-    return verify_share(path, Team())
+    damage = verify_if_described(path)
+    return verify_share(path, Team()) if damage is None else damage
+
+
+def verify_if_described(path: Path) -> list[Damage] | None:
+    """`None` if there is no manifest to check against, and no sign that one was cut off."""
+    if not is_dir(path):
+        return verify_stamped(path, Team()) if is_file(path) else None
+    if os.path.lexists(path / _manifest.NAME):
+        return verify_share(path, Team())
+    stamped = path / _stamp.DCP_METADATA
+    return verify_stamped(stamped, Team()) if is_file(stamped) else None
 
 
 def verify_share(folder: Path, team: Team) -> list[Damage]:
@@ -63,12 +71,18 @@ def verify_share(folder: Path, team: Team) -> list[Damage]:
 
 def verify_stamped(file: Path, team: Team) -> list[Damage] | None:
     """Reads this rank's share of a file and of those that its stamp lists. `None` without one."""
-    file = Path(os.path.realpath(file))
+    is_pickle, file = file.name == _stamp.DCP_METADATA, Path(os.path.realpath(file))
+
+    def is_cut() -> str | None:
+        if is_pickle and _stamp.has_lost_its_stamp(file.read_bytes()):
+            return "its end is missing or changed"
+        return why_cut(file)
+
     try:
         _look_again(file.parent)
         stamp = patiently(lambda: _stamp.read(file))
         if stamp is None:
-            return None
+            return [Damage(file.name, "short", why)] if (why := patiently(is_cut)) else None
         if team.rank == 0:
             [found] = patiently(lambda: checksums([(file, stamp.offset)]))
             if (stamp.offset, found) != (stamp.own.size, stamp.own.checksum):
@@ -76,6 +90,25 @@ def verify_stamped(file: Path, team: Team) -> list[Damage] | None:
     except (OSError, ValueError) as error:
         return [_damage_from(file.name, error)]
     return _check_share(file.parent, stamp.others, team)
+
+
+def touched(folder: Path) -> list[Entry]:
+    """The entries whose size differs, or whose time does not show them older than the manifest."""
+    sealed = patiently((folder / _manifest.NAME).stat).st_mtime_ns
+
+    def is_untouched(entry: Entry) -> bool:
+        with suppress(OSError):
+            found = (folder / entry.name).stat()
+            return found.st_size == entry.size and found.st_mtime_ns < sealed
+        return False
+
+    return [entry for entry in _manifest.read(folder).entries if not is_untouched(entry)]
+
+
+def seems_intact(folder: Path) -> bool:
+    """A check that a save can afford: it reads only the files that have been touched."""
+    root = Path(os.path.realpath(folder))
+    return not _check_share(root, touched(root), Team())
 
 
 def _look_again(folder: Path) -> None:

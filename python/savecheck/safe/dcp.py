@@ -8,17 +8,19 @@ Every other name is torch's own.
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch.distributed.checkpoint
 
 from . import _dcp_folder
-from ._background import BackgroundSave
+from ._background import BackgroundSave, wait_for
+from ._board import board, board_team
 from ._disk import local_path, patiently
 from ._errors import CheckpointError
 from ._stamp import DCP_METADATA
@@ -28,7 +30,7 @@ from ._verify import verify_stamped
 _stock: Any = torch.distributed.checkpoint
 # Each further attempt means that a rival has replaced the checkpoint meanwhile.
 _ATTEMPTS = 100
-_pending: list[_Upload] = []
+_SECONDS_TO_ANSWER = 1800.0
 
 
 def __getattr__(name: str) -> Any:
@@ -37,18 +39,28 @@ def __getattr__(name: str) -> Any:
 
 def save(state_dict: dict[str, Any], **options: Any) -> Any:
     """Returns once the checkpoint is on the disk. Until then, its path holds what it did before."""
-    with _saving(options) as staged:
-        return _stock.save(state_dict, **staged)
+    with _saving(options) as (draft, staged):
+        metadata = _stock.save(state_dict, **staged)
+        draft.commit(_team(options))
+    return metadata
 
 
 def async_save(state_dict: dict[str, Any], **options: Any) -> Any:
     """As `save`. A failure that no one takes from the future is raised by the next call here, or
     else the process exits with status 1."""
     with ExitStack() as stack:
-        response = _stock.async_save(state_dict, **stack.enter_context(_saving(options)))
+        draft, staged = stack.enter_context(_saving(options))
+        response = _stock.async_save(state_dict, **staged)
         written = getattr(response, "upload_completion", response)
-        upload = _Upload(written, stack.pop_all())
-    _pending.append(upload)
+        joined = _off_the_group(_team(options), draft.staged.name)
+
+        def finish(cleanup: ExitStack) -> Any:
+            with cleanup, joined as team:
+                team.each(lambda: written.result() and None)
+                draft.commit(team)
+            return written.result()
+
+        upload = _Upload(partial(finish, stack.pop_all()))
     return upload if written is response else replace(response, upload_completion=upload)
 
 
@@ -95,9 +107,16 @@ def _team(options: dict[str, Any]) -> Team:
     return Team() if options.get("no_dist") else torch_team(options.get("process_group"))
 
 
+def _off_the_group(team: Team, name: str) -> AbstractContextManager[Team]:
+    """The same ranks, for a thread: training goes on meanwhile, and uses their process group."""
+    if team.count == 1:
+        return nullcontext(team)
+    return board_team(board(name, team.count), "commit", team.rank, team.count, _SECONDS_TO_ANSWER)
+
+
 @contextmanager
-def _saving(options: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """Gives the options with which torch writes into a hidden folder, and then commits that."""
+def _saving(options: dict[str, Any]) -> Iterator[tuple[_dcp_folder.Draft, dict[str, Any]]]:
+    """Gives a hidden folder, and the options with which torch writes into it."""
     _wait()
     writer = options.get("storage_writer")
     if writer is not None and type(writer).finish is not _stock.FileSystemWriter.finish:
@@ -109,47 +128,40 @@ def _saving(options: dict[str, Any]) -> Iterator[dict[str, Any]]:
         raise ValueError("save needs a checkpoint_id, or a FileSystemWriter")
     folder = local_path(where)
     writer = writer or _stock.FileSystemWriter(folder)
-    with _dcp_folder.replacing(folder, _team(options), overwrite=writer.overwrite) as draft:
-        writer.reset(draft)
+    with _dcp_folder.drafting(folder, _team(options), overwrite=writer.overwrite) as draft:
+        writer.reset(draft.data)
         try:
-            yield {**options, "checkpoint_id": None, "storage_writer": writer}
+            yield draft, {**options, "checkpoint_id": None, "storage_writer": writer}
         finally:
             writer.reset(folder)
 
 
 def _wait() -> None:
     """Two saves at once would interleave their collectives."""
-    while _pending:
-        upload = _pending.pop()
-        if not upload.was_asked:
-            upload.result()
+    wait_for(lambda place: place is _Upload)
 
 
 class _Upload(Future[Any]):
     """It is done when the checkpoint has been committed."""
 
-    def __init__(self, written: Future[Any], commit: ExitStack) -> None:
+    def __init__(self, commit: Callable[[], Any]) -> None:
         super().__init__()
-        self.was_asked = False
         self.set_running_or_notify_cancel()
 
         def finish() -> None:
-            self._finisher = threading.current_thread()
             try:
-                with commit:
-                    metadata = written.result()
+                metadata = commit()
             except BaseException as failure:
                 self.set_exception(failure)
                 raise
             self.set_result(metadata)
 
-        self._save = BackgroundSave("a distributed checkpoint", finish)
+        self._save = BackgroundSave("a distributed checkpoint", _Upload, finish)
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         failure = super().exception(timeout)
         # A callback runs on the save's own thread, and what it raises is only logged.
-        if failure and threading.current_thread() is not self._finisher:
-            self.was_asked = True
+        if failure and not isinstance(threading.current_thread(), BackgroundSave):
             self._save.claim_failure()
         return failure
 
