@@ -3,6 +3,7 @@
 //! A rule reads a cause and a fix off the trace, and `triage` then tests that guess. Where no rule
 //! fits, the cause is `unknown` and only the facts are given.
 
+mod atomic;
 mod describe;
 mod evidence;
 mod faults;
@@ -130,11 +131,12 @@ pub struct Explanation {
 impl Explanation {
     /// The fix in words, for the storage under test and for whoever can apply it.
     pub fn advice(&self, evidence: &Evidence) -> Option<String> {
-        let fix = self.fix.clone()?.on(evidence.options.storage()).worded();
-        Some(match library::users_fix(self, evidence) {
-            Some(own) => format!("{own}. In the library: {fix}"),
-            None => fix,
-        })
+        let fix = self.fix.clone()?.on(evidence.options.storage());
+        let advice = match library::users_fix(self, evidence) {
+            Some(own) => format!("{own}. In the library: {}", fix.worded()),
+            None => fix.worded(),
+        };
+        Some(atomic::with_line(advice, &fix, self, evidence))
     }
 }
 

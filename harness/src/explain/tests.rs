@@ -199,3 +199,26 @@ fn the_users_way_round_comes_first_only_where_a_library_makes_the_calls() {
     assert!(advice("train.py:3", Some("torch/io.py:7")).contains("In the library: write to"));
     assert!(advice("in progress, in short/train.py:3", None).starts_with("write to"));
 }
+
+#[test]
+fn safe_atomic_is_offered_only_where_it_cures_and_the_user_names_the_path() {
+    let job = RunKind { names_its_file: false, ..RunKind::SAVE };
+    let is_offered = |libraries: &[&str], kind: &RunKind, change: fn(&mut Options)| {
+        let mut case = Case::new("write a old", "write a new", "a").killed_before(1);
+        change(&mut case.options);
+        for (event, library) in case.trace.events.iter_mut().zip(libraries.iter().cycle()) {
+            let source =
+                Source { own: Some("train.py:3".into()), library: Some((*library).into()) };
+            event.source = Some(source.into());
+        }
+        let evidence = Evidence { kind, ..case.evidence() };
+        explain(&evidence).advice(&evidence).unwrap().contains("`with safe.atomic(path) as temp:`")
+    };
+    let (bare, framework) = (["torch/io.py:7", "torch/io.py:9"], ["a/io.py:7", "b/io.py:9"]);
+    assert!(is_offered(&[], &RunKind::SAVE, |_| ()));
+    assert!(is_offered(&framework, &RunKind::SAVE, |_| ()));
+    assert!(is_offered(&bare, &job, |_| ()));
+    assert!(!is_offered(&framework, &job, |_| ()));
+    assert!(!is_offered(&bare, &job, |options| options.ranks = 2));
+    assert!(!is_offered(&bare, &job, |options| options.model = Model::MountpointS3));
+}
