@@ -336,8 +336,14 @@ def rank_of_two(rank, folder, port):
         assert safe.verify(folder / "checkpoint-6") == []
         flip_a_bit(folder / "checkpoint-6/rng_state_1.pth")
     torch.distributed.barrier()
-    job(folder, steps := Steps(), ddp_backend="gloo")
+    job(folder, steps := Steps(), Averaging(), ddp_backend="gloo")
     assert steps.seen == [5, 6]
+    trainer = trainer_in(folder, ddp_backend="gloo")
+    if rank == 0:  # Scripts do that, so it must need no other rank.
+        trainer.save_model(f"{folder}/checkpoint-6/final")
+        assert "model.safetensors" in names(folder / "checkpoint-6/final")
+        assert "average" in (folder / "checkpoint-6/savecheck-manifest.json").read_text()
+    torch.distributed.barrier()
 
 
 @pytest.mark.slow
