@@ -63,7 +63,7 @@ pub struct History<'a> {
     pub redoes_work: bool,
 }
 
-/// The versions that are at stake at one moment of a history.
+/// The versions that a load may give at one moment of a history.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Expected {
     pub new: RangeInclusive<u64>,
@@ -89,7 +89,7 @@ fn latest(acks: &[Ack], event: usize) -> Option<u64> {
 }
 
 impl History<'_> {
-    /// The stakes for a load of the disk that `fault` leaves.
+    /// What is expected of a load of the disk that `fault` leaves.
     ///
     /// A power cut can take back what was acknowledged but not synced. That breaks `durable`
     /// alone: `atomic` asks only for what was acknowledged before the first thing that was lost.
@@ -104,7 +104,7 @@ impl History<'_> {
         }
     }
 
-    /// The stakes for a load that begins once `event` events are complete.
+    /// What is expected of a load that begins once `event` events are complete.
     pub fn expected_at(&self, event: usize) -> Expected {
         let (first, last) = (*self.run.versions.start(), *self.run.versions.end());
         let oldest_new =

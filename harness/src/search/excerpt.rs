@@ -17,7 +17,7 @@ use crate::scheduler::Step;
 pub struct Excerpt<'t> {
     pub trial: &'t Trial,
     recording: &'t Recording<'t>,
-    /// How many events of the trial came before this episode.
+    /// How many events of the trial came before this excerpt.
     start: usize,
     faults: Vec<Fault>,
     steps: Vec<Step>,
