@@ -17,14 +17,6 @@ def load(dir):
             if marker.read_bytes() == b'%d' % zlib.crc32(data): return data
     raise FileNotFoundError";
 
-const TWO_NODES: &str = "--model nfs --nodes 2 --ranks 2 --faults concurrent --races ranks";
-
-#[track_caller]
-fn blames(done: Done, pair: &str, cause: &str) -> Done {
-    assert_eq!(done.finding(pair)["cause"], cause, "{}", done.stdout);
-    done.exits(1)
-}
-
 #[test]
 fn a_rank_that_looked_too_early_misses_the_folder_after_the_barrier() {
     let workload = |after_barrier: &str| {

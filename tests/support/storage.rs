@@ -24,3 +24,11 @@ def save(state, dir):
 pub fn judged(workload: &str, flags: &str) -> Done {
     Lab::new().python(&format!("{BASE}{workload}"), &[], &format!("--depth quick {flags}"))
 }
+
+pub const TWO_NODES: &str = "--model nfs --nodes 2 --ranks 2 --faults concurrent --races ranks";
+
+#[track_caller]
+pub fn blames(done: Done, pair: &str, cause: &str) -> Done {
+    assert_eq!(done.finding(pair)["cause"], cause, "{}", done.stdout);
+    done.exits(1)
+}
