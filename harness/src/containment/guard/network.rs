@@ -207,7 +207,7 @@ mod tests {
     use std::net::TcpListener;
     use std::os::fd::AsRawFd;
 
-    use crate::containment::*;
+    use super::*;
 
     #[test]
     fn an_ipv4_address_is_the_same_inside_an_ipv6_one() {
