@@ -2,7 +2,9 @@
 
 use std::io::IsTerminal;
 use std::ops::Range;
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
@@ -21,7 +23,8 @@ const LINE_INTERVAL: Duration = Duration::from_secs(5);
 pub struct Meter {
     name: String,
     bar: Option<ProgressBar>,
-    last_line: Mutex<Option<Instant>>,
+    /// Where there is no bar: the way to the thread that writes the lines.
+    log: Option<(Sender<String>, JoinHandle<()>)>,
     started: Instant,
     /// How long it took until the first trial.
     recorded: OnceLock<Duration>,
@@ -41,13 +44,12 @@ impl Meter {
             bar.enable_steady_tick(Duration::from_millis(250));
             bar
         });
-        Self {
-            name,
-            bar,
-            last_line: Mutex::new(None),
-            started: Instant::now(),
-            recorded: OnceLock::new(),
-        }
+        let log = bar.is_none().then(|| {
+            let ((sender, texts), name) = (channel(), name.clone());
+            let say = move |text: &str| eprint(&format!("{name}: {text}\n"));
+            (sender, std::thread::spawn(move || keep_saying(&texts, LINE_INTERVAL, say)))
+        });
+        Self { name, bar, log, started: Instant::now(), recorded: OnceLock::new() }
     }
 
     pub fn show(&self, progress: Progress) {
@@ -58,6 +60,12 @@ impl Meter {
         let (share, text) = match progress {
             Progress::Expecting(time) => {
                 return self.say(&format!("the check will take about {}", HumanDuration(time)));
+            }
+            Progress::UnlikeForks(difference) => {
+                return self.say(&format!(
+                    "the check will take longer, since the job runs otherwise in a fresh process than in a fork: {}",
+                    clean(difference)
+                ));
             }
             Progress::Found(finding) => {
                 return self.say(&format!(
@@ -87,11 +95,7 @@ impl Meter {
             bar.set_position(bar.position().max((share * STEPS as f64) as u64));
             return bar.set_message(text);
         }
-        let mut last_line = self.last_line.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-        if last_line.is_none_or(|last| last.elapsed() >= LINE_INTERVAL) {
-            *last_line = Some(Instant::now());
-            self.say(&text);
-        }
+        self.log.iter().for_each(|(sender, _)| _ = sender.send(text.clone()));
     }
 
     /// A line that stays.
@@ -115,5 +119,42 @@ impl Meter {
 impl Drop for Meter {
     fn drop(&mut self) {
         self.bar.iter().for_each(ProgressBar::finish_and_clear);
+        if let Some((sender, thread)) = self.log.take() {
+            drop(sender);
+            _ = thread.join();
+        }
+    }
+}
+
+/// Says the first text at once, and then the latest after each interval, even if none has come.
+fn keep_saying(texts: &Receiver<String>, interval: Duration, mut say: impl FnMut(&str)) {
+    let Ok(mut text) = texts.recv() else { return };
+    loop {
+        say(&text);
+        let due = Instant::now() + interval;
+        while let Some(left) = due.checked_duration_since(Instant::now()) {
+            match texts.recv_timeout(left) {
+                Ok(newer) => text = newer,
+                Err(RecvTimeoutError::Timeout) => break,
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_phase_that_sends_nothing_is_still_shown() {
+        let ((sender, texts), mut said) = (channel(), Vec::new());
+        sender.send("recording".to_owned()).unwrap();
+        let mut sender = Some(sender);
+        keep_saying(&texts, Duration::from_millis(10), |text| {
+            said.push(text.to_owned());
+            sender.take_if(|_| said.len() == 3);
+        });
+        assert!(said.len() >= 3 && said.iter().all(|text| text == "recording"), "{said:?}");
     }
 }

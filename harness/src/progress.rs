@@ -16,6 +16,8 @@ pub enum Progress<'a> {
         done: usize,
         total: usize,
     },
+    /// A job is no longer run in such forks, since a fresh process differed from them in this way.
+    UnlikeForks(&'a str),
     Found(&'a Finding),
     Trying {
         family: Family,

@@ -8,7 +8,15 @@ use super::run::{judge, stem};
 use crate::out::{self, Out};
 use crate::settings::Settings;
 
+/// A job that is given one of these is told why it cannot be, so they are parsed, but not listed.
+const NOT_FOR_A_JOB: [&str; 9] =
+    ["job", "save", "load", "expect", "workload", "history", "saves", "load_ranks", "cumulative"];
+
 #[derive(clap::Args)]
+#[command(mut_args(|arg| {
+    let is_hidden = NOT_FOR_A_JOB.contains(&arg.get_id().as_str());
+    arg.hide(is_hidden)
+}))]
 pub struct Args {
     #[command(flatten)]
     settings: Settings,

@@ -181,3 +181,23 @@ fn a_job_that_needs_a_call_which_its_store_refuses_breaks_atomic() {
         assert_eq!(done.finding("atomic/control")["cause"], "unsupported-call");
     }
 }
+
+#[test]
+fn a_name_with_the_time_in_it_keeps_the_forks_and_a_real_difference_is_told() {
+    if !lacks_python() {
+        let flags = "--result total --faults kill --max-trials 4";
+        let timed = job("timed-log", flags).exits(0);
+        assert!(!timed.stderr.contains("fresh process"), "{}", timed.stderr);
+        job("knows-forks", flags).exits(0).says("than in a fork: the calls on `forked` differ");
+    }
+}
+
+#[test]
+fn the_help_of_job_lists_only_what_a_job_takes() {
+    let help = |command| Lab::new().savecheck(&[command, "--help"]).exits(0).stdout;
+    let (job, run) = (help("job"), help("run"));
+    for option in ["--save <", "--saves <", "--history <", "--load-ranks <", "--cumulative["] {
+        assert!(run.contains(option) && !job.contains(option), "{option}");
+    }
+    assert!(job.contains("--result <") && job.contains("--ranks <"), "{job}");
+}

@@ -112,9 +112,13 @@ impl<'a> Executor<'a> {
         Self { use_cache: false, ..self }
     }
 
-    /// This executor as it repeats a failure: with no cache, and with the source of each operation.
+    /// This executor as it repeats a failure: with no cache, with the whole timeout, and with the
+    /// source of each operation.
     pub fn repeating(self) -> Self {
-        Self { runner: Runner { with_sources: true, ..self.runner }, ..self.uncached() }
+        Self {
+            runner: Runner { with_sources: true, is_patient: true, ..self.runner },
+            ..self.uncached()
+        }
     }
 
     /// This executor with no cache and no forks.

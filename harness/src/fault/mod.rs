@@ -23,4 +23,4 @@ pub use kinds::{Anchor, Derivation, Failure, Fault, FreedSpace, Injection, Span}
 pub use locate::Locator;
 pub use plan::Plan;
 pub use planner::Planner;
-pub use site::{FileId, Masking, OpKind, Site, StableWords, inquiry_sites, sites};
+pub use site::{FileId, Masking, OpKind, Site, StableWords, inquiry_sites, sites, without_clock};

@@ -143,6 +143,20 @@ impl StableWords {
     }
 }
 
+/// A masked path, with the other numbers masked too in each name that has a random word. Two runs
+/// that differ in the second may share the minute, which a third does not.
+pub fn without_clock(masked: &str) -> String {
+    let coarser = |name: &str| {
+        let parts = name.split_inclusive(|character| !is_in_word(character));
+        String::from_iter(parts.map(|part| {
+            let word = part.trim_end_matches(|character| !is_in_word(character));
+            let is_masked = name.contains('*') && word.contains(char::is_numeric);
+            if is_masked { part.replacen(word, "*", 1) } else { part.into() }
+        }))
+    };
+    masked.split_inclusive('/').map(coarser).collect()
+}
+
 impl Site {
     pub fn later_by(&self, bytes: u64) -> Self {
         Self { after: self.after + bytes, ..self.clone() }
@@ -291,5 +305,10 @@ mod tests {
         let mask = |path, masking| words.mask(Path::new(path), masking);
         assert_eq!(mask("step-20/.model.pt.a_8f.tmp", Masking::Random), "step-20/.model.pt.*.tmp");
         assert_eq!(mask("step-20/model.pt", Masking::Numbers), "step-*/model.pt");
+    }
+
+    #[test]
+    fn only_a_name_with_a_random_word_loses_its_other_numbers() {
+        assert_eq!(without_clock("v2/run_08-59-*/shard-1.pt"), "v2/*-*-*/shard-1.pt");
     }
 }

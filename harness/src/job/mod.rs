@@ -5,6 +5,7 @@
 //! the last checkpoint is the finished job.
 
 mod checkpoints;
+mod clock;
 mod explain;
 mod meter;
 mod oracle;

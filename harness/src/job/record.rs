@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::checkpoints::find_checkpoints;
+use super::clock::{may_show_the_time, wait_for_the_next_second};
 use super::oracle::Job;
 use super::restart::Restarter;
 use super::result::{JobResult, ResultReader, files, would_serve};
@@ -101,11 +102,17 @@ fn record<'a>(
     {
         notes.extend(runner.pool.limit_to(at_once)?.then_some(Note::GpuMemory { at_once }));
     }
+    let began = blank.now();
     let controls =
         [(Runner { with_sources: true, ..runner }, Epoch::Attempt(0)), (runner, Epoch::Repeat)];
     let mut controls =
         runner.pool.map(&controls, |(runner, epoch)| unbroken(*runner, blank, *epoch))?;
-    let (mut control, again) = (controls.remove(0), controls.remove(0));
+    let (mut control, mut again) = (controls.remove(0), controls.remove(0));
+    if may_show_the_time(&control.trace, &StableWords::between(&control.trace, &again.trace), began)
+    {
+        wait_for_the_next_second();
+        again = unbroken(runner, blank, Epoch::Repeat)?;
+    }
     runner.pool.expect_runs_of(control.said.took.max(again.said.took));
     watcher(Progress::Expecting(estimate(runner, &control.trace, again.said.took)));
 
@@ -140,8 +147,9 @@ fn record<'a>(
     );
     if let Some(fresh) = fresh? {
         let result = restarter.reader.result(runner, false, fresh.disk())?;
-        let ends_otherwise = right.as_ref().is_some_and(|right| result != *right);
-        if ends_otherwise || fresh.differs_from([&control.trace, &again.trace], &words) {
+        let difference = fresh.difference([&control.trace, &again.trace], &words);
+        if let Some(difference) = difference.or_else(|| result.difference(right.as_ref()?)) {
+            watcher(Progress::UnlikeForks(&difference));
             return Ok(None);
         }
     }

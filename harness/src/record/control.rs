@@ -72,9 +72,9 @@ pub fn record_control(runner: Runner<'_>) -> Result<Option<Recording<'_, Version
     }
     let temp_names = TempNames::between(&controls[0].trace, &controls[1].trace);
     let words = Arc::new(StableWords::between(&controls[0].trace, &controls[1].trace));
-    let forks_differ = fresh
-        .as_ref()
-        .is_some_and(|it| it.differs_from([&controls[0].trace, &controls[1].trace], &words));
+    let forks_differ = fresh.as_ref().is_some_and(|it| {
+        it.difference([&controls[0].trace, &controls[1].trace], &words).is_some()
+    });
     let target = Target::first(controls.swap_remove(0));
     drop(controls);
     disks.push(target.control.disk.clone());

@@ -1,15 +1,16 @@
 //! Repeats the control in fresh processes. A pass in forks counts only if both behave alike.
 
 use std::collections::HashSet;
+use std::path::Path;
 use std::sync::Arc;
 
 use super::recording::Recording;
 use crate::disk::{Digest, Disk, Trace};
 use crate::error::Result;
-use crate::fault::{FileId, Masking, OpKind, StableWords, sites};
+use crate::fault::{FileId, Masking, OpKind, StableWords, sites, without_clock};
 use crate::report::Note;
 use crate::sandbox::{Ran, Shared, Termination};
-use crate::workload::{Epoch, Runner, clear_tmp};
+use crate::workload::{Epoch, FOLDER, Runner, clear_tmp};
 
 /// Records with forks only while they behave as separate programs would. Where they do not,
 /// `record` gives `None`.
@@ -43,12 +44,12 @@ pub fn as_programs_run<'a, O>(
 pub struct FreshRun(Ran);
 
 /// A rank, a kind of call, and the masked path of the file.
-type Call = (usize, OpKind, Arc<str>);
+type Call = (usize, OpKind, String);
 
 fn calls(trace: &Trace, words: &Arc<StableWords>) -> HashSet<Call> {
     let sites = sites(trace, words, Masking::Random).into_iter().flatten();
     let calls = sites.filter_map(|site| match site.file {
-        FileId::Named { path, .. } => Some((site.rank, site.kind, path)),
+        FileId::Named { path, .. } => Some((site.rank, site.kind, without_clock(&path))),
         FileId::Numbered(_) => None,
     });
     // Whether a rank reads what another wrote depends on which is quicker.
@@ -73,12 +74,19 @@ impl FreshRun {
         &self.0.state.disk
     }
 
-    /// Whether this run differs from the forked ones. What also varies between forks is ignored.
-    pub fn differs_from(&self, forks: [&Trace; 2], words: &Arc<StableWords>) -> bool {
+    /// How this run differs from the forked ones. What also varies between forks is ignored.
+    pub fn difference(&self, forks: [&Trace; 2], words: &Arc<StableWords>) -> Option<String> {
+        if self.0.exits.iter().any(|exit| exit.status != Termination::Code(0)) {
+            return Some("it fails".into());
+        }
         let [first, second] = forks.map(|trace| calls(trace, words));
         let own = calls(&self.0.state.trace, words);
-        self.0.exits.iter().any(|exit| exit.status != Termination::Code(0))
-            || !(&first & &second).is_subset(&own)
-            || first == second && own != first
+        let missing = first.intersection(&second).filter(|call| !own.contains(call));
+        let extra = own.difference(&first).filter(|_| first == second);
+        let path = Path::new(missing.chain(extra).map(|(.., path)| path).min()?);
+        Some(format!(
+            "the calls on `{}` differ",
+            path.strip_prefix(FOLDER).unwrap_or(path).display()
+        ))
     }
 }

@@ -90,6 +90,8 @@ pub struct Runner<'a> {
     pub tells_state: bool,
     /// Whether runs of small writes are joined in traces.
     pub joins_writes: bool,
+    /// Whether a run has the whole timeout, however quick the runs without faults were.
+    pub is_patient: bool,
     pub order: ListingOrder,
     pub storage: Storage,
     /// How many versions a save stores, one after the other.
@@ -134,6 +136,7 @@ impl<'a> Runner<'a> {
             observing: false,
             tells_state: false,
             joins_writes: true,
+            is_patient: false,
             order: ListingOrder { seed: Some(scenario.options.seed), reversed: false },
             storage: scenario.options.storage(),
             row: 1,
@@ -237,7 +240,8 @@ impl<'a> Runner<'a> {
     }
 
     fn timeout(&self) -> Duration {
-        Duration::from_secs_f64(self.scenario.options.timeout).min(self.pool.patience())
+        let whole = Duration::from_secs_f64(self.scenario.options.timeout);
+        if self.is_patient { whole } else { whole.min(self.pool.patience()) }
     }
 
     /// A rendezvous port for each writer, and the last for the load.

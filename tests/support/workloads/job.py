@@ -41,6 +41,12 @@ def fetch():
     return None if FLAW == "forgives" else sys.exit("state is damaged")
 
 
+if FLAW == "timed-log":
+    (out / f"events.{int(time.time())}.log").write_text("started")
+if FLAW == "knows-forks" and "savecheck_worker" in sys.modules:
+    (out / "forked").touch()
+if FLAW == "slow-to-tidy" and (out / "staged").exists():
+    time.sleep(45)
 step, total = 0, 0.0
 if FLAW != "forgets" and (found := fetch()):
     step, total, seed = found
