@@ -8,17 +8,9 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::libc::{EACCES, EINVAL, EMLINK, ENOSYS, EOPNOTSUPP, EPERM, EXDEV};
 use nix::unistd::{AccessFlags, access, close};
 
 use crate::error::refusal;
-
-/// The ways in which a mount says that it has no such call. 524 is the kernel's own ENOTSUPP.
-const REFUSED: [i32; 8] = [EPERM, EACCES, ENOSYS, EOPNOTSUPP, EINVAL, EXDEV, EMLINK, 524];
-
-pub fn is_refusal(error: &io::Error) -> bool {
-    error.raw_os_error().is_some_and(|code| REFUSED.contains(&code))
-}
 
 pub fn errno_of(error: &io::Error) -> Errno {
     Errno::from_raw(error.raw_os_error().unwrap_or_default())

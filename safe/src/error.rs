@@ -3,7 +3,14 @@
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use crate::disk::is_refusal;
+use nix::libc::{EACCES, EINVAL, EMLINK, ENOSYS, EOPNOTSUPP, EPERM, EXDEV};
+
+/// The ways in which a mount says that it has no such call. 524 is the kernel's own ENOTSUPP.
+const REFUSED: [i32; 8] = [EPERM, EACCES, ENOSYS, EOPNOTSUPP, EINVAL, EXDEV, EMLINK, 524];
+
+pub fn is_refusal(error: &io::Error) -> bool {
+    error.raw_os_error().is_some_and(|code| REFUSED.contains(&code))
+}
 
 /// Why a save or a load failed.
 #[derive(Debug, thiserror::Error)]

@@ -8,7 +8,8 @@ use std::path::Path;
 use nix::errno::Errno;
 use nix::sys::stat::{major, minor};
 
-use crate::disk::{errno_of, is_refusal, remove_tree, touch};
+use crate::disk::{errno_of, remove_tree, touch};
+use crate::error::is_refusal;
 
 /// These hand their calls to a program or a server, which may keep the files in a bucket.
 const MAY_BE_BUCKETS: [&str; 5] = ["fuse", "9p", "virtiofs", "nfs", "nfs4"];

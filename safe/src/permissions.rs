@@ -5,8 +5,8 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::Path;
 
-use crate::disk::{children, is_refusal, kind_of};
-use crate::error::refusal;
+use crate::disk::{children, kind_of};
+use crate::error::{is_refusal, refusal};
 
 const ACLS: [&str; 2] = ["system.posix_acl_access", "system.posix_acl_default"];
 

@@ -13,7 +13,8 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
-use crate::disk::{self, children, is_dir, is_refusal, sync};
+use crate::disk::{self, children, is_dir, sync};
+use crate::error::is_refusal;
 use crate::{Error, permissions};
 
 fn exchange(first: &Path, second: &Path) -> io::Result<()> {
