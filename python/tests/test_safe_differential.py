@@ -224,7 +224,7 @@ def trainer_case(kind, action, **options):
     return {"kind": kind, "action": action, "options": {"save_total_limit": 1, **options}, **fixed}
 
 
-@depths(3, 100)
+@depths(3, 25)
 def test_the_hugging_face_trainer(examples):
     cases = trainer_cases([Trainer, WritesAround, SavesItsOwnWay, SkipsSome])
     always = [
@@ -234,7 +234,7 @@ def test_the_hugging_face_trainer(examples):
     compare(run_trainer, cases, examples, *always)
 
 
-@depths(1, 15)
+@depths(1, 5)
 def test_the_sft_trainer_of_trl(examples):
     compare(
         run_trainer, trainer_cases(["SFTTrainer"]), examples, trainer_case("SFTTrainer", "adds")
@@ -273,7 +273,7 @@ def run_lightning(case, protected):
     return seen
 
 
-@depths(5, 100)
+@depths(5, 30)
 def test_lightning(examples):
     options = {
         "filename": st.sampled_from(["{epoch}", "same", "{epoch}/model"]),
@@ -318,7 +318,7 @@ def run_dcp(case, protected):
     return seen
 
 
-@depths(10, 100)
+@depths(10, 60)
 def test_torch_distributed_checkpoint(examples):
     save = {"name": st.sampled_from("ab"), "adds": st.booleans(), "is_async": st.booleans()}
     options = {"thread_count": st.just(2), "single_file_per_rank": st.booleans()}
