@@ -59,7 +59,8 @@ fn a_failure_that_is_known_under_one_family_is_excused_under_no_other() {
 
 #[test]
 fn bad_settings_are_named() {
-    assert_no_verdict(brief().cases(0), "`cases` must be at least 1");
+    assert_no_verdict(brief().cases(0), "`cases` must be from 1 to 1000000");
+    assert_no_verdict(brief().cases(1_000_001), "`cases` must be from 1 to 1000000");
     assert_no_verdict(brief().faults([]), "`faults` must name at least one family");
     assert_no_verdict(brief().ranks(0), "`ranks`");
     assert_no_verdict(brief().history(u64::MAX), "`history` must be at most");
