@@ -32,7 +32,6 @@ fn a_job_that_cannot_be_judged_is_turned_away_with_the_cause() {
 #[test]
 fn at_length_a_restart_that_is_slow_but_within_the_timeout_is_not_called_hung() {
     if !lacks_python() {
-        let done = job("slow-to-tidy", "--result total --faults kill --timeout 100 --jobs 4");
-        assert_eq!(done.scenario()["findings"], serde_json::json!([]));
+        job("slow-to-tidy", "--result total --faults kill --jobs 8").exits(0).holds("atomic/kill");
     }
 }

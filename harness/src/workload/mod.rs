@@ -22,7 +22,7 @@ use crate::disk::{Change, Disk, Entry, ListingOrder, ROOT, Seed};
 use crate::error::{OnHost, Result};
 use crate::fault::Aim;
 use crate::live::Storage;
-use crate::sandbox::{Durations, Exit, Layout, Ran, Run, Shared};
+use crate::sandbox::{Durations, Exit, Layout, Ran, Run, Shared, Termination};
 use crate::scenario::{Isolation, Scenario, Tmpdir, Workload};
 
 /// The folder under test, and the `TMPDIR` beside it, in the root of the disk.
@@ -213,7 +213,7 @@ impl<'a> Runner<'a> {
     pub fn run(&self, disk: &Disk, roles: &[Role], aim: Option<Aim>, epoch: Epoch) -> Result<Ran> {
         let options = &self.scenario.options;
         let ports = self.ports(options.writers + 1)?;
-        self.pool.with_cell(|cell| {
+        let ran = self.pool.with_cell(|cell| {
             let worker_of = self.equip(cell, roles, &ports)?;
             let forks = worker_of.iter().any(Option::is_some);
             let launch = |(actor, worker)| self.launch(roles, actor, worker, &ports);
@@ -236,7 +236,10 @@ impl<'a> Runner<'a> {
                 timeout: self.timeout()
                     + if forks { Duration::ZERO } else { self.time_to_import(roles) },
             })
-        })
+        })?;
+        *self.pool.has_seen_a_hang.lock() |=
+            ran.exits.iter().any(|exit| exit.status == Termination::Hung);
+        Ok(ran)
     }
 
     fn timeout(&self) -> Duration {

@@ -29,6 +29,7 @@ pub struct Pool {
     shared: Mutex<Shared>,
     /// How long one run of a job has taken, once that is known.
     one_run: Mutex<Option<Duration>>,
+    pub(super) has_seen_a_hang: Mutex<bool>,
     /// One thread for each run that may be under way.
     threads: RwLock<ThreadPool>,
 }
@@ -97,6 +98,7 @@ impl Pool {
             longest_import: Mutex::default(),
             shared: Mutex::default(),
             one_run: Mutex::default(),
+            has_seen_a_hang: Mutex::default(),
             threads: threads(jobs)?.into(),
         })
     }
@@ -112,13 +114,14 @@ impl Pool {
         Ok(is_lower)
     }
 
-    /// From now on, a run that takes far longer than this has hung.
+    /// Once a run has hung, any that takes far longer than this is given up.
     pub fn expect_runs_of(&self, time: Duration) {
         *self.one_run.lock() = Some(time);
     }
 
     pub(super) fn patience(&self) -> Duration {
-        self.one_run.lock().map_or(Duration::MAX, |time| time * 10 + Duration::from_secs(30))
+        let one_run = self.one_run.lock().filter(|_| *self.has_seen_a_hang.lock());
+        one_run.map_or(Duration::MAX, |time| time * 10 + Duration::from_secs(30))
     }
 
     /// Does `aside` while `main` has all the jobs but one, or after it if there is only one.
