@@ -32,7 +32,7 @@ def test_no_two_ranks_have_their_objects_in_one_order(tmp_path: Path, isolation:
     (tmp_path / "saver.py").write_text(f"LOG = {str(tmp_path / 'orders')!r}\n{WORKLOAD}")
     flags = ["--ranks=2", "--faults=concurrent", "--races=ranks", "--depth=quick"]
     flags += ["--isolation", isolation, "--python", sys.executable, "--out", str(tmp_path / "out")]
-    ran = call(COMMAND, "run", tmp_path / "saver.py", *flags)
+    ran = call(COMMAND, "run", tmp_path / "saver.py", *flags, "--allow-write", tmp_path)
     assert ran.returncode == 0, ran.stdout + ran.stderr
     first, second = (set((tmp_path / f"orders{rank}").read_text().splitlines()) for rank in "01")
     assert first and second and not first & second
