@@ -8,7 +8,7 @@ use glob::{MatchOptions, Pattern};
 
 use crate::disk::{Digest, Disk, Hasher, Ino, Node, Paths, ROOT, Trace};
 use crate::error::{Error, Result};
-use crate::fault::{Masking, StableWords, without_clock};
+use crate::fault::{Masking, StableWords};
 use crate::record::{Cache, Observed, unique_id};
 use crate::sandbox::{Ran, Termination};
 use crate::scenario::JobCommand;
@@ -81,8 +81,8 @@ impl ResultReader {
         let mut result = JobResult::default();
         for (path, ino) in files(disk) {
             if self.globs.iter().any(|glob| takes(glob, &path)) {
-                let name = without_clock(&self.words.mask(&path, Masking::Random));
-                let digest = result.parts.entry(name).or_default();
+                let digest =
+                    result.parts.entry(self.words.mask(&path, Masking::Random)).or_default();
                 *digest = digest.wrapping_add(content(runner, disk, ino, MOST_LINKS));
             }
         }
