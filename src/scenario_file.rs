@@ -116,7 +116,8 @@ fn set(settings: &mut Settings, key: &str, value: &DeValue) -> anyhow::Result<()
     };
     // Also as it is without the file's own quotes and escapes.
     value.as_str().into_iter().for_each(secrets::learn);
-    if let (DeValue::Array(items), "result" | "job" | "allow-write") = (value, key) {
+    if let (DeValue::Array(items), "result" | "checkpoints" | "job" | "allow-write") = (value, key)
+    {
         let items = items.iter().map(|item| item.get_ref().as_str().map(String::from));
         let items: Vec<_> = items
             .collect::<Option<_>>()
@@ -124,6 +125,7 @@ fn set(settings: &mut Settings, key: &str, value: &DeValue) -> anyhow::Result<()
         match key {
             "job" => settings.job = Some(shlex::try_join(items.iter().map(String::as_str))?),
             "result" => settings.result = items,
+            "checkpoints" => settings.checkpoints = items,
             _ => settings.allow_write = items,
         }
         settings.job.iter().for_each(|job| secrets::learn(job));

@@ -67,6 +67,15 @@ pub struct Settings {
     /// Shell command for the restart [default: the job's own]
     #[arg(long, value_name = "CMD", help_heading = "Job")]
     pub resume: Option<String>,
+    /// Regular expression whose one group is a step's number in the job's output [default: the steps of its torch optimizer]
+    #[arg(long, value_name = "REGEX", help_heading = "Job")]
+    pub progress: Option<String>,
+    /// Files in the folder that are the job's checkpoints; repeatable [default: those that restarts resume from]
+    #[arg(long, value_name = "GLOB", help_heading = "Job")]
+    pub checkpoints: Vec<String>,
+    /// Fail if a restart repeats more steps than this; below 2^64
+    #[arg(long, value_name = "N", help_heading = "Job")]
+    pub max_lost: Option<u64>,
     /// Put the folder under test at this path too, hiding and never touching what is there
     #[arg(long, value_name = "PATH", help_heading = "Job")]
     pub at: Option<String>,
@@ -262,10 +271,13 @@ impl Settings {
                 let has_options = !self.result.is_empty()
                     || self.result_cmd.is_some()
                     || self.resume.is_some()
+                    || self.progress.is_some()
+                    || !self.checkpoints.is_empty()
+                    || self.max_lost.is_some()
                     || self.at.is_some();
                 ensure!(
                     !has_options,
-                    "`result`, `result-cmd`, `resume` and `at` are for a job: see `savecheck job --help`"
+                    "`result`, `result-cmd`, `resume`, `progress`, `checkpoints`, `max-lost` and `at` are for a job: see `savecheck job --help`"
                 );
                 return Ok(None);
             }
@@ -299,6 +311,9 @@ impl Settings {
             results,
             result_cmd,
             at,
+            progress: self.progress.clone(),
+            checkpoints: self.checkpoints.clone(),
+            max_lost: self.max_lost,
             network: network == Some(true),
         }))
     }

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use regex_lite::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -68,6 +69,27 @@ pub struct JobCommand {
     pub at: Option<String>,
     /// Where format 1 has the option `network` of a job.
     pub network: bool,
+    /// A regular expression whose one group is the number of a step in the job's output.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub progress: Option<String>,
+    /// Globs for the checkpoints, if they are not to be found by restarts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub checkpoints: Vec<String>,
+    /// The most steps that a restart may repeat.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_lost: Option<u64>,
+}
+
+impl JobCommand {
+    pub fn progress_pattern(&self) -> Result<Option<Regex>> {
+        let Some(text) = &self.progress else { return Ok(None) };
+        let complaint = match Regex::new(text) {
+            Ok(pattern) if pattern.captures_len() == 2 => return Ok(Some(pattern)),
+            Ok(_) => r"must have one group, for the step's number, as in 'step (\d+)'".into(),
+            Err(cause) => format!("is not a regular expression: {cause}"),
+        };
+        Err(Error::Workload(format!("--progress '{text}' {complaint}")))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -406,7 +428,7 @@ impl Scenario {
         } else if let Some(misfit) = self.misfit() {
             misfit
         } else {
-            return Ok(());
+            return self.job().map_or(Ok(()), |job| job.progress_pattern().map(drop));
         };
         Err(Error::Workload(complaint))
     }

@@ -113,7 +113,9 @@ def _identity(file: Path) -> tuple[int, int] | None:
 
 def _values(name: str, value: _Option) -> list[str]:
     """A job can be a list of words, and a repeatable option a list. Other lists are of names."""
-    if name not in ("job", "result", "allow_write") or not isinstance(value, (list, tuple)):
+    if name not in ("job", "result", "checkpoints", "allow_write") or not isinstance(
+        value, (list, tuple)
+    ):
         return [_text(value)]
     words = [_text(word) for word in value]
     return [shlex.join(words)] if name == "job" else words

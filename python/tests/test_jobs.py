@@ -30,7 +30,12 @@ def test_a_kill_inside_a_save_stops_every_restart_of_trainer(tmp_path: Path) -> 
     assert causes(judged) == {"visible-before-complete"}
     finding = judged.finding(guarantee="atomic")
     assert finding["load"] == "refused"
-    assert finding["lost"].startswith("nothing, once `checkpoint-")
+    assert finding["lost"].startswith("the work since `checkpoint-2`, once `checkpoint-4`")
+    outline = judged.report["job"]
+    assert (outline["unit"], outline["series"]) == ("optimizer-step", ["checkpoint-*"])
+    # Resumed from its last checkpoint, `Trainer` takes one more step, at a rate of 0.
+    assert [checkpoint["at"] for checkpoint in outline["checkpoints"]] == [2, 4, 6, 7]
+    assert [family["worst_loss"] for family in judged.report["families"]] == [2]
     assert finding["fix"].startswith("keep two checkpoints")
     assert any(", in transformers/" in (step["source"] or "") for step in finding["operations"])
 

@@ -10,7 +10,9 @@ from transformers.trainer_utils import get_last_checkpoint
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--output_dir", required=True)
-out = parser.parse_args().output_dir
+parser.add_argument("--report_to", default="none")
+options = parser.parse_args()
+out = options.output_dir
 os.makedirs(out, exist_ok=True)
 logging.basicConfig(filename=f"{out}/train.log", format="%(asctime)s %(message)s", level="INFO")
 
@@ -23,7 +25,7 @@ arguments = TrainingArguments(
     per_device_train_batch_size=2,
     save_steps=2,
     save_total_limit=2,
-    report_to="none",
+    report_to=options.report_to,
 )
 trainer = Trainer(GPT2LMHeadModel(config), arguments, train_dataset=data)
 last = get_last_checkpoint(out)  # type: ignore[no-untyped-call]

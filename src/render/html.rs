@@ -6,12 +6,15 @@ use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior};
 use savecheck_harness::fault::Family;
 use savecheck_harness::judge::{Guarantee, Outcome};
-use savecheck_harness::report::{Finding, Pair, ScenarioReport, Standing, TimelineEntry};
+use savecheck_harness::report::{
+    FamilyReport, Finding, Outline, Pair, ScenarioReport, Standing, Status, TimelineEntry,
+};
 use savecheck_harness::text::{grouped, visible};
 use serde_json::{Value, json};
 
 use super::causes::{Group, groups};
-use super::{SIGNATURE, clean, listed, words};
+use super::losses::Cost;
+use super::{SIGNATURE, clean, listed, losses, words};
 use crate::stored::Report;
 
 pub fn report(report: &Report) -> anyhow::Result<String> {
@@ -69,6 +72,7 @@ fn scenario(report: &ScenarioReport) -> Value {
         "word": words::outcome(report),
         "grounds": words::grounds(report),
         "alerts": Vec::from_iter(alerts.iter().map(|alert| words::split_names(alert))),
+        "job": report.job.as_ref().map(|outline| job(report, outline)),
         "headings": headings,
         "rows": Vec::from_iter(rows),
         "coverage": words::coverage(report),
@@ -76,6 +80,41 @@ fn scenario(report: &ScenarioReport) -> Value {
         "timeline": Vec::from_iter(report.timeline.iter().map(step)),
         "phases": phases(report),
         "causes": Vec::from_iter(groups.iter().map(cause)),
+    })
+}
+
+/// The job as a line with its checkpoints, and for each family how far a restart goes back.
+fn job(report: &ScenarioReport, outline: &Outline) -> Value {
+    let percent = |at: u64| format!("{:.2}", at as f64 * 100.0 / outline.length.max(1) as f64);
+    let checkpoints = outline.checkpoints.iter().map(|checkpoint| {
+        json!({"name": checkpoint.name.replace('`', ""), "at": checkpoint.at, "left": percent(checkpoint.at)})
+    });
+    let lane = |family: &FamilyReport| {
+        let cost = losses::cost(family)
+            .filter(|_| family.fault.interrupts() || family.setback.is_some())?;
+        let is_damage = matches!(family.fault, Family::Truncate | Family::Corrupt);
+        let arrow = family.setback.filter(|setback| setback.loss() > 0).map(|setback| {
+            let (left, width) = (percent(setback.resumed), percent(setback.loss()));
+            json!({"left": left, "width": width, "from": setback.reached, "to": setback.resumed})
+        });
+        let danger = match cost {
+            Cost::WrongResult | Cost::Hangs => "wrong",
+            Cost::CannotRestart | Cost::StartsAgain | Cost::GoesBack => "lost",
+            _ if family.guarantees.values().any(|it| *it == Status::Broken) => "weak",
+            _ => "safe",
+        };
+        (!is_damage).then(|| json!({"fault": family.fault, "cost": cost.worded(), "danger": danger, "arrow": arrow}))
+    };
+    let mut families = Vec::from_iter(&report.families);
+    families.sort_by_key(|family| family.fault.rarity());
+    let facts = losses::understanding(outline);
+    json!({
+        "headline": losses::headline(report),
+        "facts": Vec::from_iter(facts.iter().map(|(label, text)| json!([label, words::split_names(text)]))),
+        "unit": if outline.unit.is_a_step() { "step" } else { "progress" },
+        "length": outline.length,
+        "checkpoints": Vec::from_iter(checkpoints),
+        "lanes": Vec::from_iter(families.into_iter().filter_map(lane)),
     })
 }
 

@@ -6,7 +6,7 @@ use savecheck_harness::report::{Pair, ScenarioReport, Standing};
 use savecheck_harness::text::{grouped, visible};
 
 use super::causes::{Group, groups};
-use super::{SIGNATURE, clean, terminal, words};
+use super::{SIGNATURE, clean, losses, terminal, words};
 use crate::stored::Report;
 
 pub fn report(report: &Report) -> String {
@@ -21,7 +21,10 @@ pub fn report(report: &Report) -> String {
 fn scenario(report: &ScenarioReport) -> String {
     let verdict = words::outcome(report);
     let mut parts = vec![format!("## savecheck: {verdict} {}\n", code(&report.name))];
-    let lines = [words::grounds(report)].into_iter().chain(report.reasons.iter().cloned());
+    let lines = losses::headline(report)
+        .into_iter()
+        .chain([words::grounds(report)])
+        .chain(report.reasons.iter().cloned());
     let lines = lines.chain(words::against_baseline(report)).filter(|line| !line.is_empty());
     parts.push(lines.map(|line| format!("- {}\n", prose(&line))).collect());
     parts.push(grid(report));

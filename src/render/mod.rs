@@ -3,6 +3,7 @@
 pub mod causes;
 pub mod html;
 pub mod junit;
+pub mod losses;
 pub mod markdown;
 pub mod shell;
 pub mod standing;

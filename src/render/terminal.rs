@@ -9,7 +9,7 @@ use savecheck_harness::workload::headline;
 use textwrap::WordSplitter;
 
 use super::causes::{self, Group};
-use super::{clean, listed, words};
+use super::{clean, listed, losses, words};
 
 /// Causes past these are shown without their operations.
 const MOST_IN_FULL: usize = 3;
@@ -51,8 +51,9 @@ pub fn table(indent: &str, rows: &[Vec<String>]) -> String {
 
 pub fn scenario(report: &ScenarioReport) -> String {
     let mut text = format!(
-        "\n{}\n\n{}\n{}",
+        "\n{}\n\n{}{}\n{}",
         style(clean(&report.name)).bold(),
+        job(report),
         grid(report),
         coverage(report)
     );
@@ -65,6 +66,18 @@ pub fn scenario(report: &ScenarioReport) -> String {
         text += &if brief { in_brief(group) } else { in_full(report, group) };
     }
     text + "\n" + &verdict(report)
+}
+
+/// What faults cost a job, and what savecheck has made of it.
+fn job(report: &ScenarioReport) -> String {
+    let Some(job) = &report.job else { return String::new() };
+    let options = textwrap::Options::new(WIDTH).initial_indent("  ").subsequent_indent("  ");
+    let headline = losses::headline(report)
+        .map(|it| format!("{}\n", style(textwrap::fill(&it, options)).bold()));
+    let rows = losses::understanding(job)
+        .into_iter()
+        .map(|(label, text)| vec![label.into(), clean(&text)]);
+    headline.unwrap_or_default() + &facts(&Vec::from_iter(rows)) + "\n"
 }
 
 /// What the save said, what the load said, and how to see it again.

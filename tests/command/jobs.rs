@@ -5,13 +5,6 @@ use serde_json::Value;
 use crate::support::jobs::*;
 use crate::support::*;
 
-fn causes(done: &Done) -> Vec<&str> {
-    let findings = done.scenario()["findings"].as_array().unwrap().iter();
-    let mut causes: Vec<_> = findings.map(|finding| finding["cause"].as_str().unwrap()).collect();
-    causes.dedup();
-    causes
-}
-
 #[test]
 fn a_sound_job_holds_everything_in_every_family_whatever_it_logs() {
     if lacks_python() {
@@ -65,7 +58,7 @@ fn a_result_that_is_not_synced_is_named_though_no_restart_reads_it() {
 }
 
 #[test]
-fn a_checkpoint_that_no_restart_reads_is_a_finding_unless_that_is_the_design() {
+fn a_checkpoint_that_no_restart_reads_is_a_finding_unless_it_is_a_copy() {
     if lacks_python() {
         return;
     }
@@ -74,7 +67,8 @@ fn a_checkpoint_that_no_restart_reads_is_a_finding_unless_that_is_the_design() {
     let check = |flaw| job_in(&lab, flaw, "--result total --faults kill", "numbered.py {dir}");
     assert_eq!(causes(&check("text").exits(1)), ["wrong-checkpoint-chosen"]);
     assert_eq!(causes(&check("text-pruned").exits(1)), ["pruned-wrong-checkpoint"]);
-    for sound in ["number", "wary", "copies"] {
+    assert_eq!(causes(&check("wary").exits(1)), ["wrong-checkpoint-chosen"]);
+    for sound in ["number", "copies"] {
         check(sound).exits(0).breaks("");
     }
 }
@@ -109,7 +103,7 @@ fn without_a_result_to_compare_detectable_is_untested_and_files_are_suggested() 
         return;
     }
     let unnamed = job("", "--faults kill").exits(0).says("would serve as --result: `total`");
-    let differing = job("unseeded", "--result total --faults kill --require detectable");
+    let differing = job("unseeded", "--result total --faults kill");
     for done in [unnamed, differing.exits(3).says("`total` differs")] {
         assert_eq!(done.scenario()["guarantees"]["detectable"], "untested");
         done.holds("atomic/kill");

@@ -8,7 +8,14 @@ fn a_job_that_cannot_be_judged_is_turned_away_with_the_cause() {
     if lacks_python() {
         return;
     }
-    job("forgets", "--result total").exits(2).says("the job never resumes");
+    job("", "--checkpoints step-*")
+        .exits(2)
+        .says("--checkpoints step-* matches nothing")
+        .says("state");
+    job("", "--max-lost 1").exits(2).says("--max-lost counts steps");
+    job("", "--progress step").exits(2).says("must have one group");
+    job("", "--progress (").exits(2).says("is not a regular expression");
+    job("", r"--progress step(\d+)").exits(2).says("--progress finds 0 steps");
     job("", "--result final/*.pt")
         .exits(2)
         .says("--result final/*.pt matches nothing")
@@ -17,6 +24,7 @@ fn a_job_that_cannot_be_judged_is_turned_away_with_the_cause() {
         Lab::new().savecheck(&["job", "--timeout", "1", "--", "sh", "-c", script]).exits(2)
     };
     shell("echo no data >&2; exit 4").says("fails without any fault").says("no data");
+    shell("echo done > {dir}/final").says("the job saves no checkpoint");
     shell("true").says("writes nothing in the folder");
     shell("touch {dir}/a; sleep 100").says("the job does not end");
     Lab::new()

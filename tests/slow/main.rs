@@ -10,6 +10,7 @@ mod durability;
 mod fidelity;
 mod gating;
 mod hosts;
+mod job_promises;
 mod jobs;
 mod ledger;
 mod long_runs;

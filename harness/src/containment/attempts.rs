@@ -22,6 +22,8 @@ pub struct Attempts {
     pub has_ring: bool,
     /// The paths that it could not change, by what the same attempt is known as in other runs.
     pub refused: BTreeMap<PathBuf, PathBuf>,
+    /// What it has tried to rename into a relocated folder from beside it.
+    pub split_moves: BTreeSet<PathBuf>,
     pub addresses: BTreeSet<String>,
     /// How many modules Python has compiled.
     pub compiled: usize,

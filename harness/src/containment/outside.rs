@@ -18,6 +18,7 @@ pub struct Outside {
     discarded: BTreeSet<PathBuf>,
     refused: BTreeMap<PathBuf, PathBuf>,
     addresses: BTreeSet<String>,
+    split_moves: BTreeSet<PathBuf>,
     /// The refusals, of files and of addresses, that runs have failed after, and succeeded despite.
     fatal: BTreeSet<PathBuf>,
     harmless: BTreeSet<PathBuf>,
@@ -34,6 +35,7 @@ impl Outside {
             self.refused.entry(known_as.clone()).or_insert_with(|| path.clone());
         }
         self.addresses.extend(attempts.addresses.iter().cloned());
+        self.split_moves.extend(attempts.split_moves.iter().cloned());
         let addresses = attempts.addresses.iter().map(PathBuf::from);
         let refusals = attempts.refused.keys().cloned().chain(addresses);
         match ending {
@@ -50,6 +52,14 @@ impl Outside {
         suspects.refused.retain(|known_as, _| is_suspect(known_as));
         suspects.addresses.retain(|address| is_suspect(address.as_ref()));
         suspects
+    }
+
+    /// Why there can be no verdict, if a rename has failed only because of `--at`.
+    pub fn split_moves(&self, folder: &Path) -> Option<String> {
+        let paths = names(&self.split_moves, &folder.canonicalize().unwrap_or(folder.into()))?;
+        Some(format!(
+            "there is no verdict, since the job moves {paths} into the folder of --at. That is one rename on the real disk, but here the folder is a filesystem of its own. Have the job make that file inside the folder, or give --at a folder that holds both"
+        ))
     }
 
     pub fn has_refused_files(&self) -> bool {

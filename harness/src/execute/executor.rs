@@ -3,6 +3,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -97,7 +98,7 @@ impl<'a> Executor<'a> {
         let is_damage = matches!(family, Family::Truncate | Family::Corrupt);
         let finished = self.recording.finished.as_ref().filter(|_| is_damage);
         let mut planner = self.planner(finished.unwrap_or(&target.control));
-        if is_first && self.runner.scenario.load_ranks() > 1 {
+        if is_first && self.options().load_ranks > 1 {
             planner.load_sites = self.recording.load_sites();
         }
         planner.plan(family, effort, cap)
@@ -126,6 +127,11 @@ impl<'a> Executor<'a> {
         Self { runner: self.runner.fresh(), ..self.uncached() }
     }
 
+    /// This executor for the runs that follow `faults` earlier ones.
+    pub fn after(self, faults: usize) -> Self {
+        Self { runner: Runner { restarts: faults, ..self.runner }, ..self }
+    }
+
     pub fn under(self, model: Model) -> Self {
         Self { model, ..self }
     }
@@ -137,7 +143,7 @@ impl<'a> Executor<'a> {
             let Some(fault) = choice.fault_for(self, &target) else { continue };
             let then = if index + 1 < row.len() { Then::GoOn } else { then };
             let attempt = self.attempt(&target, &fault, then)?;
-            let next = attempt.as_ref().map_or(Some(&target), Trial::next_target).cloned();
+            let next = attempt.as_ref().map_or(Some(target), Trial::next_target);
             attempts.push((fault.family(), attempt));
             let Some(next) = next else { break };
             target = next;
@@ -166,9 +172,18 @@ impl<'a> Executor<'a> {
         fault: &Fault,
     ) -> Result<Result<(Fault, Arc<Saved>), Miss>> {
         let (control, words) = (&target.control.trace, &self.recording.words);
+        let work = target.control.result.course.work.iter().find(|work| {
+            matches!(&fault.injected, Some(Injection::SignalInWork { cue, .. }) if *cue == work.cue)
+        });
+        let work = work.map_or(Duration::ZERO, |work| work.lasts);
         let rerun = |injection: Option<Injection>| {
-            let aim = injection.map(|injection| Aim { injection, words: words.clone() });
-            self.recording.oracle.save(self.runner, target, aim).map(Saved::new)
+            let aim = injection.map(|injection| Aim {
+                warning: fault.warning.clone(),
+                work,
+                ..Aim::new(injection, words)
+            });
+            let runner = self.after(target.earlier.len()).runner;
+            self.recording.oracle.save(runner, target, aim).map(Saved::new)
         };
         let Some(mut injection) = fault.injected.clone() else {
             let Recording { control, finished, .. } = self.recording;
@@ -204,6 +219,10 @@ impl<'a> Executor<'a> {
             } else if saved.hangs() {
                 break;
             }
+            // The work may have been over before the signal was due.
+            if let Injection::SignalInWork { percent, .. } = &mut injection {
+                *percent /= 2;
+            }
             let nearer = injection.site().and_then(|site| {
                 let nearest = site.nearest_in(&saved.trace, words);
                 nearest.or_else(|| site.without_numbers(control, words))
@@ -227,10 +246,13 @@ impl<'a> Executor<'a> {
                 let Some(loaded) = self.load_failing_at(site, &disk)? else {
                     return Ok(Err(Miss::Gap(Gap::NotFired)));
                 };
-                self.follow(self.trial(target, saved, fault, disk, loaded), then)?
+                self.follow(self.trial(target, saved, fault, disk, loaded)?, then)?
             }
             _ => self.examine(target, saved, fault, disk, then)?,
         };
+        if trial.loaded.said.is_uncertain {
+            return Ok(Err(Miss::Gap(Gap::Unmodelled(Blind::IncompleteState))));
+        }
         let unknown = Miss::Gap(Gap::Unmodelled(Blind::MappedStores));
         Ok(if self.is_a_guess(&trial)? { Err(unknown) } else { Ok(trial) })
     }
@@ -246,10 +268,10 @@ impl<'a> Executor<'a> {
     ) -> Result<Trial> {
         check_time(self.runner.pool.cutoff)?;
         clear_tmp(&mut disk);
-        let own =
-            self.recording.oracle.own_result(self.load_of(&disk, fault.family()), saved, fault)?;
-        let loaded = own.map_or_else(|| self.load(&disk, fault.family()), Ok)?;
-        self.follow(self.trial(target, saved, fault, disk, loaded), then)
+        let (next, family) = (self.after(target.earlier.len() + 1), fault.family());
+        let own = self.recording.oracle.own_result(next.load_of(&disk, family), saved, fault)?;
+        let loaded = own.map_or_else(|| next.load(&disk, family), Ok)?;
+        self.follow(next.trial(target, saved, fault, disk, loaded)?, then)
     }
 
     fn trial(
@@ -259,7 +281,7 @@ impl<'a> Executor<'a> {
         fault: &Fault,
         disk: Disk,
         loaded: Loaded,
-    ) -> Trial {
+    ) -> Result<Trial> {
         let reader = saved.result.reader.as_ref().map(|reader| {
             self.cache.count(saved.id);
             match reader.retries {
@@ -267,10 +289,22 @@ impl<'a> Executor<'a> {
                 false => self.recording.oracle.reader(self.runner, &reader.exits, &loaded.said),
             }
         });
-        let load_kind = self.recording.oracle.load_kind(fault.family());
+        let (oracle, load) = (&self.recording.oracle, self.load_of(&disk, fault.family()));
+        let (load_kind, review) =
+            (oracle.load_kind(), oracle.review(load, target, saved, fault, &loaded)?);
         let faults = target.earlier.iter().chain([fault]).cloned().collect();
         let (target, saved) = (target.clone(), saved.clone());
-        Trial { faults, target, saved, disk, loaded, reader, follow_ups: Vec::new(), load_kind }
+        Ok(Trial {
+            faults,
+            target,
+            saved,
+            disk,
+            loaded,
+            reader,
+            follow_ups: Vec::new(),
+            load_kind,
+            review,
+        })
     }
 
     fn follow(&self, mut trial: Trial, then: Then) -> Result<Trial> {
@@ -321,7 +355,7 @@ impl<'a> Executor<'a> {
     fn load_failing_at(&self, site: &Site, disk: &Disk) -> Result<Option<Loaded>> {
         let injection =
             Injection::Error { site: site.clone(), error: Failure::Eio, span: Span::Once };
-        let aim = Aim { injection, words: self.recording.words.clone() };
+        let aim = Aim::new(injection, &self.recording.words);
         let (loaded, fired) =
             self.recording.oracle.load(self.load_of(disk, Family::Error), Some(aim))?;
         self.cache.count(loaded.id);
@@ -342,7 +376,11 @@ impl<'a> Executor<'a> {
         };
         let first = once(self.runner)?;
         let lists = first.questions.as_ref().is_some_and(|questions| questions.see_an_order(disk));
-        if !lists || !self.recording.sampling.both_orders || first.said.answer == Answer::Hung {
+        // A restart is costly, and once one has failed the other order can only tell why.
+        let has_failed =
+            matches!(first.said.answer, Answer::Refusal { as_when_empty: false } | Answer::Other);
+        let is_settled = has_failed && self.use_cache && self.recording.oracle.load_kind().resumes;
+        if !lists || is_settled || first.said.answer == Answer::Hung {
             return Ok(first);
         }
         let second = once(self.runner.reversed())?;

@@ -10,7 +10,7 @@ use crate::history::{Answer, Expected, History};
 use crate::judge::{
     Guarantee, Outcome, Outcomes, SaveOutcome, Witness, is_whole, judge, needs_recovery,
 };
-use crate::record::{LoadKind, Loaded, Reader, Reading, Saved, Target};
+use crate::record::{LoadKind, Loaded, Observed, Reader, Reading, Review, Saved, Target};
 
 #[derive(Clone)]
 pub struct Trial {
@@ -26,6 +26,7 @@ pub struct Trial {
     /// The saves that followed, for as long as they worked.
     pub follow_ups: Vec<FollowUp>,
     pub load_kind: LoadKind,
+    pub review: Review,
 }
 
 /// The save and the load that show a guarantee broken, with what each said.
@@ -93,8 +94,9 @@ impl Trial {
     /// Each guarantee that the trial tests, with the load that broke it, if any.
     pub fn verdicts(&self) -> Vec<(Guarantee, Option<Witness>)> {
         let mut verdicts = judge(self.fault(), self.outcomes());
-        if self.is_stopped_by_storage() {
-            verdicts.retain(|(guarantee, _)| *guarantee != Guarantee::Atomic);
+        if self.is_stopped_by_storage() || self.review.breaks_atomic {
+            let is_the_same = |witness: &Option<_>| witness.is_some() && self.review.breaks_atomic;
+            verdicts.retain(|(it, witness)| *it != Guarantee::Atomic && !is_the_same(witness));
             verdicts.push((Guarantee::Atomic, Some(Witness::Load)));
         }
         if self.load_kind.resumes && self.needs_recovery() {
@@ -143,9 +145,14 @@ impl Trial {
     }
 
     /// The save that a further fault can strike, if there is a checkpoint for it to destroy.
-    pub fn next_target(&self) -> Option<&Arc<Target>> {
-        let is_whole = is_whole(self.outcomes().load);
-        self.follow_ups.first().filter(|next| is_whole && next.works()).map(|next| &next.target)
+    pub fn next_target(&self) -> Option<Arc<Target>> {
+        is_whole(self.outcomes().load).then_some(())?;
+        let Some(resumed) = &self.loaded.said.resumed else {
+            return self.follow_ups.first().filter(|it| it.works()).map(|it| it.target.clone());
+        };
+        let (Observed { trace, disk, id, .. }, said) = (self.loaded.clone(), (**resumed).clone());
+        let control = Saved::new(Observed { said, trace, disk, questions: None, id });
+        Some(Arc::new(Target { earlier: self.faults.clone(), ..Target::first(control) }))
     }
 
     /// The version that the next save stores: the same again, unless the load gave it.
@@ -178,7 +185,10 @@ impl Trial {
         let is_empty =
             |(.., inode): &(_, _, &Inode)| inode.content().is_some_and(|it| it.is_empty());
         let has_empty_file = self.disk.walk(ROOT).iter().any(is_empty);
-        (faults + 1000 * (self.faults.len() - 1)) * 2 + usize::from(has_empty_file)
+        // So is a first checkpoint, which has no older one to lose.
+        let is_first = self.load_kind.resumes && self.expected().previous.is_none();
+        (faults + 1000 * (self.faults.len() - 1) + usize::from(is_first)) * 2
+            + usize::from(has_empty_file)
     }
 
     pub fn observation(&self, guarantee: Guarantee) -> Observation<'_> {
@@ -228,7 +238,7 @@ impl Trial {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::record::{Observed, unique_id};
+    use crate::record::unique_id;
     use crate::script;
     use Guarantee::*;
 
@@ -254,6 +264,7 @@ mod tests {
             follow_ups: Vec::from_iter(retry.map(follow_up)),
             reader: None,
             load_kind: LoadKind::PLAIN,
+            review: Review::default(),
             target: first,
             saved,
             disk,

@@ -4,7 +4,7 @@ use super::phrase::event_phrase;
 use super::{Evidence, actor_name};
 use crate::crash::{Crash, Moment};
 use crate::disk::Op;
-use crate::fault::{Damage, Derivation, FreedSpace, Harm, Injection, Race, Span};
+use crate::fault::{Cue, Damage, Derivation, FreedSpace, Harm, Injection, Race, Span};
 use crate::text::{counted, grouped};
 
 pub fn describe(evidence: &Evidence) -> String {
@@ -12,9 +12,10 @@ pub fn describe(evidence: &Evidence) -> String {
     let earlier = evidence.faults[..evidence.faults.len() - 1]
         .iter()
         .map(|fault| format!("an earlier attempt meets a `{}` fault", fault.family()));
+    let warning = fault.warning.iter().map(|warning| format!("SIG{} arrives", warning.signal));
     let injected = fault.injected.iter().map(|injection| injected(evidence, injection));
     let derived = fault.derived.iter().map(|derivation| derived(evidence, derivation));
-    let parts: Vec<_> = earlier.chain(injected).chain(derived).collect();
+    let parts: Vec<_> = earlier.chain(warning).chain(injected).chain(derived).collect();
     match &parts[..] {
         [] => evidence.kind.control.into(),
         _ => parts.join("; then "),
@@ -65,6 +66,15 @@ fn injected(evidence: &Evidence, injection: &Injection) -> String {
         }
         Injection::Signal { signal, .. } => {
             format!("SIG{signal} {}", at_the_fault(evidence, "arrives at"))
+        }
+        Injection::SignalInWork { cue: Cue::Step(steps), signal, .. } => {
+            format!(
+                "SIG{signal} arrives after {} of this run, during the next",
+                counted(*steps, "step")
+            )
+        }
+        Injection::SignalInWork { signal, .. } => {
+            format!("SIG{signal} arrives during the job's work")
         }
         Injection::Stall { .. } => at_the_fault(evidence, "the disk stalls on"),
         Injection::PowerOff { site } => format!(

@@ -1,6 +1,6 @@
 //! What the rules go by.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::path::PathBuf;
 
@@ -23,6 +23,8 @@ pub struct RunKind {
     pub success: Option<&'static str>,
     /// Whether the user's own code says which file a library is to write.
     pub names_its_file: bool,
+    /// One that comes before the common rules, and one that has its place among them.
+    pub first_rule: Rule,
     pub rule: Rule,
     /// Copied to each finding, for renderers.
     pub of_a_job: bool,
@@ -34,6 +36,7 @@ impl RunKind {
         end: "the save has returned",
         success: Some("the save reports success"),
         names_its_file: true,
+        first_rule: |_| None,
         rule: |_| None,
         of_a_job: false,
     };
@@ -72,10 +75,12 @@ pub struct Evidence<'a> {
     pub next_saves: Vec<&'a Trace>,
     pub differences: &'a [Difference],
     pub left_processes: bool,
-    /// Files that a later save of the same run writes again.
-    pub rewritten_later: &'a HashSet<Ino>,
+    /// Files that a later save of the same run writes again, and whether it does more than append.
+    pub rewritten_later: &'a HashMap<Ino, bool>,
     pub kind: &'a RunKind,
     pub probed: Probed,
+    /// What the oracle has found out by itself.
+    pub reviewed: Option<&'a Explanation>,
     /// Whether the control goes wrong on this storage, though not on a local disk.
     pub works_only_locally: bool,
     pub refusals: Vec<Refusal>,

@@ -15,8 +15,10 @@ pub fn ranks_disagree(evidence: &Evidence) -> Option<Explanation> {
 
 /// A `finally` or an exit handler renames a file that the signal has cut short.
 pub fn published_on_interrupt(evidence: &Evidence) -> Option<Explanation> {
-    matches!(evidence.fault().injected, Some(Injection::Signal { .. })).then_some(())?;
+    evidence.fault().injected.as_ref()?.signal()?;
     let (signalled, names) = (evidence.fired_at?, evidence.paths_after(usize::MAX));
+    // A call at which the signal arrives is still made.
+    let made = signalled + usize::from(evidence.struck.is_some());
     let (_, change) = evidence.trace.changes().find(|(event, change)| {
         let (ino, path) = (change.ino(), names.of(change.ino()));
         let size = |disk: &Disk, ino| {
@@ -26,6 +28,7 @@ pub fn published_on_interrupt(evidence: &Evidence) -> Option<Explanation> {
         let is_short = |whole| size(evidence.left, ino) < size(evidence.complete, whole);
         *event >= signalled
             && matches!(change, Change::Rename { .. })
+            && evidence.trace.changes().any(|(begun, it)| begun < made && it.ino() == ino)
             && evidence.matters(ino)
             && evidence.complete.find(path).is_some_and(is_short)
     })?;

@@ -29,6 +29,7 @@ pub use faults::unsynced_data;
 pub use fix::Fix;
 pub use names::{Masks, TempNames};
 pub use operations::{Mark, Operation, Span, operations, timeline};
+pub use storage::ordered_by_listing;
 
 use crate::disk::Ino;
 use crate::fault::{Derivation, Family};
@@ -88,6 +89,8 @@ pub enum Cause {
     SavedMidStep,
     EndlessWait,
     RanksDisagree,
+    NeverResumes,
+    TooMuchLost,
     Unknown,
 }
 
@@ -120,6 +123,7 @@ impl Cause {
     }
 }
 
+#[derive(Clone)]
 pub struct Explanation {
     pub cause: Cause,
     pub summary: String,
@@ -230,7 +234,7 @@ pub fn explain(evidence: &Evidence) -> Explanation {
             faults::published_before_closed,
         ],
     };
-    let first: [Rule; 7] = [
+    let first: [Rule; 8] = [
         storage::unsupported_call,
         storage::ordered_by_time,
         |evidence| {
@@ -241,6 +245,7 @@ pub fn explain(evidence: &Evidence) -> Explanation {
         storage::empty_folder,
         storage::renamed_in_pieces,
         storage::lost_with_its_node,
+        evidence.kind.first_rule,
     ];
     let mut rules = first.iter().chain(rules).chain([&(storage::ordered_by_listing as Rule)]);
     rules.find_map(|rule| rule(evidence)).unwrap_or_else(|| evidence.unexplained())

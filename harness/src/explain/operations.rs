@@ -192,7 +192,10 @@ pub fn operations(evidence: &Evidence, files: &[Ino]) -> Vec<Operation> {
             marks[short] = Some(Mark::Fault);
         }
     }
-    if let Some(Injection::Signal { .. } | Injection::Stall { .. }) = fault.injected {
+    if let Some(
+        Injection::Signal { .. } | Injection::SignalInWork { .. } | Injection::Stall { .. },
+    ) = fault.injected
+    {
         marks
             .iter_mut()
             .skip(evidence.fired_at.unwrap_or(usize::MAX))

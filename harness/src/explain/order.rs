@@ -89,7 +89,7 @@ pub fn in_place(evidence: &Evidence) -> Option<Explanation> {
             && is_partial(ino)
             && is_in_sight(ino)
     })?;
-    let (name, old_len) = (evidence.name(ino), base.content(ino).ok()?.len());
+    let old_len = base.content(ino).ok()?.len();
     let appends =
         |change: &Change| matches!(change, Change::Write(write) if write.offset >= old_len);
     if evidence
@@ -97,12 +97,17 @@ pub fn in_place(evidence: &Evidence) -> Option<Explanation> {
         .changes()
         .all(|(_, change)| change.ino() != ino || !change.alters_content() || appends(change))
     {
-        let summary = format!(
-            "{name} is appended to, and the load does not cope with a record that is only partly there"
-        );
-        return found(Cause::PartialAppend, &[ino], summary, Fix::FrameRecords);
+        return appended(evidence, ino);
     }
     overwritten(evidence, ino)
+}
+
+fn appended(evidence: &Evidence, ino: Ino) -> Option<Explanation> {
+    let summary = format!(
+        "{} is appended to, and the load does not cope with a record that is only partly there",
+        evidence.name(ino)
+    );
+    found(Cause::PartialAppend, &[ino], summary, Fix::FrameRecords)
 }
 
 fn overwritten(evidence: &Evidence, ino: Ino) -> Option<Explanation> {
@@ -339,8 +344,8 @@ pub fn unfinished(evidence: &Evidence) -> Option<Explanation> {
     let renamed = |(_, change): (usize, &Change)| matches!(change, Change::Rename { ino, .. } if Some(*ino) == seen.find(part));
     (done(evidence).any(made_there) && !done(evidence).any(renamed)).then_some(())?;
     // The first save of a file that every later one overwrites has the same flaw as those.
-    if evidence.rewritten_later.contains(&ino) {
-        return overwritten(evidence, ino);
+    if let Some(&is_overwritten) = evidence.rewritten_later.get(&ino) {
+        return if is_overwritten { overwritten(evidence, ino) } else { appended(evidence, ino) };
     }
     let summary = format!(
         "{} has its final name before it is complete, and the load takes it for a checkpoint",

@@ -105,7 +105,7 @@ pub(super) fn ordered_by_time(evidence: &Evidence) -> Option<Explanation> {
     )
 }
 
-pub(super) fn ordered_by_listing(evidence: &Evidence) -> Option<Explanation> {
+pub fn ordered_by_listing(evidence: &Evidence) -> Option<Explanation> {
     evidence.depends_on_order.then_some(())?;
     let summary = "what is loaded depends on the order in which a folder is listed, and no filesystem promises one";
     found(

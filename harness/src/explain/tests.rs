@@ -1,6 +1,6 @@
 //! Each rule, on a trace that is built in memory.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use super::*;
@@ -19,7 +19,7 @@ struct Case {
     faults: [Fault; 1],
     read: HashSet<Ino>,
     options: Options,
-    none: HashSet<Ino>,
+    none: HashMap<Ino, bool>,
 }
 
 impl Case {
@@ -66,6 +66,7 @@ impl Case {
             opened: None,
             needed: self.read.clone(),
             fired_at: None,
+            reviewed: None,
             first_load: Outcome::Refused,
             next_saves: Vec::new(),
             differences: &[],

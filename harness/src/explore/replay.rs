@@ -68,7 +68,8 @@ fn replay_in(
     }
     // A changed save moves every fault point, so one trial that passes proves little.
     let parts = |fault: &Fault| [fault.family(), Fault { derived: None, ..fault.clone() }.family()];
-    let families: Vec<_> = finding.faults.iter().flat_map(parts).collect();
+    let warned = finding.faults.iter().filter_map(|fault| fault.signal().map(|_| Family::Signal));
+    let families: Vec<_> = finding.faults.iter().flat_map(parts).chain(warned).collect();
     let is_own = |pair| pair == finding.pair();
     let mut gathered = session.explore(&families, Shown::Only(&is_own), None, watcher)?;
     if let Some(moved) = gathered.findings.iter().find(|other| is_same(other)) {

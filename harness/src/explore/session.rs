@@ -73,6 +73,7 @@ impl<'a> Session<'a> {
             ledger,
             findings,
             timeline: timeline(control, scenario.options.ranks, &masks, &phases),
+            job: self.recording.outline.clone(),
             notes,
             loads: self.cache.loads_run(),
             seconds: 0.0,

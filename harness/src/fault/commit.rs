@@ -30,15 +30,11 @@ impl Needed {
 
     pub fn add(&mut self, disk: &Disk, read: &[Ino]) {
         let names = Paths::new(disk);
-        for path in read.iter().map(|ino| names.of(*ino)) {
-            let masked = path.ancestors().map(|part| self.words.mask(part, Masking::Numbers));
-            self.paths.extend(masked);
-        }
+        read.iter().for_each(|ino| self.add_path(&names.of(*ino)));
     }
 
-    /// Of all that loads read, only the paths of this class.
-    pub fn only(&self, class: &str) -> Self {
-        Self { words: self.words.clone(), paths: [class.into()].into() }
+    pub fn add_path(&mut self, path: &Path) {
+        self.paths.extend(path.ancestors().map(|part| self.words.mask(part, Masking::Numbers)));
     }
 
     pub fn class(&self, path: &Path) -> String {

@@ -1,10 +1,12 @@
 //! Decides, call by call, what an injected fault does to a running save.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use nix::errno::Errno;
 
-use super::kinds::{Anchor, Failure, FreedSpace, Injection, Span};
+use super::family::Signal;
+use super::kinds::{Anchor, Cue, Failure, FreedSpace, Injection, Span, Warning};
 use super::site::{OpKind, Site, StableWords, Tracker};
 use crate::disk::{Change, Disk, Ino, Paths};
 
@@ -13,6 +15,22 @@ use crate::disk::{Change, Disk, Ino, Paths};
 pub struct Aim {
     pub injection: Injection,
     pub words: Arc<StableWords>,
+    pub warning: Option<Warning>,
+    /// For a signal during work: how long that work took in the control.
+    pub work: Duration,
+}
+
+impl Aim {
+    pub fn new(injection: Injection, words: &Arc<StableWords>) -> Self {
+        Self { injection, words: words.clone(), warning: None, work: Duration::ZERO }
+    }
+}
+
+/// A signal that is due some time after its cue.
+pub struct Alarm {
+    pub cue: Cue,
+    pub delay: Duration,
+    pub signal: Signal,
 }
 
 /// A call that is about to be made.
@@ -62,6 +80,10 @@ pub enum Victims {
 pub struct Injector {
     injection: Option<Injection>,
     tracker: Option<Tracker>,
+    /// It sends the signal that comes first. Until then nothing else is injected.
+    warner: Option<Box<Injector>>,
+    pub alarm: Option<Alarm>,
+    pub has_passed_the_cue: bool,
     /// The error has been returned where the program can see it.
     delivered: bool,
     /// The bytes after which space runs out, once that is settled. It is below zero if the save
@@ -95,19 +117,29 @@ impl Failure {
 
 impl Injector {
     pub fn new(aim: Option<Aim>, disk: &Disk) -> Self {
-        let Some(Aim { injection, words }) = aim else { return Self::default() };
+        let Some(Aim { injection, words, warning, work }) = aim else { return Self::default() };
+        let warner = warning.map(|Warning { site, signal }| {
+            Box::new(Self::new(Some(Aim::new(Injection::Signal { site, signal }, &words)), disk))
+        });
+        let alarm = match injection.clone() {
+            Injection::SignalInWork { cue, percent, signal } => {
+                Some(Alarm { cue, delay: work * percent.into() / 100, signal })
+            }
+            _ => None,
+        };
         let site = injection.site().or(injection.anchor().map(|anchor| &anchor.site));
         let tracker = site.map(|site| Tracker::for_site(site, Paths::new(disk), &words));
         let room = match injection {
             Injection::NoSpace { bytes, site: None, .. } => Some(bytes.into()),
             _ => None,
         };
-        Self { injection: Some(injection), tracker, room, ..Self::default() }
+        Self { injection: Some(injection), tracker, warner, alarm, room, ..Self::default() }
     }
 
     /// Keeps up with the names of files. A creation is followed before it is decided on.
     pub fn follow(&mut self, change: &Change) {
         self.tracker.iter_mut().for_each(|tracker| tracker.follow(change));
+        self.warner.iter_mut().for_each(|warner| warner.follow(change));
     }
 
     /// The space left once `taken` bytes were taken and `freed` given up, if it is limited.
@@ -142,6 +174,12 @@ impl Injector {
         let (Some(injection), Some(tracker)) = (&self.injection, &mut self.tracker) else {
             return Decision::Proceed;
         };
+        if let Some(warner) = self.warner.as_mut().filter(|warner| !warner.fired) {
+            // Files are counted in the order in which they are met.
+            (!request.kind.is_inquiry())
+                .then(|| tracker.next(request.rank, request.file, request.kind));
+            return warner.decide(request);
+        }
         if let Some(Anchor { site, steps }) = injection.anchor() {
             let Request { rank, file, kind, len, .. } = *request;
             let is_there =
@@ -155,6 +193,10 @@ impl Injector {
         let here = tracker.next(request.rank, request.file, request.kind);
         // How far into this request the site lies.
         let reach = injection.site().and_then(|site| site.within(&here, request.len));
+        if matches!(injection, Injection::SignalInWork { .. }) {
+            self.has_passed_the_cue |= reach.is_some();
+            return Decision::Proceed;
+        }
         self.struck = self.struck.or(reach.map(|_| request.file));
         let decision = match *injection {
             Injection::NoSpace { freed_space, .. } => {
@@ -206,6 +248,7 @@ impl Injector {
 
     /// Counts a call, or `len` bytes of a read or write, as done.
     pub fn done(&mut self, request: &Request, len: u64) {
+        self.warner.iter_mut().for_each(|warner| warner.done(request, len));
         if let Some(tracker) = &mut self.tracker {
             tracker.advance(request.rank, request.file, request.kind, len);
         }

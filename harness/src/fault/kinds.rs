@@ -11,10 +11,28 @@ use crate::scheduler::Schedule;
 /// One attempt to save, and what goes wrong with it. The default is the control.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Fault {
+    /// This signal comes first, and `injected` then strikes what its handler does.
+    pub warning: Option<Warning>,
     /// The program can react to this, so the save is run under it.
     pub injected: Option<Injection>,
     /// The program cannot react to this, so its state is computed from the save's trace.
     pub derived: Option<Derivation>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Warning {
+    pub site: Site,
+    pub signal: Signal,
+}
+
+/// Where a stretch of work begins, in which the program may make no call on the disk.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Cue {
+    /// The first time that it comes to the disk.
+    Start,
+    Call(Site),
+    /// It has reported so many steps.
+    Step(usize),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -44,6 +62,12 @@ pub enum Injection {
     /// Signals every process, just before the call at `site`.
     Signal {
         site: Site,
+        signal: Signal,
+    },
+    /// Signals every process, this far into the work that follows `cue`.
+    SignalInWork {
+        cue: Cue,
+        percent: u8,
         signal: Signal,
     },
     /// The call at `site` is slow to return.
@@ -128,8 +152,16 @@ impl Injection {
             | Self::Kill { site, .. }
             | Self::Signal { site, .. }
             | Self::Stall { site }
+            | Self::SignalInWork { cue: Cue::Call(site), .. }
             | Self::PowerOff { site } => Some(site),
-            Self::Race { .. } => None,
+            Self::Race { .. } | Self::SignalInWork { .. } => None,
+        }
+    }
+
+    pub fn signal(&self) -> Option<Signal> {
+        match self {
+            Self::Signal { signal, .. } | Self::SignalInWork { signal, .. } => Some(*signal),
+            _ => None,
         }
     }
 
@@ -149,8 +181,9 @@ impl Injection {
             | Self::Kill { site, .. }
             | Self::Signal { site, .. }
             | Self::Stall { site }
+            | Self::SignalInWork { cue: Cue::Call(site), .. }
             | Self::PowerOff { site } => *site = other,
-            Self::Race { .. } => {}
+            Self::Race { .. } | Self::SignalInWork { .. } => {}
         }
         self
     }
@@ -158,13 +191,13 @@ impl Injection {
 
 impl From<Injection> for Fault {
     fn from(injection: Injection) -> Self {
-        Self { injected: Some(injection), derived: None }
+        Self { injected: Some(injection), ..Self::default() }
     }
 }
 
 impl From<Derivation> for Fault {
     fn from(derivation: Derivation) -> Self {
-        Self { injected: None, derived: Some(derivation) }
+        Self { derived: Some(derivation), ..Self::default() }
     }
 }
 
@@ -179,7 +212,9 @@ impl Fault {
             (Some(Derivation::Damage(damage)), _) => damage.harm.family(),
             (Some(Derivation::LoadError(_)), _) => Family::Error,
             (Some(Derivation::Stop(_)), _) => Self { derived: None, ..self.clone() }.family(),
-            (None, Some(Injection::Signal { .. })) => Family::Signal,
+            (None, Some(Injection::Signal { .. } | Injection::SignalInWork { .. })) => {
+                Family::Signal
+            }
             (None, Some(Injection::Stall { .. })) => Family::Stall,
             (None, Some(Injection::NoSpace { .. })) => Family::Enospc,
             (None, Some(Injection::Error { .. })) => Family::Error,
@@ -187,6 +222,20 @@ impl Fault {
             (None, Some(Injection::Race { .. })) => Family::Concurrent,
             (None, None) => Family::Control,
         }
+    }
+
+    /// The signal that the run gets, alone or before something else.
+    pub fn signal(&self) -> Option<Signal> {
+        let warning = self.warning.as_ref().map(|warning| warning.signal);
+        warning.or(self.injected.as_ref().and_then(Injection::signal))
+    }
+
+    /// Whether two things go wrong with one run. A power cut after a failed sync is not counted,
+    /// since neither does any harm alone.
+    pub fn is_twofold(&self) -> bool {
+        let is_cut_off = matches!(self.derived, Some(Derivation::Kill(_)))
+            || self.crash().is_some() && self.signal().is_some();
+        self.warning.is_some() || self.injected.is_some() && is_cut_off
     }
 
     pub fn race(&self) -> Option<Race> {
@@ -288,12 +337,20 @@ impl Fault {
                 Injection::Error { span: Span::Once, .. }
                 | Injection::NoSpace { freed_space: FreedSpace::ComesBack, .. },
             ) => 100,
+            // It is timed, and so less sure to strike in the same place again.
+            Some(Injection::SignalInWork { .. }) => 102,
             Some(_) => 101,
         };
         injected
+            + usize::from(self.is_twofold()) * 500
             + self.crash().map_or(0, |crash| {
                 crash.lost.len().min(50)
                     + crash.torn.iter().map(|tear| tear.missing.len()).sum::<usize>()
             })
     }
+}
+
+/// Whether only one thing goes wrong in this row of faults.
+pub fn is_single(faults: &[Fault]) -> bool {
+    matches!(faults, [only] if !only.is_twofold())
 }

@@ -17,10 +17,12 @@ mod tests;
 pub use commit::{Commit, Needed, commits};
 pub use damage::{Damage, Harm};
 pub use family::{Effect, Family, Race, Signal};
-pub use inject::{Aim, Decision, Injector, Request, Victims};
+pub use inject::{Aim, Alarm, Decision, Injector, Request, Victims};
 pub use interleave::Explorer;
-pub use kinds::{Anchor, Derivation, Failure, Fault, FreedSpace, Injection, Span};
+pub use kinds::{
+    Anchor, Cue, Derivation, Failure, Fault, FreedSpace, Injection, Span, Warning, is_single,
+};
 pub use locate::Locator;
 pub use plan::Plan;
-pub use planner::Planner;
+pub use planner::{Planner, Work};
 pub use site::{FileId, Masking, OpKind, Site, StableWords, inquiry_sites, sites, without_clock};

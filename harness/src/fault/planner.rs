@@ -1,12 +1,13 @@
 //! The faults that a recorded save calls for, family by family.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::time::Duration;
 
 use super::commit::Commit;
 use super::damage::{Damage, Harm, written_files};
 use super::family::{Family, Signal};
 use super::inject::Request;
-use super::kinds::{Derivation, Failure, FreedSpace, Injection, Span};
+use super::kinds::{Cue, Derivation, Failure, FreedSpace, Injection, Span};
 use super::plan::{Candidates, Claim, Plan};
 use super::points::{Point, stretches};
 use super::site::{OpKind, Site};
@@ -19,6 +20,18 @@ const MOST_ALIKE_INQUIRIES: u64 = 8;
 /// No load reads a staged file, so a kill inside one can only trip the next save. Each such kill
 /// costs a whole save, so where there are more files than this, the others are samples.
 const MOST_STAGED_FILES: usize = 32;
+
+/// However a run's work is divided, about so many signals of each kind come during it.
+const SIGNALS_IN_WORK: usize = 12;
+
+/// A stretch of a run in which it computes.
+#[derive(Clone, Debug)]
+pub struct Work {
+    pub cue: Cue,
+    /// How many events came before it.
+    pub event: usize,
+    pub lasts: Duration,
+}
 
 pub struct Planner<'a> {
     pub units: Units<'a>,
@@ -38,6 +51,7 @@ pub struct Planner<'a> {
     pub ranks: usize,
     pub nodes: usize,
     pub signals: &'a [Signal],
+    pub work: &'a [Work],
     /// Files that are written just as another is. Their first and last bytes are only
     /// sampled.
     pub routine: HashSet<Ino>,
@@ -132,7 +146,20 @@ impl Planner<'_> {
                 candidates.add(claim, Injection::Signal { site: site.clone(), signal });
             }
         }
-        candidates.possible = (self.changes() * self.signals.len()) as u64;
+        let parts = SIGNALS_IN_WORK.div_ceil(self.work.len().max(1));
+        let kept = thin(Vec::from_iter(0..self.work.len()), SIGNALS_IN_WORK, rng);
+        for (index, Work { cue, .. }) in self.work.iter().enumerate() {
+            for (part, &signal) in (0..parts).flat_map(|it| std::iter::repeat(it).zip(self.signals))
+            {
+                let percent = (5 + rng.usize(part * 90..(part + 1) * 90) / parts) as u8;
+                candidates.add(
+                    Claim::kept_if(kept.contains(&index)),
+                    Injection::SignalInWork { cue: cue.clone(), percent, signal },
+                );
+            }
+        }
+        let places = self.changes() + self.work.len() * parts;
+        candidates.possible = (places * self.signals.len()) as u64;
         candidates
     }
 

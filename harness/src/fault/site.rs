@@ -71,13 +71,22 @@ pub enum Masking {
 
 /// The words that two runs of a save both had in their paths.
 #[derive(Debug, Default)]
-pub struct StableWords(HashSet<String>);
+pub struct StableWords {
+    words: HashSet<String>,
+    /// The same, where words that differ only in their numbers count as one.
+    shapes: HashSet<String>,
+}
 
 impl OpKind {
     /// Whether this kind only asks. Files are counted separately for such calls, since the backends
     /// see different numbers of them.
     pub fn is_inquiry(self) -> bool {
         matches!(self, Self::Lookup | Self::Stat | Self::List | Self::Syncfs)
+    }
+
+    /// Whether it asks or reads.
+    pub fn only_looks(self) -> bool {
+        matches!(self, Self::Lookup | Self::Stat | Self::List | Self::OpenToRead | Self::Read)
     }
 
     /// The kind of `op`, and how far it moves the count. `None` if nothing can go wrong with it.
@@ -127,32 +136,57 @@ impl StableWords {
             }
             words
         });
-        Self(&first & &second)
+        let [one, other] =
+            [&first, &second].map(|words| HashSet::from_iter(words.iter().map(|it| uncounted(it))));
+        Self { words: &first & &second, shapes: &one & &other }
+    }
+
+    /// What the paths of one series have in common: `ckpt_*.pt`, which `resnet18.pt` is not one of.
+    pub fn shape(&self, path: &Path) -> String {
+        replace_words(&text_of(path), |word| {
+            Some(uncounted(word)).filter(|it| self.shapes.contains(it)).unwrap_or("*".into())
+        })
     }
 
     pub fn mask(&self, path: &Path, masking: Masking) -> String {
-        let mut masked = String::new();
-        for part in text_of(path).split_inclusive(|character| !is_in_word(character)) {
-            let word = part.trim_end_matches(|character| !is_in_word(character));
+        replace_words(&text_of(path), |word| {
             let is_number = masking == Masking::Numbers && word.contains(char::is_numeric);
-            let stays = word.is_empty() || self.0.contains(word) && !is_number;
-            masked += if stays { word } else { "*" };
-            masked += &part[word.len()..];
-        }
-        masked
+            if self.words.contains(word) && !is_number { word.into() } else { "*".into() }
+        })
     }
+}
+
+fn replace_words(text: &str, replacement: impl Fn(&str) -> String) -> String {
+    let mut replaced = String::new();
+    for part in text.split_inclusive(|character| !is_in_word(character)) {
+        let word = part.trim_end_matches(|character| !is_in_word(character));
+        replaced.extend((!word.is_empty()).then(|| replacement(word)));
+        replaced += &part[word.len()..];
+    }
+    replaced
+}
+
+/// `word` with a `*` for each number. A digest is one number.
+fn uncounted(word: &str) -> String {
+    let is_digest = |part: &str| part.len() >= 8 && part.chars().all(|it| it.is_ascii_hexdigit());
+    let parts = word.split('_').map(|part| {
+        let mut characters = Vec::from_iter(
+            part.chars().map(|it| if it.is_ascii_digit() || is_digest(part) { '*' } else { it }),
+        );
+        characters.dedup_by(|one, other| (*one, *other) == ('*', '*'));
+        String::from_iter(characters)
+    });
+    Vec::from_iter(parts).join("_")
 }
 
 /// A masked path, with the other numbers masked too in each name that has a random word. Two runs
 /// that differ in the second may share the minute, which a third does not.
 pub fn without_clock(masked: &str) -> String {
     let coarser = |name: &str| {
-        let parts = name.split_inclusive(|character| !is_in_word(character));
-        String::from_iter(parts.map(|part| {
-            let word = part.trim_end_matches(|character| !is_in_word(character));
+        replace_words(name, |word| {
             let is_masked = name.contains('*') && word.contains(char::is_numeric);
-            if is_masked { part.replacen(word, "*", 1) } else { part.into() }
-        }))
+            if is_masked { "*".into() } else { word.into() }
+        })
     };
     masked.split_inclusive('/').map(coarser).collect()
 }
@@ -301,7 +335,8 @@ mod tests {
 
     #[test]
     fn only_the_words_that_vary_are_masked() {
-        let words = StableWords(["step", "20", "model", "pt", "tmp"].map(String::from).into());
+        let words = ["step", "20", "model", "pt", "tmp"].map(String::from).into();
+        let words = StableWords { words, ..Default::default() };
         let mask = |path, masking| words.mask(Path::new(path), masking);
         assert_eq!(mask("step-20/.model.pt.a_8f.tmp", Masking::Random), "step-20/.model.pt.*.tmp");
         assert_eq!(mask("step-20/model.pt", Masking::Numbers), "step-*/model.pt");

@@ -87,6 +87,7 @@ fn plan(trace: &Trace, saved: &Disk, model: Model, family: Family) -> (Vec<Effec
         ranks: 1,
         nodes: 1,
         signals: &[Signal::Term],
+        work: &[],
         routine: HashSet::new(),
         load_sites: Vec::new(),
     };

@@ -1,17 +1,28 @@
 //! Whole jobs. To the later stages, the job is the save and its restart is the load.
 //!
-//! A job has no versions of its own, so they are read off its traces. Version `n` is what a restart
-//! gives if it skips the first `n` checkpoints and ends with the right result. The version after
-//! the last checkpoint is the finished job.
+//! A job has no versions of its own. Its *progress* stands in for them: a restart gives version `n`
+//! if it skips the first `n` steps and ends with the right result. The version after the last step
+//! is the finished job.
 
-mod checkpoints;
+mod acknowledge;
+mod assess;
 mod clock;
 mod explain;
-mod meter;
+mod gauges;
 mod oracle;
+mod outline;
+mod probe;
+mod progress;
+mod promises;
 mod record;
 mod restart;
 mod result;
+mod review;
+mod routine;
 mod sampling;
+mod series;
+mod study;
+mod survey;
+mod unbroken;
 
 pub use record::record_job;

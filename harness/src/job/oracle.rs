@@ -1,35 +1,45 @@
-//! Tells from a restart which version it gave, and which versions a struck job had acknowledged.
+//! Tells from a restart which version it gave.
 
-use std::path::Path;
 use std::sync::Arc;
 
-use super::checkpoints::{Checkpoints, ResumePoint};
+use super::acknowledge::Habits;
 use super::explain::JOB;
-use super::restart::{Restart, Restarter};
-use super::result::JobResult;
+use super::restart::{Ending, Restart, Restarter};
+use super::review::Reviewer;
+use super::series::Series;
+use super::survey::source;
 use crate::crash::Moment;
-use crate::disk::{Paths, Trace};
+use crate::disk::{Digest, Trace};
 use crate::error::Result;
-use crate::explain::{Masks, RunKind};
-use crate::fault::{Aim, Family, Fault, Masking, Site, StableWords, sites};
-use crate::history::{AFTER_EXIT, Ack, Acknowledged, Answer};
-use crate::judge::SaveOutcome;
+use crate::explain::{Explanation, RunKind};
+use crate::fault::{Aim, Family, Fault};
+use crate::history::Answer;
 use crate::record::{
-    Checkpoint, Load, LoadKind, Loaded, Observed, Oracle, Reading, SaveResult, Saved, Target, save,
+    Load, LoadKind, Loaded, Observed, Oracle, Reading, Review, SaveResult, Saved, Target, save,
     unique_id,
 };
 use crate::sandbox::{Exit, Termination, worst_of};
-use crate::workload::{FOLDER, Runner};
+use crate::workload::Runner;
 
 pub struct Job {
     pub restarter: Restarter,
-    pub checkpoints: Checkpoints,
-    /// What an unbroken run ends with, if two of them agree on that.
-    pub right: Option<JobResult>,
+    pub habits: Habits,
+    /// What the control wrote, and the shapes of all that is known to be a checkpoint.
+    pub series: Vec<Series>,
+    pub saved_shapes: Vec<String>,
+    pub incomplete: Vec<Incomplete>,
+    /// Whether two restarts from one incomplete checkpoint end alike.
+    pub errs_alike: bool,
+    pub never_resumes: Option<Explanation>,
     pub refuses_when_empty: bool,
-    pub words: Arc<StableWords>,
-    /// The site at which each event of the control starts.
-    pub sites: Vec<Option<Site>>,
+    pub max_lost: Option<u64>,
+}
+
+/// A checkpoint from which even a restart without any fault ends wrongly.
+pub struct Incomplete {
+    pub version: u64,
+    pub source: Option<Digest>,
+    pub ending: Ending,
 }
 
 impl Oracle for Job {
@@ -39,38 +49,75 @@ impl Oracle for Job {
         target: &Target,
         aim: Option<Aim>,
     ) -> Result<Observed<SaveResult>> {
-        let mut run = save(runner, &target.control.trace.base, 1, aim, target.epoch())?;
-        self.acknowledge(&mut run);
+        let (base, is_a_restart) = (&target.control.trace.base, !target.earlier.is_empty());
+        let mut run = match is_a_restart {
+            true => self.restarter.run(runner, base, aim),
+            false => save(runner, base, 1, aim, target.epoch()),
+        }?;
+        self.habits.acknowledge(
+            &self.restarter.names,
+            &mut run,
+            is_a_restart.then_some(target.version - 1),
+        );
         Ok(run)
     }
 
-    fn load(&self, load: Load, aim: Option<Aim>) -> Result<(Loaded, bool)> {
-        let restart = self.restarter.restart(load.runner, load.use_cache, load.disk, aim)?;
-        let said = self.read(&restart, load.family);
-        let Observed { said: exit, trace, disk, questions, id } = restart.run;
-        Ok((Observed { said, trace, disk, questions, id }, exit.fired))
+    /// A restart is struck as a save, and never as a load.
+    fn load(&self, load: Load, _: Option<Aim>) -> Result<(Loaded, bool)> {
+        let restart = self.restarter.restart(load.runner, load.use_cache, load.disk)?;
+        Ok((self.loaded(restart, load.family), false))
     }
 
     /// A job that has ended is judged by its own result.
     fn own_result(&self, load: Load, saved: &Saved, fault: &Fault) -> Result<Option<Loaded>> {
-        let has_finished =
-            saved.result.acknowledged.acks.iter().any(|ack| ack.version == self.finished())
-                && fault.moment().is_none_or(|moment| moment == Moment::End);
-        let Some(right) = self.right.as_ref().filter(|_| has_finished) else { return Ok(None) };
-        let result = self.restarter.reader.result(load.runner, load.use_cache, load.disk)?;
-        let said = match result.difference(right) {
-            None => Reading::new(Answer::Version(self.finished()), ""),
-            Some(difference) if fault.crash().is_none() && result.has_parts_of(right) => {
-                Reading::new(
-                    Answer::Other,
-                    format!("the job exits 0, and {difference} from an unbroken run's"),
-                )
-            }
+        let finished = self.habits.finished();
+        let has_finished = saved.result.acknowledged.acks.iter().any(|ack| ack.version == finished)
+            && fault.moment().is_none_or(|moment| moment == Moment::End);
+        if !has_finished {
+            return Ok(None);
+        }
+        let said = match self.restarter.ending(load.runner, load.use_cache, load.disk)? {
+            Ending::Right => Reading::new(Answer::Version(finished), ""),
+            Ending::Wrong(_, difference) if fault.crash().is_none() => Reading::new(
+                Answer::Other,
+                format!("the job exits 0, and {difference} from an unbroken run's"),
+            ),
             // After a power cut, the user can still run the job again.
-            Some(_) => return Ok(None),
+            _ => return Ok(None),
         };
         let (trace, disk) = (Trace::new(load.disk.clone()), load.disk.clone());
         Ok(Some(Observed { said, trace, disk, questions: None, id: unique_id() }))
+    }
+
+    fn review(
+        &self,
+        load: Load,
+        target: &Target,
+        saved: &Saved,
+        fault: &Fault,
+        loaded: &Loaded,
+    ) -> Result<Review> {
+        if fault.family() == Family::Control {
+            let explanation = self.never_resumes.clone();
+            return Ok(Review { breaks_atomic: explanation.is_some(), explanation, setback: None });
+        }
+        let answer_on =
+            &|disk: &_| Ok(self.load(Load { disk, use_cache: true, ..load }, None)?.0.said.answer);
+        let (names, measure) = (&self.restarter.names, &self.habits.measure);
+        let (series, saved_shapes, max_lost) = (&self.series, &self.saved_shapes, self.max_lost);
+        let reviewer = Reviewer {
+            names,
+            measure,
+            series,
+            saved_shapes,
+            max_lost,
+            target,
+            saved,
+            fault,
+            loaded,
+            answer_on,
+        };
+        reviewer.review(load.disk, self.habits.total)
     }
 
     fn reader(&self, runner: Runner, exits: &[Exit], afterwards: &Reading) -> Reading {
@@ -80,8 +127,8 @@ impl Oracle for Job {
         }
     }
 
-    fn load_kind(&self, family: Family) -> LoadKind {
-        LoadKind { resumes: true, checks_content: self.can_compare(family) }
+    fn load_kind(&self) -> LoadKind {
+        LoadKind { resumes: true, checks_content: self.habits.has_a_result }
     }
 
     fn run_kind(&self) -> &'static RunKind {
@@ -90,109 +137,46 @@ impl Oracle for Job {
 }
 
 impl Job {
-    /// The version of the finished job.
-    fn finished(&self) -> u64 {
-        self.checkpoints.count + 1
-    }
-
-    /// Whether the result of a restart after a fault of `family` can be checked. A signal can
-    /// trigger an extra checkpoint, whose result is unknown if the job's checkpoints are
-    /// incomplete.
-    fn can_compare(&self, family: Family) -> bool {
-        self.right.is_some() && !(family == Family::Signal && self.flawed_point().is_some())
-    }
-
-    /// The first checkpoint from which even a clean restart ends with a different result.
-    pub fn flawed_point(&self) -> Option<&ResumePoint> {
-        self.checkpoints.points.iter().find(|point| point.other_result.is_some())
-    }
-
-    /// Where the job rests after each checkpoint, with the name of that checkpoint.
-    pub fn named_checkpoints(&self, control: &Trace, masks: &Masks) -> Vec<Checkpoint> {
-        let (files, mut paths) = (self.checkpoints.meter.files(control), Paths::new(&control.base));
-        let (mut changes, mut latest) = (control.changes().peekable(), None);
-        let rest = |point: &ResumePoint| {
-            while let Some((_, change)) = changes.next_if(|(event, _)| *event < point.complete) {
-                paths.follow(change);
-                latest = Some(change.ino())
-                    .filter(|ino| change.alters_content() && files.contains(ino))
-                    .or(latest);
+    pub fn loaded(&self, Restart { mut run, ending }: Restart, family: Family) -> Loaded {
+        let (names, habits) = (&self.restarter.names, &self.habits);
+        let of_version = |version| match version {
+            0 => Reading::new(Answer::Nothing, "the restart does all the work again"),
+            _ => Reading::new(Answer::Version(version), ""),
+        };
+        let exits_0 =
+            |how: String| Reading::new(Answer::Other, format!("the restart exits 0, and {how}"));
+        let said = match &ending {
+            Ending::Right => {
+                let skipped = habits.measure.skipped(names, &run, habits.total);
+                habits.acknowledge(names, &mut run, Some(skipped));
+                Reading { resumed: Some(Arc::new(run.said.clone())), ..of_version(skipped) }
             }
-            let path = latest.map_or(FOLDER.into(), |ino| paths.of(ino));
-            // A folder with a number in its name is the checkpoint; otherwise the file is.
-            let is_numbered = |part: &&Path| {
-                part.file_name()
-                    .is_some_and(|name| name.as_encoded_bytes().iter().any(u8::is_ascii_digit))
-            };
-            let name = masks.quoted(path.ancestors().skip(1).find(is_numbered).unwrap_or(&path));
-            Checkpoint {
-                at: Ack { version: point.version, event: point.rest },
-                name,
-                is_reported: false,
-            }
-        };
-        let mut named: Vec<_> = self.checkpoints.points.iter().map(rest).collect();
-        // A job that keeps one name for all its checkpoints has them told apart by number.
-        if named.windows(2).any(|pair| pair[0].name == pair[1].name) {
-            for (checkpoint, nth) in named.iter_mut().zip(1..) {
-                checkpoint.name = format!("checkpoint {nth} in {}", checkpoint.name);
-            }
-        }
-        named
-    }
-
-    /// Fills in what a run of the job had acknowledged. Up to its fault it does as the control did,
-    /// so it has reached each checkpoint whose last operation it has made.
-    pub fn acknowledge(&self, Observed { said: result, trace, .. }: &mut Observed<SaveResult>) {
-        let own = sites(trace, &self.words, Masking::Random);
-        let before_fault = &own[..result.fired_at.unwrap_or(own.len()).min(own.len())];
-        let reached = |moment: usize| {
-            let last = self.sites[..moment].iter().flatten().next_back()?;
-            Some(before_fault.iter().position(|site| site.as_ref() == Some(last))? + 1)
-        };
-        let acks = |place: fn(&ResumePoint) -> Option<usize>| {
-            let ack = |point: &ResumePoint| {
-                Some(Ack { version: point.version, event: reached(place(point)?)? })
-            };
-            Vec::from_iter(self.checkpoints.points.iter().filter_map(ack))
-        };
-        let mut history = Acknowledged {
-            versions: 1..=self.finished(),
-            acks: acks(|point| Some(point.complete)),
-            promises: acks(|point| point.superseded),
-        };
-        if result.outcome == SaveOutcome::Ok && self.right.is_some() {
-            let finished = Ack { version: self.finished(), event: AFTER_EXIT };
-            history.acks.push(finished);
-            history.promises.push(finished);
-        }
-        result.acknowledged = history;
-    }
-
-    fn read(&self, Restart { run, result }: &Restart, family: Family) -> Reading {
-        let Some(result) = result else {
-            let refusal = Answer::Refusal { as_when_empty: self.refuses_when_empty };
-            let answer = if run.said.status == Termination::Hung { Answer::Hung } else { refusal };
-            return Reading::new(answer, &run.said.complaint);
-        };
-        let redone = self.checkpoints.meter.checkpoints(&run.trace).len() as u64;
-        let version = self.checkpoints.count.saturating_sub(redone);
-        // The control reports an incomplete checkpoint once, and that must hide no other fault.
-        let point = self.checkpoints.points.iter().find(|point| point.version == version);
-        let usual = point
-            .and_then(|point| point.other_result.as_ref())
-            .filter(|_| family != Family::Control);
-        let right =
-            self.right.as_ref().filter(|_| self.can_compare(family) && usual != Some(result));
-        match right.and_then(|right| result.difference(right)) {
-            Some(difference) => Reading::new(
-                Answer::Other,
-                format!("the restart exits 0, and {difference} from an unbroken run's"),
+            Ending::Hung => Reading::new(Answer::Hung, &run.said.message),
+            Ending::Failed => Reading::new(
+                Answer::Refusal { as_when_empty: self.refuses_when_empty },
+                &run.said.message,
             ),
-            None if version == 0 => {
-                Reading::new(Answer::Nothing, "the restart does all the work again")
+            Ending::Early(missing) => exits_0(missing.clone()),
+            Ending::Wrong(_, difference) => {
+                // The control reports an incomplete checkpoint once, and that must hide no other fault.
+                let known = if family == Family::Control { &[] } else { &self.incomplete[..] };
+                let own = source(names, &self.series, &run);
+                let by_source = known.iter().find(|it| own.is_some() && it.source == own);
+                match by_source.or(known.iter().rfind(|it| it.ending == ending)) {
+                    Some(known) => of_version(known.version),
+                    None => {
+                        // A handler's checkpoint is as incomplete as the others, with a result of its own.
+                        let may_be_known = family == Family::Signal || !self.errs_alike;
+                        let is_uncertain = may_be_known && own.is_some() && !known.is_empty();
+                        Reading {
+                            is_uncertain,
+                            ..exits_0(format!("{difference} from an unbroken run's"))
+                        }
+                    }
+                }
             }
-            None => Reading::new(Answer::Version(version), ""),
-        }
+        };
+        let Observed { trace, disk, questions, id, .. } = run;
+        Observed { said, trace, disk, questions, id }
     }
 }

@@ -1,33 +1,24 @@
-//! The runs of a job without faults. A job that cannot be judged is turned away here.
+//! Records a job: its unbroken runs, and what restarts make of them.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::checkpoints::find_checkpoints;
-use super::clock::{may_show_the_time, wait_for_the_next_second};
+use super::assess::Assessor;
 use super::oracle::Job;
-use super::restart::Restarter;
-use super::result::{JobResult, ResultReader, files, would_serve};
+use super::restart::Ending;
 use super::sampling::{estimate, sampling};
+use super::survey::Surveyor;
+use super::unbroken::Unbroken;
 use crate::disk::Disk;
 use crate::error::{Result, refuse};
 use crate::explain::TempNames;
-use crate::fault::{Family, Masking, Needed, StableWords, sites};
+use crate::fault::{Family, Masking};
 use crate::judge::SaveOutcome;
 use crate::live::Storage;
 use crate::progress::{Progress, Watcher};
-use crate::record::{
-    FreshRun, Load, Observed, Oracle, Recording, SaveResult, Saved, Target, as_programs_run,
-    blank_disk, save,
-};
-use crate::report::Note;
-use crate::sandbox::Termination;
+use crate::record::{FreshRun, Recording, Saved, Target, as_programs_run, blank_disk, save};
 use crate::scenario::JobCommand;
-use crate::text::{counted, visible};
-use crate::workload::{Epoch, Runner, gpu};
-
-const MOST_FILES_LISTED: usize = 12;
+use crate::workload::{Epoch, Runner};
 
 /// If only the storage stops the job, that run is the control of what a local disk has shown.
 pub fn record_job<'a>(
@@ -70,25 +61,7 @@ pub fn record_job<'a>(
     }))
 }
 
-fn unbroken(runner: Runner, blank: &Disk, epoch: Epoch) -> Result<Observed<SaveResult>> {
-    let ran = save(runner, blank, 1, None, epoch)?;
-    let said = &ran.said.message;
-    match ran.said.outcome {
-        SaveOutcome::Ok if files(&ran.disk).is_empty() || ran.trace.changes().next().is_none() => {
-            refuse(
-                "the job writes nothing in the folder under test. Pass {dir} where it takes its output folder, or name that folder with --at",
-            )
-        }
-        SaveOutcome::Ok => Ok(ran),
-        SaveOutcome::Hung => refuse(format!(
-            "the job does not end: it passed the timeout of {} s without any fault. Give it a few steps only, or raise --timeout.\n{said}",
-            runner.scenario.options.timeout
-        )),
-        _ => refuse(format!("the job fails without any fault:\n{said}")),
-    }
-}
-
-/// Runs the job without faults. `None` if forks behave unlike fresh processes.
+/// `None` if forks behave unlike fresh processes.
 fn record<'a>(
     runner: Runner<'a>,
     command: &JobCommand,
@@ -96,138 +69,81 @@ fn record<'a>(
     watcher: Watcher,
 ) -> Result<Option<Recording<'a, Job>>> {
     let blank = &blank_disk(runner)?;
-    let mut notes = BTreeSet::new();
-    if let Some(at_once) =
-        gpu::runs_that_fit(|| unbroken(runner.fresh(), blank, Epoch::Repeat).map(drop))?
-    {
-        notes.extend(runner.pool.limit_to(at_once)?.then_some(Note::GpuMemory { at_once }));
-    }
-    let began = blank.now();
-    let controls =
-        [(Runner { with_sources: true, ..runner }, Epoch::Attempt(0)), (runner, Epoch::Repeat)];
-    let mut controls =
-        runner.pool.map(&controls, |(runner, epoch)| unbroken(*runner, blank, *epoch))?;
-    let (mut control, mut again) = (controls.remove(0), controls.remove(0));
-    if may_show_the_time(&control.trace, &StableWords::between(&control.trace, &again.trace), began)
-    {
-        wait_for_the_next_second();
-        again = unbroken(runner, blank, Epoch::Repeat)?;
-    }
-    runner.pool.expect_runs_of(control.said.took.max(again.said.took));
-    watcher(Progress::Expecting(estimate(runner, &control.trace, again.said.took)));
-
-    let words = Arc::new(StableWords::between(&control.trace, &again.trace));
-    let restarter = Restarter::new(ResultReader::new(command, &words)?);
-    let [own, other] =
-        [&control, &again].map(|run| restarter.reader.result(runner, false, &run.disk));
-    let (own, other) = (own?, other?);
-    check_result(command, &restarter.reader, &own, &control.disk)?;
-    let difference = other.difference(&own);
-    let right = (difference.is_none() && !own.is_empty()).then_some(own);
-    if right.is_none() {
-        let files = would_serve(&control.trace, &control.disk, &again.disk);
-        let files = files.iter().map(|path| visible(path.as_os_str().as_encoded_bytes(), false));
-        notes.insert(Note::NoResult { difference, would_serve: files.collect() });
-    }
+    let unbroken = Unbroken::run(runner, command, blank)?;
+    let (control, restarter) = (&unbroken.control, &unbroken.restarter);
+    watcher(Progress::Expecting(estimate(runner, &control.trace, unbroken.again.said.took)));
+    let temp_names = TempNames::between(&control.trace, &unbroken.again.trace);
+    let masks = temp_names.masks([&control.trace]);
+    let surveyor = Surveyor { runner, restarter, deadline, watcher, without: &[] };
+    let assessor = Assessor::new(surveyor, &unbroken, command, &masks)?;
 
     // The fresh run is mostly imports, so it runs in parallel with the restarts.
-    let (checkpoints, fresh) = runner.pool.side_by_side(
+    let (assessment, is_like_forks) = runner.pool.side_by_side(
+        || assessor.assess(),
         || {
-            find_checkpoints(
-                runner,
-                &restarter,
-                &control.trace,
-                right.as_ref(),
-                Needed::nothing(&words),
-                deadline,
-                watcher,
-            )
+            let difference = fresh_difference(runner, &unbroken, blank)?;
+            Result::<_>::Ok(difference.inspect(|how| watcher(Progress::UnlikeForks(how))).is_none())
         },
-        || runner.forks().then(|| FreshRun::run(runner, blank, 1)).transpose(),
     );
-    if let Some(fresh) = fresh? {
-        let result = restarter.reader.result(runner, false, fresh.disk())?;
-        let difference = fresh.difference([&control.trace, &again.trace], &words);
-        if let Some(difference) = difference.or_else(|| result.difference(right.as_ref()?)) {
-            watcher(Progress::UnlikeForks(&difference));
-            return Ok(None);
-        }
+    if !is_like_forks? {
+        return Ok(None);
     }
-    let checkpoints = checkpoints?;
-    let in_another = checkpoints.meter.checkpoints(&again.trace).len() as u64;
-    if in_another != checkpoints.count {
+    let (all, on_blank) = (assessment?, surveyor.restart(blank)?);
+    let refuses_when_empty = matches!(on_blank.ending, Ending::Failed | Ending::Hung);
+    if refuses_when_empty && command.resume.is_none() {
         return refuse(format!(
-            "one run of the job saves {}, and another {in_another}, so how far a restart got cannot be told. Have it save by steps, and not by the clock",
-            counted(checkpoints.count, "checkpoint")
+            "the job fails when it is run once more:\n{}",
+            on_blank.run.said.message
         ));
     }
-    let on_blank = restarter.restart(runner, true, blank, None)?.run.said;
-    if on_blank.status != Termination::Code(0) && command.resume.is_none() {
-        return refuse(format!("the job fails when it is run once more:\n{}", on_blank.complaint));
-    }
+    let surveyor = Surveyor { without: &all.blockers, ..surveyor };
+    let restarts = [
+        surveyor.restart(&all.one_checkpoint.trace.base)?,
+        surveyor.restart(&all.one_checkpoint.disk)?,
+    ];
 
-    let sites = sites(&control.trace, &words, Masking::Random);
-    let refuses_when_empty = on_blank.status != Termination::Code(0);
-    let job =
-        Job { restarter, checkpoints, right, refuses_when_empty, words: words.clone(), sites };
-    job.acknowledge(&mut control);
-    let (temp_names, control) =
-        (TempNames::between(&control.trace, &again.trace), Saved::new(control));
-    let points = &job.checkpoints.points;
-    let part = |index: usize| {
-        let start = index.checked_sub(1).map_or(0, |before| points[before].rest);
-        control.part(start.min(points[index].rest)..points[index].rest, points[index].version)
+    let Unbroken { mut control, restarter, notes, .. } = unbroken;
+    all.habits.acknowledge_control(&restarter.names, &mut control);
+    let (control, words) = (Saved::new(control), restarter.names.words.clone());
+    let job = Job {
+        restarter,
+        habits: all.habits,
+        series: all.series,
+        saved_shapes: all.saved_shapes,
+        incomplete: all.incomplete,
+        errs_alike: all.errs_alike,
+        never_resumes: all.never_resumes,
+        refuses_when_empty,
+        max_lost: command.max_lost,
     };
-    // Prefer the second checkpoint, which has an older one beside it and work left after it.
-    let one_checkpoint = part(usize::from(points.len() > 2));
-    notes.extend(
-        (job.right.is_some()
-            && job.flawed_point().is_some()
-            && runner.scenario.options.faults.contains(&Family::Signal))
-        .then_some(Note::SignalResultsUnknown),
-    );
-    // The control judges the first checkpoint that is incomplete or passed over, if there is one.
-    let incomplete = points.iter().position(|point| point.other_result.is_some()).map(part);
-    let passed_over = job.checkpoints.passed_over.as_ref();
-    let incomplete =
-        incomplete.or_else(|| passed_over.map(|it| control.part(it.events.clone(), it.version)));
-    let restart =
-        |disk| job.load(Load { runner, use_cache: true, family: Family::Kill, disk }, None);
-    let loads = [restart(&one_checkpoint.trace.base)?.0, restart(&one_checkpoint.disk)?.0];
+    let loads = restarts.map(|restart| job.loaded(restart, Family::Kill));
     Ok(Some(Recording {
-        control: Some(incomplete.unwrap_or(control.clone())),
-        allows_for_control: true,
-        finished: Some(one_checkpoint),
-        needed: job.checkpoints.read.clone(),
-        checkpoints: job.named_checkpoints(&control.trace, &temp_names.masks([&control.trace])),
-        sampling: sampling(&control.trace, &job.checkpoints.read),
-        gap: job.checkpoints.gap,
+        control: Some(all.flawed.unwrap_or(control.clone())),
+        allows_for_control: job.never_resumes.is_none(),
+        finished: Some(all.one_checkpoint),
+        sampling: sampling(&control.trace, &all.needed),
+        needed: all.needed,
+        checkpoints: all.checkpoints,
+        gap: all.gap,
+        doubts: all.doubts,
+        outline: Some(all.outline),
         notes,
         ..Recording::new(runner, Target::first(control), loads, temp_names, words, job)
     }))
 }
 
-fn check_result(
-    command: &JobCommand,
-    reader: &ResultReader,
-    result: &JobResult,
-    disk: &Disk,
-) -> Result<()> {
-    if let Some(pattern) = reader.unmatched(disk) {
-        let files = files(disk);
-        let listed = files.iter().rev().take(MOST_FILES_LISTED).rev();
-        let listed = listed.map(|(path, _)| {
-            format!("\n  {}", visible(path.as_os_str().as_encoded_bytes(), false))
-        });
-        return refuse(format!(
-            "--result {} matches nothing in the folder once the job has ended. Its paths start inside the folder, which has {}{}:{}",
-            command.results[pattern],
-            counted(files.len(), "file"),
-            if files.len() > MOST_FILES_LISTED { ", among them" } else { "" },
-            String::from_iter(listed)
-        ));
+/// How a run in fresh processes differs from the forked ones, if it does.
+fn fresh_difference(runner: Runner, unbroken: &Unbroken, blank: &Disk) -> Result<Option<String>> {
+    if !runner.forks() {
+        return Ok(None);
     }
-    let complaint = result.complaint.as_ref();
-    complaint
-        .map_or(Ok(()), |said| refuse(format!("--result-cmd fails after an unbroken run:\n{said}")))
+    let (fresh, Unbroken { control, again, restarter, .. }) =
+        (FreshRun::run(runner, blank, 1)?, unbroken);
+    let result = restarter.reader.result(runner, false, fresh.disk())?;
+    // A lone process may save by the clock, and so at other steps. Ranks must keep their numbers.
+    let masking =
+        if runner.scenario.options.ranks > 1 { Masking::Random } else { Masking::Numbers };
+    let difference =
+        fresh.difference([&control.trace, &again.trace], &restarter.names.words, masking);
+    Ok(difference.or_else(|| result.difference(restarter.right.as_ref()?)))
 }

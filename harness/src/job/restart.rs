@@ -1,63 +1,90 @@
 //! Runs a job again on what a fault has left, to its end.
 
-use std::sync::Arc;
-
+use super::clock::outlast_names;
 use super::result::{JobResult, ResultReader};
-use crate::disk::Disk;
+use super::series::{Names, shown};
+use crate::disk::{Disk, ROOT};
 use crate::error::Result;
 use crate::fault::Aim;
-use crate::record::{Cache, Observed, unique_id};
-use crate::sandbox::{Ran, Termination, worst_of};
-use crate::workload::{Epoch, Runner, clear_tmp};
+use crate::judge::SaveOutcome;
+use crate::record::{Cache, Observed, SaveResult, save};
+use crate::workload::{Epoch, Runner};
+
+pub type Run = Observed<SaveResult>;
 
 #[derive(Clone)]
-pub struct RestartExit {
-    pub status: Termination,
-    pub complaint: String,
-    /// False if the restart never reached the call that was meant to fail.
-    pub fired: bool,
+pub struct Restart {
+    pub run: Run,
+    pub ending: Ending,
 }
 
-pub struct Restart {
-    pub run: Observed<RestartExit>,
-    /// `None` unless it succeeded.
-    pub result: Option<JobResult>,
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// With an unbroken run's result, as far as that can be told.
+    Right,
+    /// It exits 0, with this result and this difference.
+    Wrong(JobResult, String),
+    /// It exits 0 without something that an unbroken run leaves.
+    Early(String),
+    Failed,
+    Hung,
 }
 
 pub struct Restarter {
     pub reader: ResultReader,
-    runs: Cache<RestartExit>,
+    pub names: Names,
+    /// What an unbroken run ends with, if two of them agree on that.
+    pub right: Option<JobResult>,
+    /// The shape of the file that an unbroken run writes last, if it does so only once.
+    pub last_file: Option<String>,
+    /// Whether the job puts the time into names.
+    pub names_the_time: bool,
+    pub runs: Cache<SaveResult>,
+}
+
+impl Ending {
+    /// Whether it ran to its end, with whatever result.
+    pub fn has_finished(&self) -> bool {
+        matches!(self, Self::Right | Self::Wrong(..))
+    }
 }
 
 impl Restarter {
-    pub fn new(reader: ResultReader) -> Self {
-        Self { reader, runs: Cache::default() }
+    /// A run of the restart's command, which `runner` says is the first restart or a later one.
+    pub fn run(&self, runner: Runner, disk: &Disk, aim: Option<Aim>) -> Result<Run> {
+        if self.names_the_time {
+            outlast_names(disk, &self.names.words);
+        }
+        let restarts = runner.restarts.max(1);
+        save(Runner { restarts, observing: true, ..runner }, disk, 1, aim, Epoch::Attempt(restarts))
     }
 
-    pub fn restart(
-        &self,
-        runner: Runner,
-        use_cache: bool,
-        disk: &Disk,
-        aim: Option<Aim>,
-    ) -> Result<Restart> {
-        let is_plain = aim.is_none();
-        let run = || {
-            let Ran { mut state, exits, .. } =
-                runner.run(disk, &runner.loads(), aim, Epoch::Load)?;
-            clear_tmp(&mut state.disk);
-            let exit = worst_of(&exits);
-            let fired = is_plain || state.injector.fired;
-            let said =
-                RestartExit { status: exit.status, complaint: runner.complaint(exit), fired };
-            let questions = state.observer.map(|it| Arc::new(it.into_questions().without_logs()));
-            Ok(Observed { said, trace: state.trace, disk: state.disk, questions, id: unique_id() })
+    pub fn restart(&self, runner: Runner, use_cache: bool, disk: &Disk) -> Result<Restart> {
+        let input = u64::from(runner.order.reversed) | (runner.restarts.max(1) as u64) << 1;
+        let run = || self.run(runner, disk, None);
+        let run = if use_cache { self.runs.get_or_run(input, disk, run) } else { run() }?;
+        let ending = match run.said.outcome {
+            SaveOutcome::Ok => self.ending(runner, use_cache, &run.disk)?,
+            SaveOutcome::Hung => Ending::Hung,
+            _ => Ending::Failed,
         };
-        let input = u64::from(runner.order.reversed);
-        let run =
-            if use_cache && is_plain { self.runs.get_or_run(input, disk, run) } else { run() }?;
-        let succeeded = run.said.status == Termination::Code(0);
-        let result = succeeded.then(|| self.reader.result(runner, use_cache, &run.disk));
-        Ok(Restart { result: result.transpose()?, run })
+        Ok(Restart { run, ending })
+    }
+
+    /// How a run that exits 0 and leaves `disk` has ended.
+    pub fn ending(&self, runner: Runner, use_cache: bool, disk: &Disk) -> Result<Ending> {
+        let Some(right) = &self.right else {
+            let has =
+                |shape: &str| disk.walk(ROOT).iter().any(|it| self.names.shape(&it.0) == shape);
+            let missing = self.last_file.as_ref().filter(|shape| !has(shape));
+            let missing = missing.map(|shape| format!("`{}` is missing", shown(shape)));
+            return Ok(missing.map_or(Ending::Right, Ending::Early));
+        };
+        let result = self.reader.result(runner, use_cache, disk)?;
+        Ok(match result.difference(right) {
+            None => Ending::Right,
+            Some(difference) if result.has_parts_of(right) => Ending::Wrong(result, difference),
+            Some(difference) => Ending::Early(difference),
+        })
     }
 }

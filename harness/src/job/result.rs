@@ -8,7 +8,7 @@ use glob::{MatchOptions, Pattern};
 
 use crate::disk::{Digest, Disk, Hasher, Ino, Node, Paths, ROOT, Trace};
 use crate::error::{Error, Result};
-use crate::fault::{Masking, StableWords};
+use crate::fault::{Masking, StableWords, without_clock};
 use crate::record::{Cache, Observed, unique_id};
 use crate::sandbox::{Ran, Termination};
 use crate::scenario::JobCommand;
@@ -27,8 +27,13 @@ pub struct JobResult {
     pub complaint: Option<String>,
 }
 
+/// Patterns for paths in the folder under test. One that matches a folder takes all that is in it.
+pub struct Globs(Vec<Pattern>);
+
 pub struct ResultReader {
-    globs: Vec<Pattern>,
+    pub globs: Globs,
+    /// Whether names show the time. Two runs can share a minute that a third does not.
+    names_the_time: bool,
     has_command: bool,
     words: Arc<StableWords>,
     outputs: Cache<Result<Digest, String>>,
@@ -58,31 +63,59 @@ impl JobResult {
     }
 }
 
-impl ResultReader {
-    pub fn new(job: &JobCommand, words: &Arc<StableWords>) -> Result<Self> {
+impl Globs {
+    pub fn new(option: &str, patterns: &[String]) -> Result<Self> {
         let glob = |pattern: &String| {
             let inside = pattern.strip_prefix("{dir}/").unwrap_or(pattern);
             Pattern::new(inside.trim_start_matches("./").trim_end_matches('/')).map_err(|cause| {
-                Error::Workload(format!("--result {pattern} is not a glob: {cause}"))
+                Error::Workload(format!("{option} {pattern} is not a glob: {cause}"))
             })
         };
-        let globs = job.results.iter().map(glob).collect::<Result<_>>()?;
-        let has_command = job.result_cmd.is_some();
-        Ok(Self { globs, has_command, words: words.clone(), outputs: Cache::default() })
+        patterns.iter().map(glob).collect::<Result<_>>().map(Self)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// `path` is from the root of the disk.
+    pub fn take(&self, path: &Path) -> bool {
+        self.0.iter().any(|glob| takes(glob, path))
+    }
+
+    /// The place of the first pattern that takes none of `paths`.
+    pub fn unmatched(&self, paths: &[&Path]) -> Option<usize> {
+        self.0.iter().position(|glob| !paths.iter().any(|path| takes(glob, path)))
+    }
+}
+
+impl ResultReader {
+    pub fn new(job: &JobCommand, words: &Arc<StableWords>, names_the_time: bool) -> Result<Self> {
+        let (globs, has_command) =
+            (Globs::new("--result", &job.results)?, job.result_cmd.is_some());
+        Ok(Self {
+            globs,
+            names_the_time,
+            has_command,
+            words: words.clone(),
+            outputs: Cache::default(),
+        })
     }
 
     /// The place of the first pattern that matches nothing on `disk`.
     pub fn unmatched(&self, disk: &Disk) -> Option<usize> {
-        let files = files(disk);
-        self.globs.iter().position(|glob| !files.iter().any(|(path, _)| takes(glob, path)))
+        let paths =
+            Vec::from_iter(files(disk).iter().map(|(path, _)| Path::new(FOLDER).join(path)));
+        self.globs.unmatched(&Vec::from_iter(paths.iter().map(PathBuf::as_path)))
     }
 
     pub fn result(&self, runner: Runner, use_cache: bool, disk: &Disk) -> Result<JobResult> {
         let mut result = JobResult::default();
         for (path, ino) in files(disk) {
-            if self.globs.iter().any(|glob| takes(glob, &path)) {
-                let digest =
-                    result.parts.entry(self.words.mask(&path, Masking::Random)).or_default();
+            if self.globs.take(&Path::new(FOLDER).join(&path)) {
+                let name = self.words.mask(&path, Masking::Random);
+                let name = if self.names_the_time { without_clock(&name) } else { name };
+                let digest = result.parts.entry(name).or_default();
                 *digest = digest.wrapping_add(content(runner, disk, ino, MOST_LINKS));
             }
         }
@@ -115,10 +148,10 @@ impl ResultReader {
     }
 }
 
-/// A pattern that matches a folder takes all that is in it.
 fn takes(glob: &Pattern, path: &Path) -> bool {
     let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
-    path.ancestors().any(|part| glob.matches_path_with(part, options))
+    let mut inside = path.strip_prefix(FOLDER).into_iter().flat_map(Path::ancestors);
+    inside.any(|part| glob.matches_path_with(part, options))
 }
 
 /// The files and links in the folder under test, with their paths from there.

@@ -15,7 +15,7 @@ pub fn sampling(control: &Trace, read: &Needed) -> Sampling {
         divisor: DIVISOR,
         routine: routine(control, read),
         cuts_after: |failed| matches!(failed, Op::Sync { .. }),
-        both_orders: false,
+        in_a_row: 2,
     }
 }
 

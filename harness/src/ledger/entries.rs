@@ -2,6 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 use crate::explain::Cause;
 use crate::fault::Family;
 use crate::judge::{Guarantee, Outcome, SaveOutcome};
@@ -67,6 +70,20 @@ pub struct Record {
     pub held: Vec<Guarantee>,
     pub broken: Vec<(Guarantee, Cause)>,
     pub litter: bool,
+    pub setback: Option<Setback>,
+}
+
+/// How far a job had come when it was struck, and where its restart went on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Setback {
+    pub reached: u64,
+    pub resumed: u64,
+}
+
+impl Setback {
+    pub fn loss(self) -> u64 {
+        self.reached.saturating_sub(self.resumed)
+    }
 }
 
 /// Trials that were not judged.
@@ -98,8 +115,19 @@ pub enum Gap {
     /// The save does not load as itself even without a fault.
     Unsound,
     Unmodelled(Blind),
+    Doubt(Doubt),
     /// A shard of the first release said that it left something untested.
     Untold,
+}
+
+/// What a job leaves unclear. Each is settled by an option.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Doubt {
+    /// Two unbroken runs differ in the result that was named.
+    Result,
+    Progress,
+    /// A series that no restart reads would have saved most of the lost work.
+    UnreadSeries,
 }
 
 /// What savecheck cannot do faithfully.
@@ -114,6 +142,8 @@ pub enum Blind {
     CumulativeRivals,
     /// Threads are held apart by their mounts, which only FUSE with namespaces has.
     Threads,
+    /// No result is the right one for a restart from a checkpoint that lacks some state.
+    IncompleteState,
 }
 
 impl Ledger {

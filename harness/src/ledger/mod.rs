@@ -3,7 +3,7 @@
 mod entries;
 mod verdict;
 
-pub use entries::{Blind, Chain, Gap, Ledger, Omission, Omitted, Record, TrialId};
+pub use entries::{Blind, Chain, Doubt, Gap, Ledger, Omission, Omitted, Record, Setback, TrialId};
 pub use verdict::{Judgement, Pair, Policy, Reason, Standing, Status, Verdict, judge};
 
 #[cfg(test)]

@@ -33,6 +33,7 @@ fn record(family: Family, broken: &[Guarantee]) -> Record {
         held,
         broken: broken.into_iter().map(|guarantee| (guarantee, Cause::Unknown)).collect(),
         litter: false,
+        setback: None,
     }
 }
 

@@ -187,8 +187,9 @@ pub fn judge(ledger: &Ledger, policy: &Policy) -> Judgement {
     let mut reasons = Vec::new();
     for (gap, mut families) in gaps {
         let bears = |family| tested_by(family).iter().any(|one| required.contains(one));
-        // A time limit or an interruption rules out a pass, whichever families it cut short.
-        families.retain(|family, _| matches!(gap, Gap::Time | Gap::Interrupted) || bears(*family));
+        // These rule out a pass, whichever families they concern.
+        let is_general = matches!(gap, Gap::Time | Gap::Interrupted | Gap::Doubt(_));
+        families.retain(|family, _| is_general || bears(*family));
         let (trials, families) = (families.values().sum(), Vec::from_iter(families.into_keys()));
         reasons.extend((!families.is_empty()).then_some(Reason::Gap { gap, families, trials }));
     }

@@ -5,6 +5,7 @@
 
 mod acks;
 mod actors;
+mod alarm;
 mod calls;
 mod filesystem;
 mod handles;
@@ -15,6 +16,7 @@ mod locks;
 pub mod manual;
 mod observe;
 mod remote;
+mod signs;
 mod space;
 mod state;
 mod storage;
@@ -22,6 +24,7 @@ mod store;
 mod upset;
 mod writeback;
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
@@ -36,6 +39,7 @@ pub use actors::Caller;
 pub use locks::{Lock, LockKind, Locking, Reach};
 pub use observe::{Observer, Questions};
 pub use remote::{Expiry, Item};
+pub use signs::{Sign, SignKind, Signs, steps, wording_of};
 pub use state::{Conditions, Mark, Record};
 pub use storage::{Storage, Times};
 pub use store::{WriteMode, check_alignment};
@@ -109,6 +113,22 @@ impl Live {
         self.state.lock().trouble.is_some()
     }
 
+    /// Reads `pipe` from now on: the output of `actor`, or else the steps of optimizers.
+    pub fn listen_to(&self, actor: Option<usize>, pipe: Arc<File>) -> usize {
+        self.state.lock().signs.watch(actor, pipe)
+    }
+
+    /// The new output of a pipe that is listened to, and whether it has ended.
+    pub fn output_of(&self, stream: usize) -> (Vec<u8>, bool) {
+        let mut state = self.state.lock();
+        state.take_receipts();
+        state.signs.hand_over(stream)
+    }
+
+    pub fn has_been_called(&self) -> bool {
+        self.state.lock().signs.first_call.is_some()
+    }
+
     /// A close is a step of its own only where other processes can tell when it happens.
     pub fn pace_of_close(&self, actor: usize, ino: Ino) -> Pace {
         if self.state.lock().close_shows(actor, ino) { Pace::Step } else { Pace::Free }
@@ -154,6 +174,10 @@ impl Live {
                 Fate::Killed => return Err(Errno::EIO),
             };
             if passes {
+                if state.signs.first_call.is_none() {
+                    state.signs.first_call = Some(state.disk.now());
+                    state.signs.is_watching().then(|| self.ring());
+                }
                 state.actors[actor].syncing &= pace == Pace::Writeback;
                 let (handle, process, was_refused) = Default::default();
                 let mut call =

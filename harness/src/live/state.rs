@@ -11,6 +11,7 @@ use super::locks::Locks;
 use super::manual::ManualFaults;
 use super::observe::Observer;
 use super::remote::{Clients, Expiry};
+use super::signs::Signs;
 use super::space::Account;
 use super::storage::Storage;
 use super::upset::Pending;
@@ -32,6 +33,7 @@ pub struct Conditions {
     pub order: ListingOrder,
     pub injector: Injector,
     pub gate: Gate,
+    pub signs: Signs,
     /// Whether to note what the processes look at.
     pub observe: bool,
     /// Whether every change goes through one kernel's view, which may then remember names.
@@ -59,6 +61,7 @@ pub(super) struct State {
     pub storage: Storage,
     pub clients: Clients,
     pub receipts: Receipts,
+    pub signs: Signs,
     pub pending: Pending,
     pub one_process: bool,
     pub order: ListingOrder,
@@ -83,6 +86,7 @@ pub struct Record {
     /// Files written through a mapping, and by whom.
     pub mapped: HashSet<(usize, Ino)>,
     pub receipts: Vec<Receipt>,
+    pub signs: Signs,
 }
 
 /// A moment to which a run can be taken back.
@@ -106,6 +110,7 @@ impl Conditions {
             order: ListingOrder::default(),
             injector: Injector::default(),
             gate: Gate::open(),
+            signs: Signs::default(),
             observe: false,
             single_view: true,
             recording: false,
@@ -131,6 +136,7 @@ impl State {
             handles: HashMap::new(),
             storage: conditions.storage,
             receipts: Receipts::default(),
+            signs: conditions.signs,
             pending: Pending::default(),
             one_process: conditions.one_process,
             clients: Clients::new(conditions.expiry, conditions.storage.model),
@@ -150,7 +156,9 @@ impl State {
         self.storage.model.capabilities().is_bucket || self.storage.nodes > 1 && has_written
     }
 
+    /// Takes in what the processes have said since the last event.
     pub fn take_receipts(&mut self) {
+        self.signs.take(self.trace.events.len(), || self.disk.now());
         let held = || {
             let open: HashSet<_> = self.handles.values().map(|open| open.ino).collect();
             let inodes = open.into_iter().filter_map(|ino| self.disk.get(ino).ok());
@@ -181,6 +189,7 @@ impl State {
                 expiry,
                 mapped,
                 receipts: self.receipts.all,
+                signs: self.signs,
             }),
             Err,
         )

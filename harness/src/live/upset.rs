@@ -1,4 +1,6 @@
-//! Signals and stalls. A call asks for one here, and the supervisor of the run carries it out.
+//! Signals and stalls. A call or an alarm asks for one here, and the supervisor carries it out.
+
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
@@ -16,11 +18,20 @@ pub(super) struct Pending {
     upset: Option<Upset>,
     /// The actor whose call is stalled, until its backend claims the stall.
     unclaimed: Option<usize>,
+    /// When the injector's alarm goes off, once its cue has come.
+    pub due: Option<Instant>,
 }
 
 impl Live {
     pub fn upset(&self) -> Option<Upset> {
-        self.state.lock().pending.upset
+        let mut state = self.state.lock();
+        state.pending.upset = state.pending.upset.or_else(|| state.go_off());
+        state.pending.upset
+    }
+
+    /// How long until a signal that is to come between two calls.
+    pub fn until_alarm(&self) -> Option<Duration> {
+        self.state.lock().watch_alarm()
     }
 
     /// The signal has been sent, or the stall is over.
@@ -43,6 +54,11 @@ impl Live {
 impl Call<'_> {
     /// What the injected fault does to a call. A signal or a stall lets it go on.
     pub(super) fn decide(&mut self, request: &Request) -> Decision {
+        // The supervisor may be late for an alarm, and the run may end before it wakes.
+        if self.state.injector.alarm.is_some() {
+            self.state.take_receipts();
+            self.state.go_off().into_iter().for_each(|signal| self.cause(signal));
+        }
         let upset = match self.state.injector.decide(request) {
             Decision::Signal(signal) => Upset::Signal(signal),
             Decision::Stall => Upset::Stall,
@@ -50,7 +66,10 @@ impl Call<'_> {
                 self.state.gate.end_last_turn_after(self.actor, steps);
                 return Decision::Proceed;
             }
-            decision => return decision,
+            decision => {
+                self.state.watch_alarm().into_iter().for_each(|_| self.live.ring());
+                return decision;
+            }
         };
         self.cause(upset);
         Decision::Proceed
@@ -59,7 +78,7 @@ impl Call<'_> {
     /// A signal is sent before the call goes on, so that the process makes no other call first.
     fn cause(&mut self, upset: Upset) {
         let unclaimed = (upset == Upset::Stall).then_some(self.actor);
-        self.state.pending = Pending { upset: Some(upset), unclaimed };
+        self.state.pending = Pending { upset: Some(upset), unclaimed, due: None };
         self.live.ring();
         let is_unsent = |upset| matches!(upset, Some(Upset::Signal(_)));
         self.live.changed.wait_while(&mut self.state, |state| is_unsent(state.pending.upset));

@@ -13,7 +13,7 @@ use super::versions::{Versions, together};
 use crate::disk::{Disk, Paths};
 use crate::error::{Error, Result, Unfit, refuse};
 use crate::explain::TempNames;
-use crate::fault::StableWords;
+use crate::fault::{Masking, StableWords};
 use crate::history::Answer;
 use crate::judge::SaveOutcome;
 use crate::sandbox::{Exit, Output, Termination};
@@ -73,7 +73,7 @@ pub fn record_control(runner: Runner<'_>) -> Result<Option<Recording<'_, Version
     let temp_names = TempNames::between(&controls[0].trace, &controls[1].trace);
     let words = Arc::new(StableWords::between(&controls[0].trace, &controls[1].trace));
     let forks_differ = fresh.as_ref().is_some_and(|it| {
-        it.difference([&controls[0].trace, &controls[1].trace], &words).is_some()
+        it.difference([&controls[0].trace, &controls[1].trace], &words, Masking::Random).is_some()
     });
     let target = Target::first(controls.swap_remove(0));
     drop(controls);

@@ -46,8 +46,8 @@ pub struct FreshRun(Ran);
 /// A rank, a kind of call, and the masked path of the file.
 type Call = (usize, OpKind, String);
 
-fn calls(trace: &Trace, words: &Arc<StableWords>) -> HashSet<Call> {
-    let sites = sites(trace, words, Masking::Random).into_iter().flatten();
+fn calls(trace: &Trace, words: &Arc<StableWords>, masking: Masking) -> HashSet<Call> {
+    let sites = sites(trace, words, masking).into_iter().flatten();
     let calls = sites.filter_map(|site| match site.file {
         FileId::Named { path, .. } => Some((site.rank, site.kind, without_clock(&path))),
         FileId::Numbered(_) => None,
@@ -75,12 +75,17 @@ impl FreshRun {
     }
 
     /// How this run differs from the forked ones. What also varies between forks is ignored.
-    pub fn difference(&self, forks: [&Trace; 2], words: &Arc<StableWords>) -> Option<String> {
+    pub fn difference(
+        &self,
+        forks: [&Trace; 2],
+        words: &Arc<StableWords>,
+        masking: Masking,
+    ) -> Option<String> {
         if self.0.exits.iter().any(|exit| exit.status != Termination::Code(0)) {
             return Some("it fails".into());
         }
-        let [first, second] = forks.map(|trace| calls(trace, words));
-        let own = calls(&self.0.state.trace, words);
+        let [first, second] = forks.map(|trace| calls(trace, words, masking));
+        let own = calls(&self.0.state.trace, words, masking);
         let missing = first.intersection(&second).filter(|call| !own.contains(call));
         let extra = own.difference(&first).filter(|_| first == second);
         let path = Path::new(missing.chain(extra).map(|(.., path)| path).min()?);

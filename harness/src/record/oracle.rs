@@ -1,13 +1,16 @@
 //! What a run has promised, and what a load gave. This is all that later stages know of a run's kind.
 
+use std::sync::Arc;
+
 use super::cache::Observed;
 use super::save::{SaveResult, Saved};
 use super::target::Target;
 use crate::disk::{Disk, Ino};
 use crate::error::Result;
-use crate::explain::RunKind;
+use crate::explain::{Explanation, RunKind};
 use crate::fault::{Aim, Family, Fault};
 use crate::history::Answer;
+use crate::ledger::Setback;
 use crate::sandbox::Exit;
 use crate::workload::{Difference, Runner};
 
@@ -28,10 +31,15 @@ pub trait Oracle: Send + Sync {
         Ok(None)
     }
 
+    /// What only the whole trial shows of `loaded`, and what further loads show of its cause.
+    fn review(&self, _: Load, _: &Target, _: &Saved, _: &Fault, _: &Loaded) -> Result<Review> {
+        Ok(Review::default())
+    }
+
     /// What a load that raced with the save gave. `afterwards` is the load of what the race left.
     fn reader(&self, runner: Runner, exits: &[Exit], afterwards: &Reading) -> Reading;
 
-    fn load_kind(&self, family: Family) -> LoadKind;
+    fn load_kind(&self) -> LoadKind;
 
     fn run_kind(&self) -> &'static RunKind;
 }
@@ -58,6 +66,14 @@ impl LoadKind {
     pub const PLAIN: Self = Self { resumes: false, checks_content: true };
 }
 
+#[derive(Clone, Default)]
+pub struct Review {
+    pub setback: Option<Setback>,
+    /// Whether `atomic` is broken, and by the explanation's cause alone.
+    pub breaks_atomic: bool,
+    pub explanation: Option<Explanation>,
+}
+
 pub type Loaded = Observed<Reading>;
 
 /// What a load gave, and what it said.
@@ -68,15 +84,20 @@ pub struct Reading {
     pub differences: Vec<Difference>,
     /// Whether it gives something else when folders are listed the other way round.
     pub depends_on_order: bool,
+    /// Its content is wrong, but a flaw that the control has shown would make it so anyway.
+    pub is_uncertain: bool,
+    /// For a load that has gone on with the work and ended well: that run, as a save.
+    pub resumed: Option<Arc<SaveResult>>,
 }
 
 impl Reading {
     pub fn new(answer: Answer, message: impl Into<String>) -> Self {
-        Self { answer, message: message.into(), differences: Vec::new(), depends_on_order: false }
+        let (message, differences, resumed) = (message.into(), Vec::new(), None);
+        Self { answer, message, differences, depends_on_order: false, is_uncertain: false, resumed }
     }
 }
 
 /// The files and links of `disk` that a load like this one opens.
-pub fn opened(loaded: &Loaded, disk: &Disk) -> Vec<Ino> {
+pub fn opened<T>(loaded: &Observed<T>, disk: &Disk) -> Vec<Ino> {
     loaded.questions.iter().flat_map(|questions| questions.bodies(disk)).collect()
 }

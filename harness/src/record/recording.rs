@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::oracle::{Loaded, Oracle, opened};
 use super::save::Saved;
-use super::target::Target;
+use super::target::{MOST_IN_A_ROW, Target};
 use crate::crash::Model;
 use crate::disk::{Ino, Op, ROOT};
 use crate::explain::TempNames;
@@ -13,8 +13,8 @@ use crate::fault::{
     Family, Masking, Needed, OpKind, Planner, Site, StableWords, commits, inquiry_sites, sites,
 };
 use crate::history::{Ack, before_exit};
-use crate::ledger::Gap;
-use crate::report::Note;
+use crate::ledger::{Doubt, Gap};
+use crate::report::{Note, Outline};
 use crate::sample::Effort;
 use crate::workload::{FOLDER, Runner};
 
@@ -42,6 +42,9 @@ pub struct Recording<'a, O: ?Sized = dyn Oracle> {
     pub sampling: Sampling,
     /// Why the recording is not whole, if it is not. That is a gap in every family.
     pub gap: Option<Gap>,
+    /// What rules out a pass, whatever the trials show.
+    pub doubts: Vec<Doubt>,
+    pub outline: Option<Outline>,
     pub notes: BTreeSet<Note>,
     pub oracle: O,
 }
@@ -63,13 +66,13 @@ pub struct Sampling {
     pub routine: HashSet<Ino>,
     /// Whether the power is also cut after a failure of this operation that the save survives.
     pub cuts_after: fn(&Op) -> bool,
-    /// Whether a load that lists a folder is run in both orders.
-    pub both_orders: bool,
+    /// The most runs that are struck one after the other.
+    pub in_a_row: usize,
 }
 
 impl Default for Sampling {
     fn default() -> Self {
-        Self { divisor: 1, routine: HashSet::new(), cuts_after: |_| true, both_orders: true }
+        Self { divisor: 1, routine: HashSet::new(), cuts_after: |_| true, in_a_row: MOST_IN_A_ROW }
     }
 }
 
@@ -100,6 +103,8 @@ impl<'a, O> Recording<'a, O> {
             checkpoints: Vec::new(),
             sampling: Sampling::default(),
             gap: None,
+            doubts: Vec::new(),
+            outline: None,
             notes: BTreeSet::new(),
             oracle,
         }
@@ -129,6 +134,7 @@ impl Recording<'_> {
             opened: opened(&self.loads[1], &saved.disk).into_iter().collect(),
             ranks: options.ranks,
             signals: &options.signals,
+            work: &saved.result.course.work,
             routine: self.sampling.routine.clone(),
             load_sites: Vec::new(),
         }

@@ -9,13 +9,13 @@ use parking_lot::Mutex;
 
 use super::cache::{Observed, unique_id};
 use crate::crash::{Model, Moment, Unit, Units, applied, part, settled};
-use crate::disk::{Change, Digest, Disk, Ino, Op, Trace};
+use crate::disk::{Change, Digest, Disk, Ino, Op, Time, Trace};
 use crate::error::{Error, Result};
 use crate::explain::actor_name;
-use crate::fault::{Aim, Injection, Race};
+use crate::fault::{Aim, Injection, Race, Work};
 use crate::history::{AFTER_EXIT, Ack, Acknowledged, before_exit};
 use crate::judge::SaveOutcome;
-use crate::live::{Item, Receipt};
+use crate::live::{Item, Receipt, Sign};
 use crate::sandbox::{Exit, Ran, Termination, worst_of};
 use crate::scheduler::Step;
 use crate::workload::{Epoch, Role, Runner, clear_tmp};
@@ -49,6 +49,22 @@ pub struct SaveResult {
     pub outwaited_a_cache: bool,
     pub left_processes: bool,
     pub floods: bool,
+    pub signs: Arc<[Sign]>,
+    /// How long it ran before it first came to the disk is not known, so its work begins here.
+    pub first_call: Option<Time>,
+    pub course: Course,
+}
+
+/// How a run that saves as it goes has divided its time. Only its oracle can tell.
+#[derive(Clone, Debug, Default)]
+pub struct Course {
+    /// The events of each save that it has completed, up to where that is over.
+    pub saves: Vec<Range<usize>>,
+    /// The same, each up to the call after which a restart resumes from it.
+    pub commits: Vec<Range<usize>>,
+    pub work: Vec<Work>,
+    /// For each piece of work that it has done, how many events came before it.
+    pub marks: Vec<usize>,
 }
 
 #[derive(Clone)]
@@ -84,6 +100,7 @@ impl Saved {
         let saved = vec![Ack { version, event: AFTER_EXIT }];
         result.acknowledged = Acknowledged::new(result.acknowledged.versions, saved);
         result.steps.clear();
+        result.course = Course::default();
         let mut disk = applied(&trace, Moment::End);
         clear_tmp(&mut disk);
         Arc::new(Self {
@@ -125,7 +142,8 @@ pub fn save(
         Some(Aim { injection: Injection::Race { race, .. }, .. }) => Some(race),
         _ => None,
     };
-    let is_signalled = matches!(aim, Some(Aim { injection: Injection::Signal { .. }, .. }));
+    let is_signalled =
+        aim.as_ref().is_some_and(|aim| aim.warning.is_some() || aim.injection.signal().is_some());
     let writers =
         if matches!(race, Some(Race::Rivals | Race::Threads)) { options.writers } else { 1 };
     // Acknowledgements have no order among rivals, so each rival saves only one version.
@@ -206,6 +224,9 @@ pub fn save(
         outwaited_a_cache: state.expiry.was_outwaited,
         left_processes,
         floods: exits.iter().any(|exit| exit.log.len + exit.answer.len > FLOOD),
+        signs: state.signs.all.into(),
+        first_call: state.signs.first_call,
+        course: Course::default(),
     };
     let questions = state.observer.map(|observer| Arc::new(observer.into_questions()));
     Ok(Observed { said, trace, disk, questions, id: unique_id() })
@@ -296,6 +317,9 @@ impl Saved {
             outwaited_a_cache: false,
             left_processes: false,
             floods: false,
+            signs: Arc::default(),
+            first_call: None,
+            course: Course::default(),
         };
         Self::new(Observed { said, trace, disk, questions: None, id: unique_id() })
     }

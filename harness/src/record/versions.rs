@@ -9,7 +9,7 @@ use super::target::Target;
 use crate::disk::{Disk, Hasher};
 use crate::error::Result;
 use crate::explain::RunKind;
-use crate::fault::{Aim, Family};
+use crate::fault::Aim;
 use crate::history::Answer;
 use crate::sandbox::{Exit, Output, Ran, Termination, worst_of};
 use crate::workload::{Epoch, Runner, clear_tmp, differences};
@@ -64,7 +64,7 @@ impl Oracle for Versions {
         self.interpret(runner, exits)
     }
 
-    fn load_kind(&self, _: Family) -> LoadKind {
+    fn load_kind(&self) -> LoadKind {
         LoadKind::PLAIN
     }
 

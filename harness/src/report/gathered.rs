@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use super::finding::Finding;
+use super::outline::Outline;
 use super::remarks::{Idle, Note};
 use crate::backend::Backend;
 use crate::error::{Error, Result};
@@ -30,6 +31,7 @@ pub struct Gathered {
     pub ledger: Ledger,
     pub findings: Vec<Finding>,
     pub timeline: Vec<Span>,
+    pub job: Option<Outline>,
     pub notes: BTreeSet<Note>,
     pub loads: usize,
     pub seconds: f64,

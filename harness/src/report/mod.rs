@@ -4,6 +4,7 @@ mod accepted;
 mod baseline;
 mod finding;
 mod gathered;
+mod outline;
 mod remarks;
 mod results;
 mod stored_fault;
@@ -14,6 +15,7 @@ mod twins;
 pub use accepted::{Accepted, Flaw};
 pub use finding::Finding;
 pub use gathered::{FamilyRun, Gathered};
+pub use outline::{Milestone, Outline, Unit};
 pub use remarks::{Idle, MOST_HANGS, Note};
 pub use results::{
     Comparison, Coverage, Danger, Enumeration, FamilyReport, OutcomeCount, ScenarioReport,

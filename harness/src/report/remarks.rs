@@ -1,7 +1,7 @@
 //! What a report says besides its verdict, and the words for it.
 
 use crate::fault::Family;
-use crate::ledger::{Blind, Gap, Pair, Reason};
+use crate::ledger::{Blind, Doubt, Gap, Pair, Reason};
 use crate::text::counted;
 use crate::wording::Wording;
 
@@ -33,7 +33,6 @@ pub enum Note {
         difference: Option<String>,
         would_serve: Vec<String>,
     },
-    SignalResultsUnknown,
     Unreproduced(Pair),
     /// As a shard stored it, or as containment words it.
     Worded(String),
@@ -88,7 +87,6 @@ impl Note {
                 };
                 format!("{why}, so a restart that ends with wrong data cannot be told, and `detectable` is untested. {advice}.")
             }
-            Self::SignalResultsUnknown => "The checkpoints are incomplete, so the result of a restart after a signal cannot be compared, and `detectable` is untested under `signal`.".into(),
             Self::RivalsNotTried => format!(
                 "Rivals are not tried with {}, so nothing is known of two saves at once.",
                 wording.setting("cumulative")
@@ -129,6 +127,9 @@ impl Gap {
             Self::Interrupted => format!("savecheck was interrupted, with {trials} to go"),
             Self::Unsound => "the save does not load as itself even without a fault".into(),
             Self::Unmodelled(blind) => blind.worded(wording),
+            Self::Doubt(Doubt::Result) => "two unbroken runs differ in the result that was named, so no restart's result can be compared. Seed the job, or name another with --result or --result-cmd".into(),
+            Self::Doubt(Doubt::Progress) => r"what the job writes does not tell how far a restart has gone back, as where it saves by the clock. Have it print each step, and give --progress 'step (\d+)' to match".into(),
+            Self::Doubt(Doubt::UnreadSeries) => "the job writes files that no restart resumes from, though they would have saved most of the work that restarts repeat. Say which files are its checkpoints with --checkpoints GLOB".into(),
             Self::Untold => "a shard from an earlier release left some of its trials out".into(),
         }
     }
@@ -146,6 +147,7 @@ impl Blind {
             ),
             Self::SharedMapping => "schedules in which a process uses a file that another writes through a shared mapping are left out, since such mappings cannot be kept coherent".into(),
             Self::MappedStores => "the save stores through a mapping, and the order of those stores cannot be seen".into(),
+            Self::IncompleteState => "the checkpoints lack part of the job's state, so what a restart from one that a signal or a fault has changed must end with is not known".into(),
             Self::Threads => "threads can be interleaved only under FUSE with namespaces".into(),
             Self::CumulativeRivals => format!(
                 "rivals cannot be judged with {}; leave them out of {}",
@@ -159,6 +161,7 @@ impl Blind {
 impl Reason {
     pub fn worded(&self, wording: Wording) -> String {
         match self {
+            Self::Gap { gap: gap @ Gap::Doubt(_), trials, .. } => gap.worded(*trials, wording),
             Self::Gap { gap, families, trials } => {
                 let name = |family: &Family| format!("`{family}`");
                 let families: Vec<_> = families.iter().map(name).collect();

@@ -8,12 +8,13 @@ use serde::{Deserialize, Serialize};
 use super::accepted::{Accepted, Flaw};
 use super::finding::Finding;
 use super::gathered::Gathered;
+use super::outline::Outline;
 use super::stored_shard;
 use crate::backend::Backend;
 use crate::explain::Cause;
 use crate::fault::Family;
 use crate::judge::{Guarantee, Outcome, SaveOutcome};
-use crate::ledger::{Pair, Status, Verdict};
+use crate::ledger::{Pair, Setback, Status, Verdict};
 use crate::scenario::Scenario;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -31,6 +32,9 @@ pub struct ScenarioReport {
     pub notes: Vec<String>,
     /// The operations of the save without faults, with what a fault at each leads to.
     pub timeline: Vec<TimelineEntry>,
+    /// For a job: its checkpoints, and how its progress was told.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job: Option<Outline>,
     /// The backend that was used.
     pub backend: Backend,
     /// The workload and its options.
@@ -81,6 +85,12 @@ pub struct FamilyReport {
     pub untested: Option<String>,
     /// What its trials led to, the commonest first.
     pub outcomes: Vec<OutcomeCount>,
+    /// For a job whose steps are known: the most that a restart repeated.
+    #[serde(default)]
+    pub worst_loss: Option<u64>,
+    /// For a job: the trial whose restart went back furthest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub setback: Option<Setback>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]

@@ -35,6 +35,8 @@ twin! {
 #[derive(Serialize, Deserialize)]
 struct Fault {
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    warning: Option<Warning>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     injected: Option<Injection>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     derived: Option<Derivation>,
@@ -66,6 +68,11 @@ enum Injection {
         site: Site,
         signal: fault::Signal,
     },
+    SignalInWork {
+        cue: Cue,
+        percent: u8,
+        signal: fault::Signal,
+    },
     Stall {
         site: Site,
     },
@@ -78,6 +85,20 @@ enum Injection {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         anchor: Option<Anchor>,
     },
+}
+
+#[derive(Serialize, Deserialize)]
+struct Warning {
+    site: Site,
+    signal: fault::Signal,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Cue {
+    Start,
+    Call(Site),
+    Step(usize),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -154,8 +175,20 @@ pub fn deserialize<'de, D: Deserializer<'de>>(stored: D) -> Result<Vec<fault::Fa
 }
 
 both_ways!(Fault, fault::Fault, |fault: Source| {
-    let Source { injected, derived } = fault;
-    Self { injected: injected.map(Into::into), derived: derived.map(Into::into) }
+    let Source { warning, injected, derived } = fault;
+    let (warning, injected) = (warning.map(Into::into), injected.map(Into::into));
+    Self { warning, injected, derived: derived.map(Into::into) }
+});
+
+both_ways!(Warning, fault::Warning, |warning: Source| {
+    let Source { site, signal } = warning;
+    Self { site: site.into(), signal }
+});
+
+both_ways!(Cue, fault::Cue, |cue: Source| match cue {
+    Source::Start => Self::Start,
+    Source::Call(site) => Self::Call(site.into()),
+    Source::Step(count) => Self::Step(count),
 });
 
 both_ways!(Injection, fault::Injection, |injection: Source| match injection {
@@ -169,6 +202,9 @@ both_ways!(Injection, fault::Injection, |injection: Source| match injection {
     Source::ShortWrite { site } => Self::ShortWrite { site: site.into() },
     Source::Kill { site, all_ranks } => Self::Kill { site: site.into(), all_ranks },
     Source::Signal { site, signal } => Self::Signal { site: site.into(), signal },
+    Source::SignalInWork { cue, percent, signal } => {
+        Self::SignalInWork { cue: cue.into(), percent, signal }
+    }
     Source::Stall { site } => Self::Stall { site: site.into() },
     Source::PowerOff { site } => Self::PowerOff { site: site.into() },
     Source::Race { race, schedule, anchor } => {

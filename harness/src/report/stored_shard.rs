@@ -5,6 +5,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::finding::Finding;
 use super::gathered::{self, Gathered};
+use super::outline::Outline;
 use super::remarks::{self, Note};
 use super::twins::{TrialId, both_ways, each, twin};
 use crate::backend::Backend;
@@ -27,6 +28,8 @@ struct Shard {
     omissions: Option<Vec<Omission>>,
     findings: Vec<Finding>,
     timeline: Vec<Span>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    job: Option<Outline>,
     notes: Vec<String>,
     loads: usize,
     out_of_time: bool,
@@ -60,6 +63,8 @@ struct Record {
     held: Vec<Guarantee>,
     broken: Vec<(Guarantee, Cause)>,
     litter: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    setback: Option<ledger::Setback>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -96,13 +101,16 @@ enum Gap {
     Interrupted,
     Unsound,
     Unmodelled(Blind),
+    Doubt(Doubt),
     Untold,
 }
 
 twin! {
     #[serde(rename_all = "kebab-case")]
-    enum Blind = ledger::Blind { NoScheduling, SharedMapping, MappedStores, CumulativeRivals, Threads }
+    enum Blind = ledger::Blind { NoScheduling, SharedMapping, MappedStores, CumulativeRivals, Threads, IncompleteState }
 }
+
+twin! { #[serde(rename_all = "kebab-case")] enum Doubt = ledger::Doubt { Result, Progress, UnreadSeries } }
 
 twin! {
     #[derive(Clone, Copy)]
@@ -117,6 +125,7 @@ both_ways!(Gap, ledger::Gap, |gap: Source| match gap {
     Source::Time => Self::Time,
     Source::Unsound => Self::Unsound,
     Source::Unmodelled(blind) => Self::Unmodelled(blind.into()),
+    Source::Doubt(doubt) => Self::Doubt(doubt.into()),
     Source::Untold => Self::Untold,
 });
 
@@ -138,7 +147,7 @@ both_ways!(Chain, ledger::Chain, |chain: Source| {
 
 both_ways!(Record, ledger::Record, |record: Source| {
     let Source { family, state, event, save, load, save_message, load_message, .. } = record;
-    let Source { id, chain, held, broken, litter, .. } = record;
+    let Source { id, chain, held, broken, litter, setback, .. } = record;
     let (id, chain) = (id.into(), chain.map(Into::into));
     Self {
         id,
@@ -153,6 +162,7 @@ both_ways!(Record, ledger::Record, |record: Source| {
         held,
         broken,
         litter,
+        setback,
     }
 });
 
@@ -181,6 +191,7 @@ impl From<Gathered> for Shard {
             omissions: Some(each(ledger.omissions)),
             findings,
             timeline,
+            job: gathered.job,
             notes: gathered.notes.iter().map(|note| note.worded(Wording::Command)).collect(),
             loads: gathered.loads,
             seconds: gathered.seconds,
@@ -243,6 +254,7 @@ impl Shard {
             ledger,
             findings,
             timeline,
+            job: self.job,
             notes,
             loads,
             seconds,

@@ -9,9 +9,11 @@ use super::remarks::Note;
 use super::results::{
     Coverage, Danger, Enumeration, FamilyReport, OutcomeCount, ScenarioReport, TimelineEntry,
 };
-use crate::fault::Family;
+use crate::fault::{Family, is_single};
 use crate::judge::{Guarantee, Outcome};
-use crate::ledger::{Gap, Judgement, Omitted, Pair, Policy, Reason, Record, Status, judge};
+use crate::ledger::{
+    Gap, Judgement, Omitted, Pair, Policy, Reason, Record, Setback, Status, judge,
+};
 use crate::wording::Wording;
 
 const MOST_OUTCOMES: usize = 16;
@@ -51,6 +53,7 @@ impl Gathered {
             notes: self.all_notes(&judgement, wording),
             guarantees: judgement.guarantees,
             timeline: self.timeline.iter().map(|span| self.timeline_entry(span)).collect(),
+            job: self.job.clone(),
             backend: self.backend,
             scenario: self.scenario.clone(),
             seconds: self.seconds,
@@ -72,8 +75,9 @@ impl Gathered {
         };
         // A second fault on top of a first one's damage only shows the same flaw again.
         let is_echo = |finding: &&Finding| {
-            let alone = |other: &Finding| other.pair() == finding.pair() && other.faults.len() == 1;
-            finding.faults.len() > 1 && self.findings.iter().any(alone)
+            let alone =
+                |other: &Finding| other.pair() == finding.pair() && is_single(&other.faults);
+            !is_single(&finding.faults) && self.findings.iter().any(alone)
         };
         let mut ranked: Vec<_> = self.findings.iter().filter(|it| !is_echo(it)).collect();
         ranked.sort_by_key(|finding| &finding.order);
@@ -131,7 +135,12 @@ impl Gathered {
             true => Enumeration::Exhaustive,
             false => Enumeration::Sampled,
         };
+        let setback =
+            records.iter().filter_map(|it| it.setback).max_by_key(|it| (it.loss(), it.reached));
+        let knows_steps = self.job.as_ref().is_some_and(|job| job.unit.is_a_step());
         FamilyReport {
+            worst_loss: setback.filter(|_| knows_steps).map(Setback::loss),
+            setback,
             fault,
             trials: records.len(),
             left_out: self.ledger.omitted(Some(fault), Omitted::Sampled),

@@ -3,10 +3,12 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use crate::disk::{Digest, Hasher};
+use crate::live::Live;
 
 const HEAD: usize = 4 << 20;
 const TAIL: usize = 16 << 10;
@@ -22,7 +24,9 @@ pub struct Output {
 }
 
 pub struct Capture {
-    pipe: Option<File>,
+    pipe: Option<Arc<File>>,
+    /// The number by which the disk knows the pipe, if the disk is the one that reads it.
+    stream: Option<usize>,
     hasher: Hasher,
     output: Output,
 }
@@ -32,10 +36,24 @@ impl Capture {
     pub fn new() -> io::Result<(Self, OwnedFd)> {
         let (ours, theirs) = nix::unistd::pipe2(OFlag::O_CLOEXEC)?;
         fcntl(&ours, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        Ok((
-            Self { pipe: Some(ours.into()), hasher: Hasher::default(), output: Output::default() },
-            theirs,
-        ))
+        let (pipe, hasher, output) =
+            (Some(Arc::new(ours.into())), Hasher::default(), Output::default());
+        Ok((Self { pipe, stream: None, hasher, output }, theirs))
+    }
+
+    /// Has `live` read the pipe, so that it can place each line among the calls.
+    pub fn pass_through(&mut self, live: &Live, actor: usize) {
+        self.stream = self.pipe.clone().map(|pipe| live.listen_to(Some(actor), pipe));
+    }
+
+    /// Takes what `live` has read. False unless the output passes through there.
+    pub fn take_from(&mut self, live: &Live) -> bool {
+        let Some((bytes, has_ended)) = self.stream.map(|it| live.output_of(it)) else {
+            return false;
+        };
+        self.add(&bytes);
+        self.pipe.take_if(|_| has_ended);
+        true
     }
 
     /// The pipe, or `None` once every writer has closed it.
@@ -46,19 +64,23 @@ impl Capture {
     pub fn drain(&mut self) {
         let mut buffer = [0; 1 << 15];
         for _ in 0..GULP / buffer.len() {
-            let Some(Ok(len)) = self.pipe.as_mut().map(|pipe| pipe.read(&mut buffer)) else {
+            let Some(Ok(len)) = self.pipe.as_deref().map(|mut pipe| pipe.read(&mut buffer)) else {
                 return;
             };
             if len == 0 {
                 self.pipe = None;
             }
-            let (bytes, output) = (&buffer[..len], &mut self.output);
-            self.hasher.add_bytes(bytes);
-            output.len += len as u64;
-            output.head.extend(&bytes[..len.min(HEAD - output.head.len())]);
-            output.tail.extend(bytes);
-            output.tail.drain(..output.tail.len().saturating_sub(TAIL));
+            self.add(&buffer[..len]);
         }
+    }
+
+    fn add(&mut self, bytes: &[u8]) {
+        let output = &mut self.output;
+        self.hasher.add_bytes(bytes);
+        output.len += bytes.len() as u64;
+        output.head.extend(&bytes[..bytes.len().min(HEAD - output.head.len())]);
+        output.tail.extend(bytes);
+        output.tail.drain(..output.tail.len().saturating_sub(TAIL));
     }
 
     pub fn finish(mut self) -> Output {

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs;
+use std::fs::{self, File};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Child;
@@ -11,13 +12,17 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::stat;
+use nix::unistd::mkfifo;
 
 use super::capture::{Capture, Output};
 use super::channel::{Channel, Notice, Order, Setup, Slot, Spawn};
 use super::helper::{Janitor, start_init};
 use super::mounter::Init;
 use super::processes::Processes;
-use super::run::{Exit, Launch, Ran, Run, Shared, Starter, Termination, Worker, worst_of};
+use super::run::{
+    Exit, Launch, Listening, Ran, Run, Shared, Starter, Termination, Worker, worst_of,
+};
 use super::stopwatch::{LONGEST_LAP, Stopwatch};
 use super::supervise::{Controls, Supervisor, enter};
 use super::{Layout, Mode};
@@ -27,7 +32,7 @@ use crate::containment::{self, Containment, Ending, Guard};
 use crate::disk::{Disk, ListingOrder, empty_folder};
 use crate::error::{Error, OnHost, Result};
 use crate::fault::{Injection, Injector, Span};
-use crate::live::{Conditions, Expiry, Live, Storage};
+use crate::live::{Conditions, Expiry, Live, Signs, Storage};
 use crate::scheduler::{Gate, Schedule, Steering};
 
 /// The id of an order to start a worker, which no process of a run has.
@@ -170,6 +175,7 @@ impl Cell {
         };
         let run = Run {
             joins_writes: false,
+            listening: Listening::No,
             cutoff: None,
             disk: Disk::default(),
             launches: vec![launch],
@@ -197,7 +203,7 @@ impl Cell {
     }
 
     pub fn is_warm(&self) -> bool {
-        self.has(Worker::Common)
+        !self.workers.is_empty()
     }
 
     pub fn has(&self, worker: Worker) -> bool {
@@ -328,9 +334,11 @@ impl Cell {
     fn run_once(&mut self, run: &Run) -> Result<Ran> {
         self.driver.prepare(&run.disk, run.launches.len(), &mut self.init)?;
         self.live.begin(self.conditions(run));
+        let steps = matches!(run.listening, Listening::ToAll).then(|| self.open_steps());
+        let steps = steps.transpose().on_host("make a pipe in the scratch folder")?;
         let began = Instant::now();
         let (exits, left_processes) =
-            Supervisor::new(self.controls(), run).run().inspect_err(|_| {
+            Supervisor::new(self.controls(), run, steps).run().inspect_err(|_| {
                 let _ = self.driver.finish(false);
             })?;
         let undisturbed =
@@ -343,6 +351,15 @@ impl Cell {
         record.and_then(|state| {
             checked.map(|()| Ran { state, exits, left_processes, took: began.elapsed() })
         })
+    }
+
+    /// It is opened for writing too, so that it never ends.
+    fn open_steps(&self) -> std::io::Result<Arc<File>> {
+        let _ = mkfifo(&self.own.steps(), stat::Mode::S_IRWXU);
+        let mut options = File::options();
+        let pipe =
+            options.read(true).write(true).custom_flags(libc::O_NONBLOCK).open(self.own.steps());
+        pipe.map(Arc::new).inspect(|pipe| _ = self.live.listen_to(None, pipe.clone()))
     }
 
     fn controls(&mut self) -> Controls<'_> {
@@ -401,6 +418,10 @@ impl Cell {
             order: run.order,
             injector: Injector::new(run.aim.clone(), &run.disk),
             gate,
+            signs: Signs::matching(match &run.listening {
+                Listening::For(pattern) => Some(pattern.clone()),
+                _ => None,
+            }),
             observe: run.observe,
             // The kernel must not remember a name after a rename that it believes to have failed,
             // nor where names come and go without a call.

@@ -23,7 +23,8 @@ pub use capture::Output;
 pub use cell::Cell;
 pub use helper::Janitor;
 pub use run::{
-    ACKS_FD, Exit, FIRST_MOUNT_FD, Launch, Ran, Run, Shared, Starter, Termination, Worker, worst_of,
+    ACKS_FD, Exit, FIRST_MOUNT_FD, Launch, Listening, Ran, Run, Shared, Starter, Termination,
+    Worker, worst_of,
 };
 pub use upsets::Durations;
 
@@ -188,6 +189,11 @@ impl Layout {
     /// A real folder that is emptied after each run.
     pub fn tmp(&self) -> PathBuf {
         self.0.join("tmp")
+    }
+
+    /// A pipe on which optimizers report their steps. It has a name since launchers close descriptors.
+    pub fn steps(&self) -> PathBuf {
+        self.0.join("steps")
     }
 
     /// A real folder that lasts as long as the cell.

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::capture::Output;
@@ -26,12 +27,24 @@ pub struct Run {
     /// Whether to note what the processes look at.
     pub observe: bool,
     pub joins_writes: bool,
+    pub listening: Listening,
     /// Process ids follow this one, where they can be chosen.
     pub last_pid: u32,
     pub timeout: Duration,
     /// The time at which the run is abandoned without a result.
     pub cutoff: Option<Instant>,
     pub durations: Durations,
+}
+
+/// Which signs of progress are noted.
+#[derive(Clone, Default)]
+pub enum Listening {
+    #[default]
+    No,
+    /// Every line of output, and the steps of optimizers.
+    ToAll,
+    /// The lines in which this finds the number of a step.
+    For(Regex),
 }
 
 #[derive(Clone)]
@@ -61,10 +74,11 @@ pub enum Starter {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Worker {
-    Common,
+pub struct Worker {
     /// It did its imports with this rank's variables.
-    Rank(usize),
+    pub rank: Option<usize>,
+    /// Forks share their worker's hash seed, so a job and its restart need a worker each.
+    pub has_other_seed: bool,
 }
 
 /// What forks of one worker have in common, though separate programs would not.

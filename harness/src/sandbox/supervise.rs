@@ -14,7 +14,9 @@ use super::capture::{Capture, Output};
 use super::channel::{Channel, Notice, Order, Packet, Slot, Spawn};
 use super::mounter::Init;
 use super::processes::Processes;
-use super::run::{ACKS_FD, Exit, FIRST_MOUNT_FD, Run, Shared, Starter, Termination, Worker};
+use super::run::{
+    ACKS_FD, Exit, FIRST_MOUNT_FD, Listening, Run, Shared, Starter, Termination, Worker,
+};
 use super::stopwatch::{LONGEST_LAP, Stopwatch};
 use super::upsets::Upsets;
 use crate::backend::{Driver, Entrance};
@@ -44,6 +46,8 @@ pub(super) struct Supervisor<'a> {
     pub cell: Controls<'a>,
     upsets: Upsets,
     run: &'a Run,
+    /// The pipe on which optimizers report.
+    steps: Option<Arc<File>>,
     /// The process of each actor, or `None` until it is started.
     children: Vec<Option<Child>>,
 }
@@ -78,11 +82,12 @@ pub(super) fn enter<'a>(
 }
 
 impl<'a> Supervisor<'a> {
-    pub fn new(cell: Controls<'a>, run: &'a Run) -> Self {
+    pub fn new(cell: Controls<'a>, run: &'a Run, steps: Option<Arc<File>>) -> Self {
         Self {
             cell,
             upsets: Upsets::default(),
             run,
+            steps,
             children: run.launches.iter().map(|_| None).collect(),
         }
     }
@@ -98,6 +103,10 @@ impl<'a> Supervisor<'a> {
             self.cell.processes.sweep()?;
         }
         watched?;
+        for child in self.children.iter_mut().flatten() {
+            child.answer.take_from(self.cell.live);
+            child.log.take_from(self.cell.live);
+        }
         let exit = |child: Option<Child>| match child {
             Some(child) => Exit {
                 status: child.status.unwrap_or(Termination::Killed),
@@ -158,7 +167,7 @@ impl<'a> Supervisor<'a> {
             } else {
                 self.run.timeout.saturating_sub(longest) + Duration::from_millis(1)
             };
-            self.listen(pause.min(LONGEST_LAP).min(self.upsets.longest_pause()))?;
+            self.listen(pause.min(LONGEST_LAP).min(self.upsets.longest_pause(self.cell.live)))?;
         }
     }
 
@@ -231,7 +240,11 @@ impl<'a> Supervisor<'a> {
                 mounts.push(mount.try_clone_to_owned()?);
             }
         }
-        let ((answer, answer_end), (log, log_end)) = (Capture::new()?, Capture::new()?);
+        let ((mut answer, answer_end), (mut log, log_end)) = (Capture::new()?, Capture::new()?);
+        if !matches!(self.run.listening, Listening::No) {
+            answer.pass_through(cell.live, actor);
+            log.pass_through(cell.live, actor);
+        }
         let mut fds = vec![(Slot::Fd(2), log_end.as_fd()), (Slot::Fd(1), log_end.as_fd())];
         fds.retain(|(slot, _)| *slot != Slot::Fd(launch.answer_fd));
         fds.push((Slot::Fd(launch.answer_fd), answer_end.as_fd()));
@@ -307,8 +320,11 @@ impl<'a> Supervisor<'a> {
         let channels = [cell.live.bell(), cell.init.channel.as_fd()]
             .into_iter()
             .chain(cell.workers.values().map(AsFd::as_fd));
-        let mut fds: Vec<_> =
-            channels.chain(self.pipes()).map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        let mut fds: Vec<_> = channels
+            .chain(self.pipes())
+            .chain(self.steps.as_ref().map(AsFd::as_fd))
+            .map(|fd| PollFd::new(fd, PollFlags::POLLIN))
+            .collect();
         let _ = ppoll(&mut fds, Some(pause.into()), None);
         let mut ready = fds.iter().map(|fd| fd.any() == Some(true)).collect::<Vec<_>>().into_iter();
         let mut next_is_ready = || ready.next() == Some(true);
@@ -321,7 +337,8 @@ impl<'a> Supervisor<'a> {
         for capture in
             self.children.iter_mut().flatten().flat_map(|child| [&mut child.answer, &mut child.log])
         {
-            if capture.pipe().is_some() && next_is_ready() {
+            let is_ready = capture.pipe().is_some() && next_is_ready();
+            if !capture.take_from(self.cell.live) && is_ready {
                 capture.drain();
             }
         }

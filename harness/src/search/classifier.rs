@@ -164,6 +164,7 @@ impl<'a> Classifier<'a> {
                 .iter()
                 .map(|suspect| (suspect.pair.guarantee, suspect.cause))
                 .collect(),
+            setback: trial.review.setback,
             litter: outcomes.save == SaveOutcome::Failed
                 && !trial.load_kind.resumes
                 && !litter(&trial.disk, &saved.trace.base, &trial.target.control.disk).is_empty(),

@@ -2,16 +2,18 @@
 //! as if it were the only one.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
+use std::ops::Range;
 
 use crate::crash::{Moment, applied, part};
-use crate::disk::{Disk, Ino, ROOT, Trace};
+use crate::disk::{Change, Disk, Ino, ROOT, Trace};
 use crate::execute::{Observation, Trial};
 use crate::explain::{Evidence, Probed};
 use crate::fault::Fault;
 use crate::history::Answer;
 use crate::judge::{Guarantee, Witness};
-use crate::record::{Recording, opened};
+use crate::record::{Recording, Saved, opened};
 use crate::scheduler::Step;
 
 pub struct Excerpt<'t> {
@@ -25,7 +27,7 @@ pub struct Excerpt<'t> {
     control: Cow<'t, Trace>,
     /// The disk after the same save without a fault.
     pub complete: Cow<'t, Disk>,
-    rewritten_later: HashSet<Ino>,
+    rewritten_later: HashMap<Ino, bool>,
     /// In a run of several saves, the version already reported as saved when this save began.
     pub follows: Option<u64>,
 }
@@ -33,7 +35,10 @@ pub struct Excerpt<'t> {
 impl<'t> Excerpt<'t> {
     pub fn of(trial: &'t Trial, recording: &'t Recording<'t>) -> Self {
         let saved = &trial.saved;
-        let control = if saved.is_part { saved } else { &trial.target.control };
+        // What a signal's handler does has no twin in the control.
+        let is_own =
+            saved.is_part || trial.fault().signal().is_some() && trial.fault().moment().is_some();
+        let control = if is_own { saved } else { &trial.target.control };
         let mut excerpt = Self {
             trial,
             recording,
@@ -43,39 +48,67 @@ impl<'t> Excerpt<'t> {
             trace: Cow::Borrowed(&saved.trace),
             control: Cow::Borrowed(&control.trace),
             complete: Cow::Borrowed(&control.disk),
-            rewritten_later: HashSet::new(),
+            rewritten_later: HashMap::new(),
             follows: None,
         };
+        let listed = recording.checkpoints.iter().filter(|_| trial.faults.len() == 1);
+        let rests = |run: &Saved| match trial.load_kind.resumes {
+            true => Vec::from_iter(run.result.course.saves.iter().map(|save| save.end)),
+            false => Vec::from_iter(listed.clone().map(|it| it.at.event)),
+        };
+        let (mut own, mut planned) = (rests(saved), rests(control));
+        if let Some(signalled) = saved.result.fired_at.filter(|_| is_own && !saved.is_part) {
+            own.insert(own.partition_point(|rest| *rest < signalled), signalled);
+            planned.clone_from(&own);
+        }
         if let Some(anchor) =
-            anchor(trial, recording).filter(|_| !saved.is_part && trial.faults.len() == 1)
+            anchor(trial, recording).filter(|_| !saved.is_part && !planned.is_empty())
         {
             // An injected fault belongs to the save that its own call is part of, even as the first.
             let struck =
-                trial.fault().moment().map_or(anchor + 1, |moment| moment.begun(&saved.trace));
-            let before = recording
-                .checkpoints
-                .iter()
-                .rfind(|it| it.at.event <= anchor && it.at.event < struck.max(1));
-            let before = before.or(recording.checkpoints.iter().rfind(|it| it.at.event < anchor));
-            let after =
-                recording.checkpoints.iter().find(|it| it.at.event >= struck.max(anchor + 1));
-            let start = before.map_or(0, |it| it.at.event).min(saved.trace.events.len());
-            let end = after.map_or(control.trace.events.len(), |it| it.at.event);
-            excerpt.narrow(start, end);
-            excerpt.follows = before.filter(|it| it.is_reported).map(|it| it.at.version);
+                trial.fault().moment().filter(|_| trial.fault().injected.is_none() || is_own);
+            let struck = struck.map_or(anchor + 1, |moment| moment.begun(&saved.trace));
+            let before = own.iter().rposition(|rest| *rest <= anchor && *rest < struck.max(1));
+            let before = before.or(own.iter().rposition(|rest| *rest < anchor));
+            let start = before.map_or(0, |at| own[at]).min(saved.trace.events.len());
+            let planned_start = before.map_or(0, |at| planned[at.min(planned.len() - 1)]);
+            let reach = struck.max(anchor + 1) - start + planned_start;
+            let end = planned.iter().find(|rest| **rest >= reach).copied();
+            excerpt.narrow(start, planned_start..end.unwrap_or(control.trace.events.len()));
+            let reported = before.and_then(|at| listed.clone().nth(at)).filter(|it| it.is_reported);
+            excerpt.follows = reported.map(|it| it.at.version);
+        }
+        if is_own && !saved.is_part {
+            excerpt.note_fixed_names();
         }
         excerpt
     }
 
-    fn narrow(&mut self, start: usize, end: usize) {
+    /// No later save is seen after a handler's, but one would write a name without a number again.
+    fn note_fixed_names(&mut self) {
+        let is_numbered = |name: &OsStr| name.as_encoded_bytes().iter().any(u8::is_ascii_digit);
+        for (path, ino, _) in self.complete.walk(ROOT) {
+            let is_known = self.trial.target.control.disk.find(&path).is_some();
+            let has_its_folder = path.parent().is_some_and(|it| self.trace.base.find(it).is_some());
+            if is_known && has_its_folder && !path.file_name().is_some_and(is_numbered) {
+                self.rewritten_later.entry(ino).or_insert(true);
+            }
+        }
+    }
+
+    /// To the save that begins at `start`, and that has the events `planned` in the control.
+    fn narrow(&mut self, start: usize, planned: Range<usize>) {
+        let end = planned.end;
         self.start = start;
-        let later = self
-            .control
-            .changes()
-            .filter(|(event, change)| *event >= end && change.alters_content());
-        self.rewritten_later = later.map(|(_, change)| change.ino()).collect();
         self.complete = Cow::Owned(applied(&self.control, Moment::before(end)));
-        self.control = Cow::Owned(part(&self.control, start..end));
+        for (_, change) in
+            self.control.changes().filter(|(event, it)| *event >= end && it.alters_content())
+        {
+            let held = self.complete.content(change.ino()).map_or(0, |content| content.len());
+            let appends = matches!(change, Change::Write(write) if write.offset >= held);
+            *self.rewritten_later.entry(change.ino()).or_default() |= !appends;
+        }
+        self.control = Cow::Owned(part(&self.control, planned));
         // A derived fault's trace is the control's and goes on past the fault, so end it with this
         // save.
         let own_end =
@@ -94,7 +127,9 @@ impl<'t> Excerpt<'t> {
         let mut read: HashSet<_> =
             loads.flat_map(|one| disks.map(|disk| opened(one, disk))).flatten().collect();
         // Each of several saves may have names of its own.
-        for disk in disks.iter().filter(|_| !recording.checkpoints.is_empty()) {
+        for disk in
+            disks.iter().filter(|_| trial.load_kind.resumes || !recording.checkpoints.is_empty())
+        {
             let files = disk.walk(ROOT).into_iter().filter(|(.., inode)| !inode.is_folder());
             read.extend(
                 files.filter(|(path, ..)| recording.needed.covers(path)).map(|(_, ino, _)| ino),
@@ -134,6 +169,7 @@ impl<'t> Excerpt<'t> {
                 .map(|_| opened(&trial.loaded, &trial.disk).into_iter().collect()),
             needed: self.recording.needed.inodes(&self.trace),
             probed: Probed::default(),
+            reviewed: trial.review.explanation.as_ref(),
             works_only_locally: trial.target.works_only_locally,
             refusals: trial.refusals().collect(),
             stale: &result.stale,
@@ -143,9 +179,8 @@ impl<'t> Excerpt<'t> {
     }
 }
 
-/// The first event that the fault affects. `None` if there is none, or the run has only one save.
+/// The first event that the fault affects. `None` if there is none.
 fn anchor(trial: &Trial, recording: &Recording) -> Option<usize> {
-    recording.checkpoints.first()?;
     let (fault, saved) = (trial.fault(), &trial.saved);
     let needed = recording.needed.inodes(&saved.trace);
     let unstored = fault.crash().into_iter().flat_map(|crash| {
@@ -155,5 +190,7 @@ fn anchor(trial: &Trial, recording: &Recording) -> Option<usize> {
         saved.trace.events.get(*event).is_some_and(|it| needed.contains(&it.op.ino()))
     };
     let moment = fault.moment().map(|moment| moment.completed(&saved.trace));
-    [unstored.filter(matters).min(), saved.result.fired_at, moment].into_iter().flatten().min()
+    // A signal that the run has outlived has done no harm yet.
+    let fired_at = saved.result.fired_at.filter(|_| fault.signal().is_none() || moment.is_none());
+    [unstored.filter(matters).min(), fired_at, moment].into_iter().flatten().min()
 }

@@ -4,7 +4,9 @@ mod anchors;
 mod classifier;
 mod excerpt;
 mod follow_ups;
+mod novelty;
 mod races;
+mod survivals;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -13,23 +15,23 @@ use std::time::Instant;
 
 pub use classifier::{Classifier, Results, Suspect};
 pub use excerpt::Excerpt;
-use follow_ups::{FollowUps, NextSave};
+use follow_ups::{FollowUps, NextSave, PURPOSES};
 pub use races::races;
 use races::run_race;
 
-use crate::crash::Moment;
-use crate::disk::{Hasher, Op};
+use survivals::{Survival, is_survivable};
+
+use crate::disk::Hasher;
 use crate::error::Result;
-use crate::execute::{Attempt, Executor, Then, Trial};
-use crate::fault::{Derivation, Effect, Family, Fault, Plan, Planner, Race};
-use crate::judge::{Outcome, SaveOutcome};
+use crate::execute::{Attempt, Executor, Then};
+use crate::fault::{Family, Fault, Plan, Race};
 use crate::ledger::{Blind, Gap, Omitted, TrialId};
 use crate::limits::Limits;
 use crate::progress::{Progress, Watcher};
 use crate::record::Target;
 use crate::report::{FamilyRun, Idle, Note};
 use crate::sample::Effort;
-use crate::scenario::Shard;
+use crate::scenario::{Options, Shard};
 
 /// What the plans of some families gave.
 pub struct Searched {
@@ -48,8 +50,9 @@ struct Planned<'a> {
     follow_up: Option<&'a NextSave>,
     target: Arc<Target>,
     fault: Fault,
-    /// How many power cuts may be tried after this fault, if the save survives it.
+    /// How many power cuts and kills may be tried after this fault, if the save survives it.
     cuts: usize,
+    kills: usize,
 }
 
 struct Search<'a> {
@@ -94,6 +97,9 @@ impl Search<'_> {
         };
         let mut results =
             self.classifier.enter(&TrialId::CONTROL, None, Family::Control, &control)?;
+        for doubt in recording.doubts.iter().filter(|_| Shard::owns(shard, 0)) {
+            results.ledger.omit(Family::Control, None, Omitted::Gap(Gap::Doubt(*doubt)), 1);
+        }
         let is_sound = results.suspects.is_empty() || recording.allows_for_control;
         triage(std::mem::take(&mut results.suspects))?;
 
@@ -134,7 +140,8 @@ impl Search<'_> {
                     follow_up: None,
                     target: target.clone(),
                     fault: plan.faults[index].clone(),
-                    cuts: cuts_after(family, index, &plans, cap),
+                    cuts: share(Family::Power, family, index, &plans, cap),
+                    kills: share(Family::Kill, family, index, &plans, cap),
                 });
                 results.absorb(self.try_all(family, &Vec::from_iter(planned), limits)?);
             }
@@ -199,15 +206,27 @@ impl Search<'_> {
 
     fn try_all(&self, family: Family, planned: &[Planned], limits: &mut Limits) -> Result<Results> {
         let try_one = |planned: &Planned| {
-            let Planned { id, follow_up, target, fault, cuts } = planned;
+            let Planned { id, follow_up, target, fault, cuts, kills } = planned;
             let chain = follow_up.map(|it| &it.chain);
-            let attempt = self.executor.attempt(target, fault, Then::Recover)?;
+            let attempt = match follow_up.and_then(|it| it.run_for(fault)) {
+                Some(saved) => self.executor.conclude(target, saved, fault, Then::Recover),
+                None => self.executor.attempt(target, fault, Then::Recover),
+            }?;
             let mut results = self.classifier.enter(id, chain, family, &attempt)?;
             if let Ok(trial) = &attempt {
                 self.follow_ups.note(id, *follow_up, trial);
-                results.absorb(self.stop_after_error(id, trial)?);
-                if chain.is_none() && self.chosen.contains(&Family::Power) {
-                    results.absorb(self.cut_power_after_error(id, trial, *cuts)?);
+                let survival =
+                    Survival { executor: &self.executor, classifier: &self.classifier, id, trial };
+                let is_next = |family| chain.is_none() && self.chosen.contains(&family);
+                if !trial.load_kind.resumes {
+                    results.absorb(survival.stop()?);
+                } else if is_next(Family::Kill) {
+                    results.absorb(survival.kill(*kills)?);
+                }
+                if is_next(Family::Power) {
+                    results.absorb(
+                        survival.cut_power(follow_up_effort(self.executor.options()), *cuts)?,
+                    );
                 }
             }
             self.advance(family, 1);
@@ -224,55 +243,6 @@ impl Search<'_> {
         Ok(results)
     }
 
-    fn follow_up_effort(&self) -> Effort {
-        let effort = self.executor.options().effort();
-        Effort { samples: 0, trials: (effort.samples / 2).max(6), ..effort }
-    }
-
-    /// Stops the run at the next acknowledgement, since a later save could hide what an error
-    /// damaged.
-    fn stop_after_error(&self, id: &TrialId, trial: &Trial) -> Result<Results> {
-        let (result, fault) = (&trial.saved.result, trial.fault());
-        let struck = result.fired_at.filter(|_| is_survivable(trial.family()));
-        let next = struck.and_then(|at| result.acknowledged.acks.iter().find(|ack| ack.event > at));
-        let Some(ack) = next.filter(|ack| ack.event < trial.saved.trace.events.len()) else {
-            return Ok(Results::default());
-        };
-        let fault =
-            Fault { derived: Some(Derivation::Stop(Moment::before(ack.event))), ..fault.clone() };
-        let attempt = self.executor.conclude(&trial.target, &trial.saved, &fault, Then::Stop)?;
-        self.classifier.enter(&id.in_same_save(0), None, trial.family(), &attempt)
-    }
-
-    /// Power cuts after an error that the save survived, perhaps by skipping a sync.
-    fn cut_power_after_error(&self, id: &TrialId, trial: &Trial, most: usize) -> Result<Results> {
-        let (executor, saved, mut results) = (&self.executor, &trial.saved, Results::default());
-        let survived = trial.fault().derived.is_none()
-            && saved.result.outcome == SaveOutcome::Ok
-            && trial.outcomes().load == Outcome::New;
-        let counts = executor.recording.sampling.cuts_after;
-        let failure = saved
-            .trace
-            .events
-            .iter()
-            .position(|event| matches!(&event.op, Op::Failed(op, _) if counts(op)));
-        let Some(failure) = failure.filter(|_| survived) else { return Ok(results) };
-        let effort = self.follow_up_effort();
-        let mut planner = Planner { ranks: 1, ..executor.planner(saved) };
-        planner.commits.retain(|commit| commit.decisive && commit.event > failure);
-        let mut cuts = planner.plan(Family::Power, effort, effort.trials * 2).faults;
-        cuts.retain(|cut| cut.moment().is_some_and(|at| at.completed(&saved.trace) > failure));
-        let left_out = cuts.split_off(most.min(cuts.len())).len();
-        results.ledger.omit(Family::Power, None, Omitted::Sampled, left_out as u64);
-        for (position, cut) in cuts.into_iter().enumerate() {
-            let fault = Fault { derived: cut.derived, ..trial.fault().clone() };
-            let attempt = executor.conclude(&trial.target, saved, &fault, Then::Recover)?;
-            let id = id.in_same_save(1 + position);
-            results.absorb(self.classifier.enter(&id, None, Family::Power, &attempt)?);
-        }
-        Ok(results)
-    }
-
     /// Strikes each new kind of follow-up, and then each that those trials lead to.
     fn strike_follow_ups(
         &self,
@@ -282,25 +252,25 @@ impl Search<'_> {
         results: &mut Results,
     ) -> Result<()> {
         let cap = cap / shard.map_or(1, |shard| shard.count);
-        let effort = self.follow_up_effort();
+        let effort = follow_up_effort(self.executor.options());
         while let saves @ [_, ..] = &self.follow_ups.take()[..] {
             for (&family, limits) in limits.iter_mut() {
                 let so_far = results.ledger.records.iter().filter(|it| it.family == family).count();
-                // How many have been taken, of the saves with a plan and of those with a repeat.
-                let (mut planned, mut taken) = (Vec::new(), [0, 0]);
+                // How many have been taken, for each purpose.
+                let (mut planned, mut taken) = (Vec::new(), [0; PURPOSES]);
                 for next in saves.iter().filter(|next| next.is_struck_by(family)) {
-                    let taken = &mut taken[usize::from(next.is_repeat())];
+                    let taken = &mut taken[next.purpose()];
                     *taken += 1;
                     let room = cap.saturating_sub(so_far + planned.len());
                     let room = if *taken <= effort.trials { room } else { 0 };
                     let plan = next.plan(&self.executor, family, effort, room);
                     results.ledger.omit(family, Some(&next.chain), Omitted::Sampled, plan.left_out);
-                    // One trial can lead to both a repeat and a plan, whose ids must differ.
-                    let (follow_up, first) = (Some(next), usize::from(!next.is_repeat()));
-                    for (fault, position) in plan.faults.into_iter().zip(first..) {
+                    // One trial can lead to a follow-up for each purpose, whose ids must differ.
+                    let (follow_up, positions) = (Some(next), (next.purpose()..).step_by(PURPOSES));
+                    for (fault, position) in plan.faults.into_iter().zip(positions) {
                         let id = next.chain.after.in_next_save(family, position);
                         let target = next.target.clone();
-                        planned.push(Planned { id, follow_up, target, fault, cuts: 0 });
+                        planned.push(Planned { id, follow_up, target, fault, cuts: 0, kills: 0 });
                     }
                 }
                 self.total.fetch_add(planned.len(), Relaxed);
@@ -311,21 +281,33 @@ impl Search<'_> {
     }
 }
 
-fn is_survivable(family: Family) -> bool {
-    matches!(family.effect(), Effect::FailsCall | Effect::Delays)
+fn follow_up_effort(options: &Options) -> Effort {
+    let effort = options.effort();
+    Effort { samples: 0, trials: (effort.samples / 2).max(6), ..effort }
 }
 
-/// What a cap leaves after the plan for `power` is shared evenly among the errors that a power cut
-/// can follow, so that no shard needs to know what the others have used.
-fn cuts_after(family: Family, index: usize, plans: &BTreeMap<Family, Plan>, cap: usize) -> usize {
-    let size = |family| plans.get(&family).map_or(0, |plan| plan.faults.len());
-    let place = match family {
-        Family::Enospc => index,
-        Family::Error => size(Family::Enospc) + index,
-        _ => return 0,
+/// What a cap leaves after the plan for `second` is shared evenly among the faults that it can
+/// follow, so that no shard needs to know what the others have used.
+fn share(
+    second: Family,
+    family: Family,
+    index: usize,
+    plans: &BTreeMap<Family, Plan>,
+    cap: usize,
+) -> usize {
+    let size = |family: &Family| plans.get(family).map_or(0, |plan| plan.faults.len());
+    let can_follow = |first: &&Family| match second {
+        Family::Power => matches!(first, Family::Enospc | Family::Error),
+        _ => is_survivable(**first),
     };
-    let (errors, spare) = (size(Family::Enospc) + size(Family::Error), cap - size(Family::Power));
-    spare / errors + usize::from(place < spare % errors)
+    if !can_follow(&&family) {
+        return 0;
+    }
+    let firsts = Family::EVERY.iter().filter(can_follow);
+    let place =
+        firsts.clone().take_while(|first| **first != family).map(size).sum::<usize>() + index;
+    let (faults, spare) = (firsts.map(size).sum::<usize>(), cap - size(&second));
+    spare / faults + usize::from(place < spare % faults)
 }
 
 #[cfg(test)]
@@ -342,7 +324,7 @@ mod tests {
             let cuts = sizes
                 .into_iter()
                 .flat_map(of_family)
-                .map(|(family, index)| cuts_after(family, index, &plans, cap));
+                .map(|(family, index)| share(Family::Power, family, index, &plans, cap));
             assert_eq!(5 + cuts.sum::<usize>(), cap);
         }
     }

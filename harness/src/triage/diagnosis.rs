@@ -12,6 +12,7 @@ use crate::history::Answer;
 use crate::judge::{Guarantee, Outcome, Witness, is_whole};
 use crate::record::opened;
 use crate::search::Excerpt;
+use crate::text::counted;
 use crate::workload::FOLDER;
 
 /// How many guesses may be refuted before the cause is called unknown.
@@ -155,6 +156,9 @@ impl Diagnosis<'_> {
         if evidence.witness == Witness::FollowUp && !is_silent {
             return Ok("every later checkpoint, until the folder is put right by hand".into());
         }
+        let has_steps =
+            self.executor.recording.outline.as_ref().is_some_and(|job| job.unit.is_a_step());
+        let steps = trial.review.setback.filter(|_| has_steps).map(|it| counted(it.loss(), "step"));
         Ok(match (reading.answer, evidence.load) {
             (_, Outcome::Wrong) if reading.answer != Answer::Nothing => {
                 "the right data: wrong data is loaded, with no error".into()
@@ -165,7 +169,9 @@ impl Diagnosis<'_> {
             _ if evidence.by_reader() => {
                 "that one load; the checkpoint is left as the save made it".into()
             }
-            (Answer::Version(version), _) => self.since(version),
+            (Answer::Version(version), _) => {
+                steps.map_or(String::new(), |steps| steps + ": ") + &self.since(version)
+            }
             (Answer::Refusal { .. }, _) => self.loss_after_cleaning(evidence)?,
             _ => "everything: the work starts again from nothing, with no error".into(),
         })
@@ -183,6 +189,7 @@ impl Diagnosis<'_> {
     /// What the trial costs a user whose load fails, and who then removes the save's new files.
     fn loss_after_cleaning(&self, evidence: &Evidence) -> Result<String> {
         let (left, base) = (&self.excerpt.trial.disk, &self.excerpt.trace.base);
+        let resumes = self.excerpt.trial.load_kind.resumes;
         let is_new = |path: &Path| base.find(path).is_none();
         let new = left.walk(ROOT).into_iter().map(|(path, ino, _)| (path, ino));
         let mut new: Vec<_> =
@@ -197,7 +204,17 @@ impl Diagnosis<'_> {
                 .map(|disk| Result::<_>::Ok((self.answer(&disk)?, self.loads_whole(&disk)?)))
                 .transpose()?
             {
-                Some((_, true)) => format!("nothing, {once}; until then every load fails"),
+                Some((Answer::Nothing, _)) if resumes => {
+                    format!(
+                        "everything: the restart fails, and {once} it starts from the first step"
+                    )
+                }
+                Some((Answer::Version(version), _)) if resumes => {
+                    format!("{}, {once}; until then every restart fails", self.since(version))
+                }
+                Some((_, true)) if !resumes => {
+                    format!("nothing, {once}; until then every load fails")
+                }
                 Some((Answer::Version(version), _)) => format!("{}, {once}", self.since(version)),
                 _ => {
                     "everything, unless an older checkpoint can be put back by hand: the load fails"

@@ -84,12 +84,14 @@ impl<'a> Explainer<'a> {
         let target = &trial.target;
         if !target.earlier.is_empty() {
             // A save that recovers can make random names of its own.
-            let (runner, own) = (self.executor.runner, &target.control.trace);
+            let (runner, own) =
+                (self.executor.after(target.earlier.len()).runner, &target.control.trace);
             let again = save(runner, &own.base, target.version, None, Epoch::Repeat)?.trace;
             let names = self.executor.recording.temp_names.and(&TempNames::between(own, &again));
             evidence.masks = names.masks(trial.traces());
         }
-        let diagnosis = Diagnosis { executor: self.executor, excerpt: &excerpt };
+        let diagnosis =
+            Diagnosis { executor: self.executor.after(trial.faults.len()), excerpt: &excerpt };
         let mut explanation = diagnosis.explain(&mut evidence)?;
         if explanation.cause.may_be_a_move() && self.moves_from_tmp()? {
             evidence.probed.moves_from_tmp = true;
@@ -184,7 +186,7 @@ fn is_reached(executor: Executor, trial: &Trial, guarantee: Guarantee) -> Result
     faults.sort_by_key(|other| (other.derived != fault.derived, other.moment() != fault.moment()));
     let (first, rest) = faults.split_at(faults.len().min(1));
     let breaks = |other: &Fault| {
-        let other = Fault { injected: fault.injected.clone(), ..other.clone() };
+        let other = Fault { derived: other.derived.clone(), ..fault.clone() };
         let attempt =
             executor.conclude(&trial.target, &trial.saved, &other, Then::Until(guarantee));
         Ok(attempt?.is_ok_and(|other| other.breaks(guarantee).is_some()))

@@ -12,6 +12,7 @@ pub use findings::Explainer;
 
 use crate::error::Result;
 use crate::execute::Executor;
+use crate::fault::is_single;
 use crate::interruption::unless_interrupted;
 use crate::ledger::{Ledger, Pair};
 use crate::progress::{Progress, Watcher};
@@ -53,9 +54,9 @@ impl<'a> Triage<'a> {
 
     pub fn add(&mut self, mut suspects: Vec<Suspect>) -> Result<()> {
         // A second fault on top of a first one's damage only shows the same flaw again.
-        let alone = self.confirmed.iter().filter(|it| it.faults.len() == 1).map(|it| it.pair);
+        let alone = self.confirmed.iter().filter(|it| is_single(&it.faults)).map(|it| it.pair);
         let alone: BTreeSet<_> = alone.collect();
-        suspects.retain(|suspect| suspect.faults.len() == 1 || !alone.contains(&suspect.pair));
+        suspects.retain(|suspect| is_single(&suspect.faults) || !alone.contains(&suspect.pair));
         let shown = self.shown;
         let confirmed = confirm(self.executor, suspects, &|pair| shown.has(pair))?;
         let explain = |(confirmed, alike): &(Confirmed, Vec<Suspect>)| {

@@ -8,9 +8,11 @@ use super::launch::{VERSION, variable};
 use super::{Role, Runner};
 use crate::disk::scratch_folder;
 use crate::error::{Error, Result};
-use crate::sandbox::{Starter, Worker};
+use crate::sandbox::{Listening, Starter, Worker};
 use crate::scenario::{JobCommand, Scenario};
 
+/// The folder that a job has first in its `PYTHONPATH`.
+pub(super) const SITE: &str = "savecheck_site";
 const PLACEHOLDER: &str = "{dir}";
 /// The interpreter's flags that take no value, and change nothing about how a script is found.
 const PLAIN_FLAGS: [&str; 5] = ["-u", "-B", "-O", "-OO", "-s"];
@@ -119,6 +121,32 @@ impl JobCommand {
 }
 
 impl Runner<'_> {
+    /// What the processes of a job get as they start, and so what its workers do.
+    pub(super) fn job_variables(&self, has_other_seed: bool) -> Vec<(String, String)> {
+        let Some(job) = self.scenario.job() else { return Vec::new() };
+        let own = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let site = self.layout().lasting().join(SITE).display().to_string();
+        let path = Vec::from_iter([site].into_iter().chain(own("PYTHONPATH"))).join(":");
+        // A line that is printed late would be taken for a step that was taken late.
+        let mut env = vec![variable("PYTHONUNBUFFERED", 1), variable("PYTHONPATH", path)];
+        env.extend(
+            job.progress
+                .is_none()
+                .then(|| variable("SAVECHECK_STEPS", self.layout().steps().display())),
+        );
+        let is_fixed = own("PYTHONHASHSEED").is_some_and(|seed| seed != "random");
+        env.extend((!is_fixed).then(|| variable("PYTHONHASHSEED", 1 + u8::from(has_other_seed))));
+        env
+    }
+
+    pub(super) fn listening(&self, roles: &[Role]) -> Result<Listening> {
+        let Some(job) = self.scenario.job().filter(|_| matches!(roles[0], Role::Save { .. }))
+        else {
+            return Ok(Listening::No);
+        };
+        Ok(job.progress_pattern()?.map_or(Listening::ToAll, Listening::For))
+    }
+
     pub(super) fn job_starter(
         &self,
         job: &JobCommand,
@@ -130,7 +158,7 @@ impl Runner<'_> {
         env.retain(|(name, _)| name != VERSION);
         let (folder, start) = (self.folder(), job.start(&self.folder()));
         let argv: Vec<OsString> = match role {
-            Role::Save { .. } => start.clone(),
+            Role::Save { .. } if self.restarts == 0 => start.clone(),
             Role::Inspect => command_line(job.result_cmd.as_deref().unwrap_or_default(), &folder),
             _ => job.restart(&folder),
         };

@@ -11,6 +11,7 @@ mod workers;
 
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 pub use keys::{Difference, How, differences};
@@ -96,6 +97,10 @@ pub struct Runner<'a> {
     pub storage: Storage,
     /// How many versions a save stores, one after the other.
     pub row: u64,
+    /// How many runs have been cut short before this one. After any, a job runs its restart.
+    pub restarts: usize,
+    /// See `Durations::drag`.
+    pub drag: Option<Duration>,
 }
 
 /// A disk with nothing but the empty folders.
@@ -140,6 +145,8 @@ impl<'a> Runner<'a> {
             order: ListingOrder { seed: Some(scenario.options.seed), reversed: false },
             storage: scenario.options.storage(),
             row: 1,
+            restarts: 0,
+            drag: None,
         }
     }
 
@@ -213,10 +220,16 @@ impl<'a> Runner<'a> {
     pub fn run(&self, disk: &Disk, roles: &[Role], aim: Option<Aim>, epoch: Epoch) -> Result<Ran> {
         let options = &self.scenario.options;
         let ports = self.ports(options.writers + 1)?;
+        let has_other_seed = self.scenario.job().is_some()
+            && (self.restarts % 2 == 1) != matches!(epoch, Epoch::Repeat);
         let ran = self.pool.with_cell(|cell| {
-            let worker_of = self.equip(cell, roles, &ports)?;
+            let worker_of = self.equip(cell, roles, &ports, has_other_seed)?;
             let forks = worker_of.iter().any(Option::is_some);
-            let launch = |(actor, worker)| self.launch(roles, actor, worker, &ports);
+            let launch = |(actor, worker)| {
+                let mut launch = self.launch(roles, actor, worker, &ports);
+                launch.env.extend(self.job_variables(has_other_seed));
+                launch
+            };
             cell.run(&Run {
                 disk: disk.clone(),
                 launches: worker_of.into_iter().enumerate().map(launch).collect(),
@@ -226,19 +239,21 @@ impl<'a> Runner<'a> {
                 aim,
                 observe: self.observing || roles.iter().all(|role| *role == Role::Load),
                 joins_writes: self.joins_writes,
+                listening: self.listening(roles)?,
                 cutoff: self.pool.cutoff,
                 last_pid: epoch.last_pid(),
                 durations: Durations {
                     grace: Duration::from_secs_f64(options.grace),
                     stall: options.stall.map_or(USUAL_STALL, Duration::from_secs_f64),
                     stalls_in_full: options.stall.is_some(),
+                    drag: self.drag,
                 },
                 timeout: self.timeout()
                     + if forks { Duration::ZERO } else { self.time_to_import(roles) },
             })
         })?;
-        *self.pool.has_seen_a_hang.lock() |=
-            ran.exits.iter().any(|exit| exit.status == Termination::Hung);
+        let hangs = ran.exits.iter().any(|exit| exit.status == Termination::Hung);
+        self.pool.has_seen_a_hang.fetch_or(hangs, Relaxed);
         Ok(ran)
     }
 

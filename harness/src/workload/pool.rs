@@ -29,7 +29,7 @@ pub struct Pool {
     shared: Mutex<Shared>,
     /// How long one run of a job has taken, once that is known.
     one_run: Mutex<Option<Duration>>,
-    pub(super) has_seen_a_hang: Mutex<bool>,
+    pub(super) has_seen_a_hang: AtomicBool,
     /// One thread for each run that may be under way.
     threads: RwLock<ThreadPool>,
 }
@@ -62,6 +62,9 @@ impl Pool {
     ) -> Result<T> {
         let (outside, folder) = (self.sandbox.containment.outside(), &self.sandbox.walls.folder);
         let suspects = outside.suspects();
+        if let Some(cause) = outside.split_moves(folder) {
+            return Err(Error::Host(cause));
+        }
         match result {
             Err(error) if !error.is_hosts() => {
                 let mut lines = vec![error.worded(wording).trim_end().to_owned()];
@@ -98,7 +101,7 @@ impl Pool {
             longest_import: Mutex::default(),
             shared: Mutex::default(),
             one_run: Mutex::default(),
-            has_seen_a_hang: Mutex::default(),
+            has_seen_a_hang: AtomicBool::default(),
             threads: threads(jobs)?.into(),
         })
     }
@@ -120,7 +123,7 @@ impl Pool {
     }
 
     pub(super) fn patience(&self) -> Duration {
-        let one_run = self.one_run.lock().filter(|_| *self.has_seen_a_hang.lock());
+        let one_run = self.one_run.lock().filter(|_| self.has_seen_a_hang.load(Relaxed));
         one_run.map_or(Duration::MAX, |time| time * 10 + Duration::from_secs(30))
     }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
-use super::job::Script;
+use super::job::{SITE, Script};
 use super::launch::{rank_of, variable};
 use super::{Role, Runner};
 use crate::error::{Error, OnHost, Result};
@@ -14,25 +14,29 @@ use crate::sandbox::{Cell, Exit, Output, Shared, Termination, Worker};
 use crate::scenario::{Isolation, Workload};
 
 macro_rules! sources {
-    ($($name:literal),* $(,)?) => { [$(($name, include_str!(concat!("python/savecheck_worker/", $name)))),*] };
+    ($($folder:literal: [$($name:literal),* $(,)?]),* $(,)?) => {
+        [$($((concat!($folder, "/", $name), include_str!(concat!("python/", $folder, "/", $name)))),*),*]
+    };
 }
 
-/// The worker's package, and its files.
 const PACKAGE: &str = "savecheck_worker";
 const PYTHON_SOURCES: &[(&str, &str)] = &sources![
-    "__init__.py",
-    "__main__.py",
-    "addresses.py",
-    "digest.py",
-    "fork.py",
-    "job.py",
-    "sharing.py",
-    "sources.py",
-    "threads.py",
-    "user_file.py",
-    "values.py",
-    "warmth.py",
-    "workload.py",
+    "savecheck_site": ["savecheck_torch.py", "sitecustomize.py"],
+    "savecheck_worker": [
+        "__init__.py",
+        "__main__.py",
+        "addresses.py",
+        "digest.py",
+        "fork.py",
+        "job.py",
+        "sharing.py",
+        "sources.py",
+        "threads.py",
+        "user_file.py",
+        "values.py",
+        "warmth.py",
+        "workload.py",
+    ],
 ];
 /// Importing a large library can take longer than a whole trial is allowed to.
 const LEAST_TIME_TO_IMPORT: Duration = Duration::from_secs(120);
@@ -41,9 +45,8 @@ const OWN_FAILURE: &str = "SavecheckWorkerError";
 
 /// Writes the worker's package into `folder`, unless it is there.
 pub fn unpack_worker(folder: &Path) -> io::Result<()> {
-    let package = folder.join(PACKAGE);
-    fs::create_dir_all(&package)?;
-    let files = PYTHON_SOURCES.iter().map(|(name, source)| (package.join(name), source));
+    [PACKAGE, SITE].iter().try_for_each(|name| fs::create_dir_all(folder.join(name)))?;
+    let files = PYTHON_SOURCES.iter().map(|(name, source)| (folder.join(name), source));
     files.filter(|(path, _)| !path.exists()).try_for_each(|(path, source)| fs::write(path, source))
 }
 
@@ -82,14 +85,17 @@ impl Runner<'_> {
         cell: &mut Cell,
         roles: &[Role],
         ports: &[u16],
+        has_other_seed: bool,
     ) -> Result<Vec<Option<Worker>>> {
-        if self.worker_argv().is_some() && !cell.is_warm() {
+        let common = Worker { rank: None, has_other_seed };
+        if (self.worker_argv().is_some() || self.scenario.job().is_some()) && !cell.is_warm() {
             unpack_worker(&cell.lasting())
                 .on_host("write the Python worker to the scratch folder")?;
         }
         // Only importing the file shows whether forks of one worker will do.
-        if self.forks() {
-            self.warm(cell, Worker::Common, Vec::new())?;
+        let is_known = self.pool.shared() == Shared::Rank && roles.len() > 1;
+        if self.forks() && !is_known {
+            self.warm(cell, common, Vec::new())?;
             self.pool.note_shared(cell.shared);
         }
         let forks = self.forks();
@@ -97,12 +103,12 @@ impl Runner<'_> {
         let worker_of = |actor: usize| match rank_of(roles, actor, ranks) {
             _ if !forks => Ok(None),
             Some((rank, of @ 2..)) if apart && of == ranks => {
-                self.warm(cell, Worker::Rank(rank), self.rank_variables(rank, ranks, ports[0]))?;
-                Ok(Some(Worker::Rank(rank)))
+                let own = Worker { rank: Some(rank), ..common };
+                self.warm(cell, own, self.rank_variables(rank, ranks, ports[0])).map(|()| Some(own))
             }
             // The ranks' workers have read another number of ranks than this load has.
             Some((_, 2..)) if apart => Ok(None),
-            _ => Ok(Some(Worker::Common)),
+            _ => self.warm(cell, common, Vec::new()).map(|()| Some(common)),
         };
         (0..roles.len()).map(worker_of).collect()
     }
@@ -116,6 +122,7 @@ impl Runner<'_> {
             self.folder_variable(),
             variable("TMPDIR", self.layout().lasting().display()),
         ]);
+        env.extend(self.job_variables(worker.has_other_seed));
         let (started, timeout) = (Instant::now(), self.timeout().max(LEAST_TIME_TO_IMPORT));
         let timeout = self.pool.cutoff.map_or(timeout, |at| timeout.min(at - started));
         let warmed = cell.warm(worker, argv, env, &self.scenario.folder, timeout)?;

@@ -103,6 +103,10 @@ impl Inspection<'_> {
         let (from, to) = match (self.place(from, !moves)?, self.place(to, false)?) {
             (Location::Host(from), Location::Host(to)) => (from, to),
             (Location::Nameless, Location::Host(to)) => return self.change(&to, effect),
+            (Location::Host(from), Location::Disk) if self.is_beside_the_folder(&from) => {
+                self.state.attempts.split_moves.insert(from);
+                return Ok(());
+            }
             // The disk is a filesystem of its own, which nothing is renamed into or out of.
             _ => return Ok(()),
         };
@@ -122,6 +126,13 @@ impl Inspection<'_> {
         let need = may_be_split.then(|| self.sight.lack_between(&from, &to)).flatten();
         // If no view can join the two, this error lets a program fall back on copying.
         need.map_or(Ok(()), |need| self.want(need, &to, effect).or(Err(Errno::EXDEV)))
+    }
+
+    /// Whether it would share a filesystem with the folder under test, had that not been relocated.
+    fn is_beside_the_folder(&self, path: &Path) -> bool {
+        let device = |path: &Path| nearest_folder(path).metadata().map(|it| it.dev()).ok();
+        let at = self.guard.shared.relocation.as_ref().map(|relocation| &relocation.at);
+        !self.guard.is_scratch(path) && at.is_some_and(|at| device(at) == device(path))
     }
 
     /// Whether it may really be written.

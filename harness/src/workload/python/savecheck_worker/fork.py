@@ -173,6 +173,8 @@ def _exit_as_a_program(status: int) -> NoReturn:
         if "threading" in sys.modules:
             sys.modules["threading"]._shutdown()
         atexit._run_exitfuncs()
+        # What only the script's own variables hold is finalised, such as a database's connection.
+        sys.modules.pop("__main__", None)
         gc.collect()
         files = [item for item in gc.get_objects() if issubclass(type(item), FILE)]
         for file in sorted(files, key=_depth):
