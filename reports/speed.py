@@ -18,12 +18,14 @@ from importlib.metadata import version
 from pathlib import Path
 from statistics import median
 from typing import Any
+from unittest.mock import patch
 
 from speed_measure import ROOT, Row, Run, Timer, python, timed
 from speed_sizes import Sizes
 
 REPORT = ROOT / "reports/speed.md"
 TRAINER = ROOT / "scenarios/jobs/job_trainer.py"
+TENSORBOARD = ["tensorboard==2.22.0", "markdown==3.11.5", "pillow==13.0.0", "werkzeug==3.1.9"]
 WEIGHTS = "final/model.safetensors"
 UNCONTAINED = "--allow-write / --network"
 TMPFS = "/dev/shm"
@@ -56,8 +58,24 @@ class Bench(Timer):
         yield Row("The same run on ptrace", figure, "at most 2x", traced <= 2 * fuse, basis)
 
     def job(self) -> Iterator[Row]:
+        # Apart from the other packages, since frameworks start to use it once it is there.
+        install = [
+            sys.executable,
+            "-m",
+            "uv",
+            "pip",
+            "install",
+            "--quiet",
+            "--no-deps",
+            *TENSORBOARD,
+        ]
+        subprocess.run([*install, "--target", ROOT / "target/tools/tensorboard"], check=True)
+        with patch.dict(os.environ, PYTHONPATH=str(ROOT / "target/tools/tensorboard")):
+            yield from self._job()
+
+    def _job(self) -> Iterator[Row]:
         def trainer(folder: str) -> list[Any]:
-            return [sys.executable, TRAINER, "--output_dir", folder]
+            return [sys.executable, TRAINER, "--report_to", "tensorboard", "--output_dir", folder]
 
         def plain() -> float:
             with tempfile.TemporaryDirectory() as folder:
@@ -70,11 +88,13 @@ class Bench(Timer):
 
         once = median(plain() for _ in range(3))
         kills, quick = check("--faults kill"), check("--depth quick")
-        for what, run, most in [("under `kill`", kills, 10), ("in all families, quick", quick, 30)]:
+        for what, run, most in [("under `kill`", kills, 6), ("in all families, quick", quick, 30)]:
             ratio = run.seconds / once
             basis = f"{run.coverage['trials']} trials in {run.seconds:.0f} s; the job {once:.1f} s"
             figure, target = f"{ratio:.1f} plain runs", f"at most {most}"
-            yield Row(f"The `Trainer` job {what}", figure, target, ratio <= most, basis)
+            yield Row(
+                f"The `Trainer` job with TensorBoard, {what}", figure, target, ratio <= most, basis
+            )
 
         with tempfile.TemporaryDirectory() as folder:
             options = ["--jobs", str(os.cpu_count()), "--result-file", f"{{out}}/{WEIGHTS}"]
