@@ -8,6 +8,7 @@ import platform
 from importlib.metadata import version
 from pathlib import Path
 
+import scoreboard_state
 from scenario_runs import (
     ROOT,
     Json,
@@ -172,6 +173,7 @@ def render(scenarios: list[Json], depth: str) -> str:
         f" {options['seed']}, backend {first['backend']},"
         f" {sum(s['coverage']['trials'] for s in scenarios):,} trials."
         f" Python {platform.python_version()} on {platform.machine()}, {versions}.",
+        scoreboard_state.section(),
         "## Guarantees",
         "A broken [guarantee](../docs/guarantees.md) is not always a bug: few of these libraries"
         " promise any. `held` means that no sampled fault broke it.",

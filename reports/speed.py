@@ -20,7 +20,7 @@ from statistics import median
 from typing import Any
 from unittest.mock import patch
 
-from speed_measure import ROOT, Row, Run, Timer, python, timed
+from speed_measure import ROOT, Row, Run, Timer, at_most, python, timed
 from speed_sizes import Sizes
 
 REPORT = ROOT / "reports/speed.md"
@@ -28,6 +28,12 @@ TRAINER = ROOT / "scenarios/jobs/job_trainer.py"
 TENSORBOARD = ["tensorboard==2.22.0", "markdown==3.11.5", "pillow==13.0.0", "werkzeug==3.1.9"]
 WEIGHTS = "final/model.safetensors"
 UNCONTAINED = "--allow-write / --network"
+UNWATCHED = "import os; os.environ.pop('SAVECHECK_STATES')"
+FOUR_GIB = """import torch
+state = {layer: torch.rand(1 << 22) for layer in range(64)}
+for step in range(4):
+    torch.save(state, f"step-{step}.pt")
+"""
 TMPFS = "/dev/shm"
 
 
@@ -126,6 +132,32 @@ class Bench(Timer):
             figure = f"{contained / free:.2f}x `{UNCONTAINED}`"
             yield Row(f"{what}, contained", figure, "at most 1.1x", contained <= 1.1 * free, basis)
 
+    def watching(self) -> Iterator[Row]:
+        flags = ["--faults", "kill", "--result", WEIGHTS, "--", sys.executable]
+        with tempfile.TemporaryDirectory() as folder:
+            unwatched = Path(folder, TRAINER.name)
+            unwatched.write_text(f"{UNWATCHED}\n{TRAINER.read_text()}")
+            jobs = [[*flags, it, "--output_dir", "{dir}"] for it in (TRAINER, unwatched)]
+            pairs = [[self.run(job, "", "job").seconds for job in jobs] for _ in range(3)]
+        watched, plain = (median(times) for times in zip(*pairs))
+        yield Row(
+            "The `Trainer` job under `kill`, with its state watched",
+            f"{watched / plain:.2f}x unwatched",
+            "at most 1.1x",
+            watched <= 1.1 * plain,
+            f"{watched:.1f} s and {plain:.1f} s, medians of 3 in turns",
+        )
+
+    def inspect(self) -> Iterator[Row]:
+        with tempfile.TemporaryDirectory() as folder:
+            subprocess.run([sys.executable, "-c", FOUR_GIB], cwd=folder, check=True)
+            commands = [[self.program, "inspect", "."], ["cksum", *os.listdir(folder)]]
+            runs = [[timed(command, folder) for command in commands] for _ in range(5)]
+        ours, base = (median(seconds for seconds, _ in each) for each in zip(*runs))
+        what, basis = "`inspect` on 4 GiB of torch files", f"{ours:.2f} s and {base:.2f} s, cached"
+        yield Row(what, f"{ours / base:.2f}x `cksum`", "at most 1.5x", ours <= 1.5 * base, basis)
+        yield at_most("Its peak memory", max(it[0][1] for it in runs), 64, " MiB", "of 5 runs")
+
     def pruning(self) -> Iterator[Row]:
         save = "cd $SAVECHECK_DIR; seq $SAVECHECK_VERSION 50000 > t && sync t && mv t f"
         pruned, unpruned = (
@@ -192,7 +224,17 @@ class Bench(Timer):
             yield Row(what, f"{ratio:.2f}x tmpfs", f"at least {target}x", ratio >= target, basis)
 
 
-PARTS = ("torch", "ptrace", "job", "containment", "pruning", "rerun", "mount")
+PARTS = (
+    "torch",
+    "ptrace",
+    "job",
+    "containment",
+    "watching",
+    "inspect",
+    "pruning",
+    "rerun",
+    "mount",
+)
 SIZES = ("small_writes", "one_byte_writes", "files", "holes", "huge")
 
 

@@ -4,6 +4,7 @@ mod baseline_file;
 mod built_in;
 mod commands;
 mod exit;
+mod inspect;
 mod interruption;
 mod out;
 mod progress;
@@ -34,6 +35,9 @@ enum Command {
     /// Judge a save and a load: commands, a Python file, or scenario files
     #[command(after_help = exit::HELP)]
     Run(Box<commands::run::Args>),
+    /// Check the checkpoints that are on a disk already, and name the one to resume from
+    #[command(after_help = commands::inspect::EXIT_HELP)]
+    Inspect(commands::inspect::Args),
     /// Judge the built-in strategies, from careless to careful
     Demo(commands::demo::Args),
     /// List, run or copy the ready scenarios for real libraries
@@ -82,6 +86,7 @@ fn main() -> ExitCode {
             commands::run::run(&args, matches.subcommand_matches("run").unwrap_or(&matches))
         }
         Command::Job(args) => commands::job::run(&args),
+        Command::Inspect(args) => commands::inspect::run(&args),
         Command::Demo(args) => commands::demo::run(&args),
         Command::Scenarios(args) => commands::scenarios::run(
             args,

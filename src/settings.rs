@@ -61,7 +61,10 @@ pub struct Settings {
     /// Files in the folder that must equal an unbroken run's; repeatable
     #[arg(long, value_name = "GLOB", help_heading = "Job")]
     pub result: Vec<String>,
-    /// Shell command whose output must equal that after an unbroken run, for tolerances
+    /// How far a float of the result may be from an unbroken run's, both absolutely and relatively [default: 0]
+    #[arg(long, value_name = "X", help_heading = "Job")]
+    pub tolerance: Option<f64>,
+    /// Shell command whose output must equal that after an unbroken run
     #[arg(long, value_name = "CMD", help_heading = "Job")]
     pub result_cmd: Option<String>,
     /// Shell command for the restart [default: the job's own]
@@ -274,10 +277,11 @@ impl Settings {
                     || self.progress.is_some()
                     || !self.checkpoints.is_empty()
                     || self.max_lost.is_some()
+                    || self.tolerance.is_some()
                     || self.at.is_some();
                 ensure!(
                     !has_options,
-                    "`result`, `result-cmd`, `resume`, `progress`, `checkpoints`, `max-lost` and `at` are for a job: see `savecheck job --help`"
+                    "`result`, `tolerance`, `result-cmd`, `resume`, `progress`, `checkpoints`, `max-lost` and `at` are for a job: see `savecheck job --help`"
                 );
                 return Ok(None);
             }
@@ -314,6 +318,7 @@ impl Settings {
             progress: self.progress.clone(),
             checkpoints: self.checkpoints.clone(),
             max_lost: self.max_lost,
+            tolerance: self.tolerance,
             network: network == Some(true),
         }))
     }

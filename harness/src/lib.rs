@@ -32,6 +32,7 @@ pub mod secrets;
 mod sys;
 mod syscall;
 pub mod text;
+pub mod training;
 pub mod triage;
 pub mod wording;
 pub mod workload;

@@ -78,6 +78,9 @@ pub struct JobCommand {
     /// The most steps that a restart may repeat.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_lost: Option<u64>,
+    /// How far apart two floats of the result may be, both absolutely and relatively.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tolerance: Option<f64>,
 }
 
 impl JobCommand {
@@ -362,6 +365,8 @@ impl Scenario {
             "the job has no command: give it after --".into()
         } else if options.saves > 1 || options.load_ranks > 1 || options.cumulative {
             "`saves`, `load-ranks` and `cumulative` are not for a job, which saves as often as it likes and restarts on all its ranks".into()
+        } else if job?.tolerance.is_some_and(|it| !(0.0..1.0).contains(&it)) {
+            "`tolerance` must be at least 0 and below 1, as 1e-5 is".into()
         } else if races(Race::EarlyReader) {
             "the race `early-reader` is not for a job".into()
         } else {

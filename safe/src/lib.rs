@@ -29,6 +29,8 @@
 
 mod atomic;
 mod checksum;
+#[doc(hidden)]
+pub mod described;
 mod disk;
 mod error;
 mod file;

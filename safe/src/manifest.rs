@@ -52,7 +52,7 @@ impl Manifest {
         })
     }
 
-    fn parse(text: &[u8]) -> Result<Self, String> {
+    pub fn parse(text: &[u8]) -> Result<Self, String> {
         let Versioned { format } = serde_json::from_slice(text).map_err(|e| e.to_string())?;
         if format != FORMAT {
             return Err(format!(

@@ -90,7 +90,7 @@ fn changes(old: Option<&ScenarioReport>, new: &ScenarioReport) -> String {
             }
         }
     }
-    let is_new = |flaw: &Flaw| old.is_some_and(|old| !old.flaws().contains(flaw));
+    let is_new = |flaw: &Flaw| old.is_some_and(|old| !old.flaws().iter().any(|it| it.covers(flaw)));
     let arrivals = new
         .findings
         .iter()

@@ -8,6 +8,7 @@ pub mod diff;
 pub mod doctor;
 pub mod init;
 pub mod inject;
+pub mod inspect;
 pub mod job;
 pub mod merge;
 pub mod mount;

@@ -68,13 +68,13 @@ fn key(flag: &Arg) -> Value {
                 {"type": "string", "pattern": format!("^{name}(,{name})*$")},
             ]})
         }
-        _ if matches!(flag.get_long(), Some("job" | "result" | "allow-write")) => {
+        _ if matches!(flag.get_long(), Some("job" | "result" | "checkpoints" | "allow-write")) => {
             json!({"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]})
         }
         Some("BOOL") => json!({"type": "boolean"}),
         _ if !choices.is_empty() => json!({"enum": choices}),
         Some("N") => json!({"type": "integer", "minimum": 0}),
-        Some("SECONDS") => json!({"type": "number", "minimum": 0}),
+        Some("SECONDS" | "X") => json!({"type": "number", "minimum": 0}),
         Some("K/N") => json!({"type": "string", "pattern": "^[0-9]+/[0-9]+$"}),
         _ => json!({"type": "string", "minLength": 1}),
     };

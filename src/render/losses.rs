@@ -2,7 +2,9 @@
 
 use savecheck_harness::fault::Family;
 use savecheck_harness::judge::{Guarantee, Outcome};
-use savecheck_harness::report::{FamilyReport, Outline, ScenarioReport, Status, Unit, Verdict};
+use savecheck_harness::report::{
+    FamilyReport, Outline, ScenarioReport, StateOutline, Status, Unit, Verdict,
+};
 use savecheck_harness::text::counted;
 
 use super::listed;
@@ -62,7 +64,7 @@ impl Cost {
     /// What follows "after a kill".
     pub fn worded(self) -> String {
         match self {
-            Self::WrongResult => "the job can end with a wrong result".into(),
+            Self::WrongResult => "the job can go on from a wrong state".into(),
             Self::Hangs => "the job can hang".into(),
             Self::CannotRestart => "the job cannot restart".into(),
             Self::StartsAgain => "the job starts again from nothing".into(),
@@ -135,5 +137,18 @@ pub fn understanding(job: &Outline) -> Vec<(&'static str, String)> {
         .into_iter()
         .chain(unread)
         .chain([("progress", length(job))])
+        .chain(job.state.as_ref().map(|it| ("state", state(it))))
         .collect()
+}
+
+fn state(state: &StateOutline) -> String {
+    let compared = format!("compared at each resume: {}", listed(&state.compared));
+    match (state.unseen.is_empty(), state.shows_all()) {
+        (true, _) => compared,
+        (_, true) => {
+            format!("{compared}; seen only in the weights that follow: {}", listed(&state.unseen))
+        }
+        _ if state.compared.is_empty() => "not seen".into(),
+        _ => format!("{compared}; not seen, and so not passed: {}", listed(&state.unseen)),
+    }
 }

@@ -180,8 +180,18 @@ pub fn real_on(finding: &Finding) -> Option<String> {
     })
 }
 
-/// The keys of a Python state that loaded wrong. The load's message names a lone one.
+/// The parts of a job's state that are dropped, or the keys of a Python state that loaded wrong.
+/// The load's message names a lone key.
 pub fn differences(finding: &Finding) -> Option<String> {
+    if let Some(parts) = finding.parts.as_ref().filter(|parts| !parts.is_empty()) {
+        let others = listed(&finding.other_parts);
+        let also = if others.is_empty() {
+            others
+        } else {
+            format!("; at other steps or as a result: {others}")
+        };
+        return Some(listed(parts) + &also);
+    }
     let all = &finding.differences;
     let shown = all.iter().take(MOST_DIFFERENCES).map(ToString::to_string);
     let rest = (all.len() > MOST_DIFFERENCES).then(|| "and more".to_owned());

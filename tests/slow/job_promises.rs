@@ -249,6 +249,25 @@ fn the_rollback_of_a_database_is_no_repeated_work() {
 }
 
 #[test]
+fn making_the_tables_of_a_database_is_no_checkpoint() {
+    if lacks_python() {
+        return;
+    }
+    for habits in ["database never-loads", "database ignores prints"] {
+        fails(habits, "--faults kill", "never-resumes");
+    }
+    passes("database prints short only-when-told saves-and-stops", "--faults kill,signal");
+}
+
+#[test]
+fn a_checkpoint_in_two_commits_is_named() {
+    if lacks_python() {
+        return;
+    }
+    fails("database commits-twice prints", "--faults kill", "not-committed-together");
+}
+
+#[test]
 fn a_restart_has_a_time_of_its_own() {
     if lacks_python() {
         return;

@@ -103,10 +103,12 @@ impl Trial {
             let is_stuck = matches!(self.outcomes().load, Outcome::Refused | Outcome::Hung);
             verdicts.push((Guarantee::Recoverable, is_stuck.then_some(Witness::Load)));
         }
-        if !self.load_kind.checks_content {
-            let needs_content = [Guarantee::Honest, Guarantee::Detectable, Guarantee::Verified];
-            verdicts.retain(|(it, broken)| broken.is_some() || !needs_content.contains(it));
-        }
+        verdicts.retain(|(guarantee, broken)| match guarantee {
+            _ if broken.is_some() => true,
+            Guarantee::Honest => self.load_kind.checks_success,
+            Guarantee::Detectable | Guarantee::Verified => self.load_kind.checks_content,
+            _ => true,
+        });
         let Some(last) = self.follow_ups.last() else { return verdicts };
         verdicts.extend(self.needs_recovery().then_some((Guarantee::Recoverable, None)));
         // A follow-up can break a guarantee that the fault does not test, but shows none to hold.
@@ -305,7 +307,7 @@ mod tests {
 
     #[test]
     fn a_load_that_resumes_is_its_own_recovery_and_holds_only_what_it_can_see() {
-        let load_kind = LoadKind { resumes: true, checks_content: false };
+        let load_kind = LoadKind { resumes: true, checks_content: false, checks_success: false };
         let resumed = Trial { load_kind, ..killed(Answer::Version(1), None) };
         assert_eq!(with(&resumed, None), [Atomic, Recoverable]);
         let stuck = Trial { load_kind, ..killed(Answer::Refusal { as_when_empty: false }, None) };

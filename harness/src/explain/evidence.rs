@@ -13,6 +13,7 @@ use crate::judge::{Guarantee, Outcome, SaveOutcome, Witness};
 use crate::live::Item;
 use crate::scenario::Options;
 use crate::scheduler::Step;
+use crate::training::Dropped;
 use crate::workload::Difference;
 
 /// The words and the rule that one kind of run brings to its explanations.
@@ -74,6 +75,7 @@ pub struct Evidence<'a> {
     pub first_load: Outcome,
     pub next_saves: Vec<&'a Trace>,
     pub differences: &'a [Difference],
+    pub dropped: Option<&'a Dropped>,
     pub left_processes: bool,
     /// Files that a later save of the same run writes again, and whether it does more than append.
     pub rewritten_later: &'a HashMap<Ino, bool>,

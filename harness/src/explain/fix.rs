@@ -67,6 +67,8 @@ pub enum Fix {
     SaveValue,
     SaveWholeState,
     SaveTrainingState,
+    /// The lines that save and restore each part that is dropped.
+    Restore(Vec<&'static str>),
     // What a job does.
     Resume,
     MendRestart,
@@ -75,6 +77,7 @@ pub enum Fix {
     ExportOnlyWhenDone,
     SkipWhenDone,
     CutRowsBack,
+    OneTransaction,
     /// The way round something that only this storage does, which needs nothing that it lacks.
     ForStorage(&'static str),
 }
@@ -172,6 +175,7 @@ impl Fix {
             SaveValue => "save it, and restore it on load",
             SaveWholeState => "save every part of the state, and restore each on load",
             SaveTrainingState => "save and restore all that the next step depends on: every random generator, the position in the data, the optimizer, the scheduler and the scaler",
+            Restore(lines) => return lines.join(". Also "),
             Resume => "load the newest checkpoint at the start, and go on from its step. If the job needs a flag for that, give the whole command with --resume",
             MendRestart => "mend what the restart's own error names: it needs no fault to fail",
             SaveOnSignal => "have the signal's handler set a flag, and save at the end of that step before exiting",
@@ -179,6 +183,7 @@ impl Fix {
             ExportOnlyWhenDone => "write the result only once every step is done; after a signal, save a checkpoint and exit",
             SkipWhenDone => "keep the last checkpoint, or exit at once where the result is there",
             CutRowsBack => "store the file's length in the checkpoint, and cut the file back to that on resume",
+            OneTransaction => "write all of a checkpoint in one transaction",
             ForStorage(way_round) => way_round,
         }
         .into()

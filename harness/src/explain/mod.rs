@@ -15,6 +15,7 @@ mod order;
 mod phrase;
 mod races;
 mod recovery;
+mod state;
 mod storage;
 #[cfg(test)]
 mod tests;
@@ -29,6 +30,7 @@ pub use faults::unsynced_data;
 pub use fix::Fix;
 pub use names::{Masks, TempNames};
 pub use operations::{Mark, Operation, Span, operations, timeline};
+pub use state::{differences, not_restored};
 pub use storage::ordered_by_listing;
 
 use crate::disk::Ino;

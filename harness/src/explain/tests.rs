@@ -70,6 +70,7 @@ impl Case {
             first_load: Outcome::Refused,
             next_saves: Vec::new(),
             differences: &[],
+            dropped: None,
             left_processes: false,
             rewritten_later: &self.none,
             kind: &RunKind::SAVE,

@@ -247,7 +247,9 @@ impl<'a> Assessor<'a> {
         let (mut all, points) = (self.plain(study), study.own_points());
         all.habits.routine = study.routine(&restarter.names, control);
         all.habits.is_steady &= !choice.by_the_clock;
-        if choice.is_contradicted || study.overshoots(all.habits.has_a_result) {
+        let is_unclear =
+            choice.is_contradicted || study.stops_early_in_a_database(all.habits.total);
+        if is_unclear || study.overshoots(all.habits.has_a_result) {
             all.doubts.push(Doubt::Progress);
             // No promise is better than a wrong one, which would be a false alarm.
             (all.habits.measure, all.habits.total, all.habits.routine) =
@@ -289,6 +291,7 @@ impl<'a> Assessor<'a> {
             let Some(run) = probe::saving(runner, names, control, &self.series, aim)? else {
                 continue;
             };
+            restarter.add_saver(&run);
             let restart = self.surveyor.restart(&run.disk)?;
             let measure = self.choose(study.roles.survey, std::slice::from_ref(&restart))?.measure;
             let marks = |run: &Run| measure.marks(run, &names.written(&run.trace)).len() as u64;
@@ -315,9 +318,7 @@ impl<'a> Assessor<'a> {
             (self.surveyor.survey(&run.trace, signalled)?, names.written(&run.trace).series());
         let study =
             Study::new(names, &run, self.roles(&series, &survey), measure, all.habits.total);
-        let is_new =
-            |own: &&Series| self.series.iter().all(|other| other.kind.shape != own.kind.shape);
-        let saved = Vec::from_iter(series.iter().filter(is_new));
+        let saved = Vec::from_iter(series.iter().filter(|own| own.goes_beyond(&self.series)));
         all.needed.add(&run.disk, &opened(&restart.run, &run.disk));
         all.saved_shapes = saved.iter().map(|series| series.kind.shape.clone()).collect();
         (all.outline.series, all.outline.saves_on_signal) =

@@ -1,16 +1,21 @@
 //! The words and the rules that only a job's findings need.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use super::series::shown;
 use crate::crash::Moment;
-use crate::disk::{Change, Ino};
+use crate::disk::{Change, Ino, Op, Paths};
 use crate::explain::{
-    Cause, Evidence, Explanation, Fix, RunKind, found, ordered_by_listing, unsynced_data,
+    Cause, Evidence, Explanation, Fix, RunKind, found, not_restored, ordered_by_listing,
+    unsynced_data,
 };
 use crate::fault::{Family, Fault};
+use crate::history::Answer;
 use crate::judge::{Outcome, is_whole};
+use crate::record::Loaded;
 use crate::text::counted;
+use crate::training::Dropped;
 
 pub const JOB: RunKind = RunKind {
     control: "a restart from a checkpoint that was saved without any fault",
@@ -64,6 +69,14 @@ pub fn blocked_by(shape: &str, ino: Option<Ino>) -> Explanation {
     }
 }
 
+pub fn in_two_commits(shape: &str) -> Explanation {
+    let summary = format!(
+        "a save updates `{}` in more than one commit, and a restart can find it between them",
+        shown(shape)
+    );
+    explanation(Cause::NotCommittedTogether, summary, Fix::OneTransaction)
+}
+
 pub fn rows_not_cut_back(path: &Path) -> Explanation {
     let summary = format!(
         "`{}` has rows from after the checkpoint, and a restart adds them again",
@@ -73,7 +86,12 @@ pub fn rows_not_cut_back(path: &Path) -> Explanation {
 }
 
 /// For a restart that goes wrong on a checkpoint whose save was complete.
-pub fn wrong_though_whole(was_slow: bool, is_of_a_restart: bool, outcome: Outcome) -> Explanation {
+pub fn wrong_though_whole(
+    was_slow: bool,
+    is_of_a_restart: bool,
+    outcome: Outcome,
+    dropped: Option<&Dropped>,
+) -> Explanation {
     let how = if outcome == Outcome::Wrong {
         "ends with another result than an unbroken run"
     } else {
@@ -82,6 +100,9 @@ pub fn wrong_though_whole(was_slow: bool, is_of_a_restart: bool, outcome: Outcom
     if was_slow {
         let summary = "a checkpoint is written from buffers that the job goes on changing, so a slow disk stores a mix of steps";
         return explanation(Cause::LiveBuffers, summary.into(), Fix::CopyState);
+    }
+    if let Some(dropped) = dropped {
+        return not_restored(dropped, is_of_a_restart);
     }
     let summary = match is_of_a_restart {
         true => format!(
@@ -96,7 +117,28 @@ pub fn wrong_though_whole(was_slow: bool, is_of_a_restart: bool, outcome: Outcom
 
 fn lacks_state(evidence: &Evidence) -> Option<Explanation> {
     let applies = (evidence.fault().family(), evidence.load) == (Family::Control, Outcome::Wrong);
-    applies.then(|| wrong_though_whole(false, false, Outcome::Wrong))
+    applies.then(|| wrong_though_whole(false, false, Outcome::Wrong, evidence.dropped))
+}
+
+/// A restart that goes wrong after it has emptied a file of its checkpoint that it was still reading.
+pub fn cuts_what_it_reads(Loaded { said, trace, .. }: &Loaded) -> Option<Explanation> {
+    let goes_wrong = matches!(said.answer, Answer::Other | Answer::Refusal { .. });
+    let starts_well = said.dropped.as_ref().is_none_or(|it| it.step > it.first_step);
+    (said.cut_its_source && goes_wrong && starts_well).then_some(())?;
+    let mut read = HashSet::new();
+    let ino = trace.events.iter().find_map(|event| match event.op {
+        Op::Open { ino, write: false } => {
+            read.insert(ino);
+            None
+        }
+        Op::Change(Change::Resize { ino, len: 0, .. }) => read.get(&ino).copied(),
+        _ => None,
+    })?;
+    let summary = format!(
+        "a restart still has `{}` open for reading, as a lazy load does, when its next save truncates that file",
+        shown(Paths::new(&trace.base).of(ino))
+    );
+    found(Cause::OverwrittenInPlace, &[ino], summary, Fix::ReplaceByRename)
 }
 
 pub fn pruned_the_newest(path: &Path, ino: Ino) -> Explanation {

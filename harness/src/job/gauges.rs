@@ -153,7 +153,11 @@ impl Roles<'_> {
         };
         let repeats = |it: &&Series| counts(&of_series(it), &unbroken).last() > Some(&1);
         let (repeated, mut saved): (Vec<_>, Vec<_>) = self.saved().partition(repeats);
-        saved.retain(|once| repeated.is_empty() && self.survey.reads(once));
+        let lasts = |series: &Series| self.finished.find(&series.last().path).is_some();
+        let has_a_lasting_one = saved.iter().any(|once| lasts(once) && self.survey.reads(once));
+        saved.retain(|once| {
+            repeated.is_empty() && self.survey.reads(once) && (lasts(once) || !has_a_lasting_one)
+        });
         saved.extend(&repeated);
         // Rows that a restart reads beside its real checkpoints are a log that it cuts back.
         let has_state =
@@ -171,7 +175,8 @@ impl Roles<'_> {
         // Files that are all written before the first of those marks are a cache.
         let begins = output.iter().map(|it| it.marks[0]).min();
         saved.retain(|it| {
-            let is_needed = self.is_named(it) || self.is_a_result(it) || self.is_state(it);
+            let is_needed =
+                self.is_named(it) || self.is_a_result(it) || self.is_state(it) && repeats(it);
             is_needed || begins.is_none_or(|first| it.last().end > first)
         });
         // Those that all come after the last, and that no restart uses, are an export.

@@ -21,8 +21,10 @@ mod review;
 mod routine;
 mod sampling;
 mod series;
+mod state;
 mod study;
 mod survey;
 mod unbroken;
+mod values;
 
 pub use record::record_job;

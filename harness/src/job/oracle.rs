@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use super::acknowledge::Habits;
-use super::explain::JOB;
-use super::restart::{Ending, Restart, Restarter};
+use super::explain::{JOB, cuts_what_it_reads};
+use super::restart::{Deviation, Ending, Restart, Restarter, Run};
 use super::review::Reviewer;
 use super::series::Series;
 use super::survey::source;
 use crate::crash::Moment;
 use crate::disk::{Digest, Trace};
 use crate::error::Result;
-use crate::explain::{Explanation, RunKind};
+use crate::explain::{Explanation, RunKind, differences};
 use crate::fault::{Aim, Family, Fault};
 use crate::history::Answer;
 use crate::record::{
@@ -19,6 +19,7 @@ use crate::record::{
     unique_id,
 };
 use crate::sandbox::{Exit, Termination, worst_of};
+use crate::training::Dropped;
 use crate::workload::Runner;
 
 pub struct Job {
@@ -32,6 +33,8 @@ pub struct Job {
     pub errs_alike: bool,
     pub never_resumes: Option<Explanation>,
     pub refuses_when_empty: bool,
+    /// Whether any part of its state that a restart drops would show.
+    pub sees_state: bool,
     pub max_lost: Option<u64>,
 }
 
@@ -54,6 +57,7 @@ impl Oracle for Job {
             true => self.restarter.run(runner, base, aim),
             false => save(runner, base, 1, aim, target.epoch()),
         }?;
+        self.restarter.add_saver(&run);
         self.habits.acknowledge(
             &self.restarter.names,
             &mut run,
@@ -78,9 +82,9 @@ impl Oracle for Job {
         }
         let said = match self.restarter.ending(load.runner, load.use_cache, load.disk)? {
             Ending::Right => Reading::new(Answer::Version(finished), ""),
-            Ending::Wrong(_, difference) if fault.crash().is_none() => Reading::new(
+            Ending::Wrong(deviation) if fault.crash().is_none() => Reading::new(
                 Answer::Other,
-                format!("the job exits 0, and {difference} from an unbroken run's"),
+                format!("the job exits 0, and {}", described(&deviation)),
             ),
             // After a power cut, the user can still run the job again.
             _ => return Ok(None),
@@ -98,8 +102,12 @@ impl Oracle for Job {
         loaded: &Loaded,
     ) -> Result<Review> {
         if fault.family() == Family::Control {
-            let explanation = self.never_resumes.clone();
-            return Ok(Review { breaks_atomic: explanation.is_some(), explanation, setback: None });
+            let explanation = cuts_what_it_reads(loaded).or(self.never_resumes.clone());
+            return Ok(Review {
+                breaks_atomic: self.never_resumes.is_some(),
+                explanation,
+                setback: None,
+            });
         }
         let answer_on =
             &|disk: &_| Ok(self.load(Load { disk, use_cache: true, ..load }, None)?.0.said.answer);
@@ -128,7 +136,12 @@ impl Oracle for Job {
     }
 
     fn load_kind(&self) -> LoadKind {
-        LoadKind { resumes: true, checks_content: self.habits.has_a_result }
+        let checks_success = self.habits.has_a_result;
+        LoadKind {
+            resumes: true,
+            checks_content: checks_success || self.sees_state,
+            checks_success,
+        }
     }
 
     fn run_kind(&self) -> &'static RunKind {
@@ -157,26 +170,78 @@ impl Job {
                 &run.said.message,
             ),
             Ending::Early(missing) => exits_0(missing.clone()),
-            Ending::Wrong(_, difference) => {
-                // The control reports an incomplete checkpoint once, and that must hide no other fault.
-                let known = if family == Family::Control { &[] } else { &self.incomplete[..] };
-                let own = source(names, &self.series, &run);
-                let by_source = known.iter().find(|it| own.is_some() && it.source == own);
-                match by_source.or(known.iter().rfind(|it| it.ending == ending)) {
-                    Some(known) => of_version(known.version),
-                    None => {
-                        // A handler's checkpoint is as incomplete as the others, with a result of its own.
-                        let may_be_known = family == Family::Signal || !self.errs_alike;
-                        let is_uncertain = may_be_known && own.is_some() && !known.is_empty();
-                        Reading {
-                            is_uncertain,
-                            ..exits_0(format!("{difference} from an unbroken run's"))
-                        }
+            Ending::Wrong(deviation) => match self.known_flaw(&run, &ending, deviation, family) {
+                Known::Yes(version) => of_version(version),
+                known => {
+                    let mut dropped = deviation.dropped.clone();
+                    if let (Some(dropped), Family::Control) = (&mut dropped, family) {
+                        dropped.other_parts.extend(self.dropped().flat_map(Dropped::all_parts));
+                    }
+                    Reading {
+                        is_uncertain: known == Known::Perhaps,
+                        dropped,
+                        ..exits_0(described(deviation))
                     }
                 }
-            }
+            },
         };
+        let said = Reading { cut_its_source: run.said.cut_its_source, ..said };
         let Observed { trace, disk, questions, id, .. } = run;
         Observed { said, trace, disk, questions, id }
+    }
+}
+
+/// Whether a restart that goes wrong does so only by a flaw that the control has shown.
+#[derive(PartialEq)]
+enum Known {
+    /// It has resumed from this version.
+    Yes(u64),
+    Perhaps,
+    No,
+}
+
+impl Job {
+    /// What restarts drop without any fault.
+    fn dropped(&self) -> impl Iterator<Item = &Dropped> + Clone {
+        self.incomplete.iter().filter_map(|it| match &it.ending {
+            Ending::Wrong(deviation) => deviation.dropped.as_ref(),
+            _ => None,
+        })
+    }
+
+    /// The control reports an incomplete checkpoint once, and that must hide no other fault.
+    fn known_flaw(
+        &self,
+        run: &Run,
+        ending: &Ending,
+        deviation: &Deviation,
+        family: Family,
+    ) -> Known {
+        let (names, known) = (&self.restarter.names, &self.incomplete);
+        let drops_more = deviation.dropped.as_ref().is_some_and(|it| !it.is_among(self.dropped()));
+        if family == Family::Control || known.is_empty() || drops_more {
+            return Known::No;
+        }
+        let own = source(names, &self.series, run);
+        let by_source = known.iter().find(|it| own.is_some() && it.source == own);
+        match by_source.or(known.iter().rfind(|it| it.ending == *ending)) {
+            Some(known) => Known::Yes(known.version),
+            None if deviation.result.is_none() => {
+                Known::Yes(self.habits.measure.skipped(names, run, self.habits.total))
+            }
+            // A handler's checkpoint is as incomplete as the others, with a result of its own.
+            None if own.is_some() && (family == Family::Signal || !self.errs_alike) => {
+                Known::Perhaps
+            }
+            None => Known::No,
+        }
+    }
+}
+
+fn described(deviation: &Deviation) -> String {
+    match (&deviation.dropped, &deviation.result) {
+        (Some(dropped), _) => differences(dropped),
+        (None, Some((_, difference))) => format!("against an unbroken run's result, {difference}"),
+        (None, None) => String::new(),
     }
 }

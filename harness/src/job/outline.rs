@@ -57,6 +57,7 @@ pub fn outline(study: &Study, total: u64, checkpoints: &[Checkpoint]) -> Outline
         series: by_folder(study.checkpoints.iter().map(|series| series.name())),
         unread: study.unread().map(Series::name).collect(),
         saves_on_signal: false,
+        state: None,
     }
 }
 

@@ -40,7 +40,7 @@ pub fn aims(
     aims
 }
 
-/// The run under `aim`, if it answers the signal with a file of a kind that an unbroken run lacks.
+/// The run under `aim`, if it answers the signal with a file or a writing that an unbroken run lacks.
 pub fn saving(
     runner: Runner,
     names: &Names,
@@ -52,7 +52,7 @@ pub fn saving(
     let is_new = |own: &Series| {
         Some(own.last().start) >= run.said.fired_at
             && own.last().is_closed
-            && series.iter().all(|other| other.kind.shape != own.kind.shape)
+            && own.goes_beyond(series)
     };
     let saves = run.said.fired && names.written(&run.trace).series().iter().any(is_new);
     Ok(saves.then_some(run))

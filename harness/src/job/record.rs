@@ -7,6 +7,7 @@ use super::assess::Assessor;
 use super::oracle::Job;
 use super::restart::Ending;
 use super::sampling::{estimate, sampling};
+use super::state::States;
 use super::survey::Surveyor;
 use super::unbroken::Unbroken;
 use crate::disk::Disk;
@@ -17,6 +18,7 @@ use crate::judge::SaveOutcome;
 use crate::live::Storage;
 use crate::progress::{Progress, Watcher};
 use crate::record::{FreshRun, Recording, Saved, Target, as_programs_run, blank_disk, save};
+use crate::report::{Note, Outline, StateOutline};
 use crate::scenario::JobCommand;
 use crate::workload::{Epoch, Runner};
 
@@ -102,7 +104,16 @@ fn record<'a>(
         surveyor.restart(&all.one_checkpoint.disk)?,
     ];
 
-    let Unbroken { mut control, restarter, notes, .. } = unbroken;
+    let Unbroken { mut control, restarter, mut notes, .. } = unbroken;
+    if let Some(right) = restarter
+        .right
+        .as_ref()
+        .filter(|_| !notes.iter().any(|it| matches!(it, Note::BesideTensors(_))))
+    {
+        let resumed = restarter.reader.result(runner, true, &restarts[1].run.disk)?;
+        notes.extend(resumed.aside(right).map(Note::BesideTensors));
+    }
+    let outline = Outline { state: restarter.states.as_ref().map(States::outline), ..all.outline };
     all.habits.acknowledge_control(&restarter.names, &mut control);
     let (control, words) = (Saved::new(control), restarter.names.words.clone());
     let job = Job {
@@ -114,6 +125,7 @@ fn record<'a>(
         errs_alike: all.errs_alike,
         never_resumes: all.never_resumes,
         refuses_when_empty,
+        sees_state: outline.state.as_ref().is_some_and(StateOutline::shows_all),
         max_lost: command.max_lost,
     };
     let loads = restarts.map(|restart| job.loaded(restart, Family::Kill));
@@ -126,7 +138,7 @@ fn record<'a>(
         checkpoints: all.checkpoints,
         gap: all.gap,
         doubts: all.doubts,
-        outline: Some(all.outline),
+        outline: Some(outline),
         notes,
         ..Recording::new(runner, Target::first(control), loads, temp_names, words, job)
     }))

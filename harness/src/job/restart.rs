@@ -1,13 +1,18 @@
 //! Runs a job again on what a fault has left, to its end.
 
+use std::sync::Arc;
+
 use super::clock::outlast_names;
-use super::result::{JobResult, ResultReader};
+use super::result::ResultReader;
 use super::series::{Names, shown};
+use super::state::States;
+use super::values::JobResult;
 use crate::disk::{Disk, ROOT};
 use crate::error::Result;
 use crate::fault::Aim;
 use crate::judge::SaveOutcome;
 use crate::record::{Cache, Observed, SaveResult, save};
+use crate::training::Dropped;
 use crate::workload::{Epoch, Runner};
 
 pub type Run = Observed<SaveResult>;
@@ -18,19 +23,41 @@ pub struct Restart {
     pub ending: Ending,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Ending {
     /// With an unbroken run's result, as far as that can be told.
     Right,
-    /// It exits 0, with this result and this difference.
-    Wrong(JobResult, String),
+    /// It exits 0, from another state or with another result.
+    Wrong(Arc<Deviation>),
     /// It exits 0 without something that an unbroken run leaves.
     Early(String),
     Failed,
     Hung,
 }
 
+#[derive(Debug)]
+pub struct Deviation {
+    /// A result that is not the right one, and how it differs.
+    pub result: Option<(JobResult, String)>,
+    pub dropped: Option<Dropped>,
+}
+
+/// Noise changes the values that differ, and not which parts do.
+impl PartialEq for Deviation {
+    fn eq(&self, other: &Self) -> bool {
+        let dropped =
+            |it: &Self| it.dropped.as_ref().map(|it| (it.first_step, it.step, it.parts()));
+        let is_the_same_result = match (&self.result, &other.result) {
+            (Some(own), Some(other)) => own.0.difference(&other.0).is_none(),
+            (own, other) => own.is_none() && other.is_none(),
+        };
+        dropped(self) == dropped(other) && is_the_same_result
+    }
+}
+
 pub struct Restarter {
+    /// `None` if the job does not tell of its state.
+    pub states: Option<States>,
     pub reader: ResultReader,
     pub names: Names,
     /// What an unbroken run ends with, if two of them agree on that.
@@ -64,11 +91,34 @@ impl Restarter {
         let run = || self.run(runner, disk, None);
         let run = if use_cache { self.runs.get_or_run(input, disk, run) } else { run() }?;
         let ending = match run.said.outcome {
-            SaveOutcome::Ok => self.ending(runner, use_cache, &run.disk)?,
+            SaveOutcome::Ok => {
+                self.with_its_state(self.ending(runner, use_cache, &run.disk)?, &run)
+            }
             SaveOutcome::Hung => Ending::Hung,
             _ => Ending::Failed,
         };
         Ok(Restart { run, ending })
+    }
+
+    /// Notes a run whose checkpoints a restart may resume from.
+    pub fn add_saver(&self, run: &Run) {
+        let has_rivals = run.said.writers > 1 || run.said.reader.is_some();
+        self.states.iter().for_each(|states| states.add_saver(&run.said.training, has_rivals));
+    }
+
+    fn with_its_state(&self, ending: Ending, run: &Run) -> Ending {
+        let dropped = self.states.as_ref().and_then(|states| states.dropped(&run.said.training));
+        match (ending, dropped) {
+            (Ending::Right, None) => {
+                self.add_saver(run);
+                Ending::Right
+            }
+            (Ending::Right, dropped) => Ending::Wrong(Deviation { result: None, dropped }.into()),
+            (Ending::Wrong(own), dropped) => {
+                Ending::Wrong(Deviation { result: own.result.clone(), dropped }.into())
+            }
+            (ending, _) => ending,
+        }
     }
 
     /// How a run that exits 0 and leaves `disk` has ended.
@@ -83,7 +133,9 @@ impl Restarter {
         let result = self.reader.result(runner, use_cache, disk)?;
         Ok(match result.difference(right) {
             None => Ending::Right,
-            Some(difference) if result.has_parts_of(right) => Ending::Wrong(result, difference),
+            Some(difference) if result.has_parts_of(right) => Ending::Wrong(
+                Deviation { result: Some((result, difference)), dropped: None }.into(),
+            ),
             Some(difference) => Ending::Early(difference),
         })
     }

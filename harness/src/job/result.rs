@@ -5,8 +5,10 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use glob::{MatchOptions, Pattern};
+use savecheck_formats::Comparison;
 
-use crate::disk::{Digest, Disk, Hasher, Ino, Node, Paths, ROOT, Trace};
+use super::values::{Body, JobResult};
+use crate::disk::{Digest, Disk, Ino, Name, Node, Paths, ROOT, Trace};
 use crate::error::{Error, Result};
 use crate::fault::{Masking, StableWords, without_clock};
 use crate::record::{Cache, Observed, unique_id};
@@ -14,18 +16,8 @@ use crate::sandbox::{Ran, Termination};
 use crate::scenario::JobCommand;
 use crate::workload::{Epoch, FOLDER, Role, Runner};
 
-/// Stands for the command's output among the names of files.
-const OUTPUT: &str = "the output of the result command";
 const MOST_LINKS: usize = 40;
 const MOST_SUGGESTED: usize = 3;
-
-/// A digest for each part of a result, by its name with anything random masked.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct JobResult {
-    parts: BTreeMap<String, Digest>,
-    /// What the result command said, if it failed.
-    pub complaint: Option<String>,
-}
 
 /// Patterns for paths in the folder under test. One that matches a folder takes all that is in it.
 pub struct Globs(Vec<Pattern>);
@@ -35,32 +27,9 @@ pub struct ResultReader {
     /// Whether names show the time. Two runs can share a minute that a third does not.
     names_the_time: bool,
     has_command: bool,
+    tolerance: f64,
     words: Arc<StableWords>,
     outputs: Cache<Result<Digest, String>>,
-}
-
-impl JobResult {
-    pub fn is_empty(&self) -> bool {
-        self.parts.is_empty()
-    }
-
-    /// Whether this result has every part that `right` has, whatever their content.
-    pub fn has_parts_of(&self, right: &Self) -> bool {
-        right.parts.keys().all(|name| self.parts.contains_key(name))
-    }
-
-    /// The first difference between this result and `right`.
-    pub fn difference(&self, right: &Self) -> Option<String> {
-        let shown = |name: &String| if name == OUTPUT { name.clone() } else { format!("`{name}`") };
-        let differs = right.parts.iter().find_map(|(name, digest)| match self.parts.get(name) {
-            None => Some(format!("{} is missing", shown(name))),
-            Some(own) => (own != digest).then(|| format!("{} differs", shown(name))),
-        });
-        let extra = self.parts.keys().find(|name| !right.parts.contains_key(*name));
-        let failed =
-            self.complaint.as_ref().map(|said| format!("the result command fails: {said}"));
-        failed.or(differs).or(extra.map(|name| format!("{} is extra", shown(name))))
-    }
 }
 
 impl Globs {
@@ -97,6 +66,7 @@ impl ResultReader {
             globs,
             names_the_time,
             has_command,
+            tolerance: job.tolerance.unwrap_or(0.0),
             words: words.clone(),
             outputs: Cache::default(),
         })
@@ -110,20 +80,17 @@ impl ResultReader {
     }
 
     pub fn result(&self, runner: Runner, use_cache: bool, disk: &Disk) -> Result<JobResult> {
-        let mut result = JobResult::default();
-        for (path, ino) in files(disk) {
-            if self.globs.take(&Path::new(FOLDER).join(&path)) {
+        let mut result = JobResult { tolerance: self.tolerance, ..JobResult::default() };
+        let is_taken = |(path, _): &(PathBuf, Ino)| self.globs.take(&Path::new(FOLDER).join(path));
+        for (path, ino) in files(disk).into_iter().filter(is_taken) {
+            for (path, body) in bodies(runner, disk, path, ino, MOST_LINKS) {
                 let name = self.words.mask(&path, Masking::Random);
                 let name = if self.names_the_time { without_clock(&name) } else { name };
-                let digest = result.parts.entry(name).or_default();
-                *digest = digest.wrapping_add(content(runner, disk, ino, MOST_LINKS));
+                result.files.entry(name).or_default().push(body);
             }
         }
         if self.has_command {
-            match self.output(runner, use_cache, disk)? {
-                Ok(digest) => _ = result.parts.insert(OUTPUT.into(), digest),
-                Err(said) => result.complaint = Some(said),
-            }
+            result.output = Some(self.output(runner, use_cache, disk)?);
         }
         Ok(result)
     }
@@ -164,41 +131,55 @@ pub fn files(disk: &Disk) -> Vec<(PathBuf, Ino)> {
 }
 
 /// A link counts as what it leads to, so that `last -> step-8` is compared by its weights.
-fn content(runner: Runner, disk: &Disk, ino: Ino, links_left: usize) -> Digest {
-    let Ok(inode) = disk.get(ino) else { return 0 };
-    match &inode.node {
+fn bodies(
+    runner: Runner,
+    disk: &Disk,
+    path: PathBuf,
+    ino: Ino,
+    links_left: usize,
+) -> Vec<(PathBuf, Body)> {
+    let Ok(inode) = disk.get(ino) else { return Vec::new() };
+    let target = match &inode.node {
         Node::Symlink(target) if links_left > 0 => {
             let (target, own) = (Path::new(&**target), Paths::new(disk).of(ino));
             let from_root = runner.on_disk(target).unwrap_or_else(|| own.with_file_name(target));
-            let mut path = PathBuf::new();
+            let mut plain = PathBuf::new();
             for part in from_root.components() {
-                if part == Component::ParentDir { _ = path.pop() } else { path.push(part) }
+                if part == Component::ParentDir { _ = plain.pop() } else { plain.push(part) }
             }
-            let found = disk.find(&path).filter(|_| path.is_relative());
-            found.map_or(inode.body_digest(), |ino| content(runner, disk, ino, links_left - 1))
+            disk.find(&plain).filter(|_| plain.is_relative())
         }
         Node::Folder(folder) if ino != ROOT => {
-            let entries = folder.entries.iter();
-            let digest = |ino| content(runner, disk, ino, links_left.min(1));
-            Hasher::of(Vec::from_iter(entries.map(|(name, ino)| (name, digest(*ino)))))
+            let inside = |(name, ino): (&Name, &Ino)| {
+                bodies(runner, disk, path.join(&**name), *ino, links_left.min(1))
+            };
+            return folder.entries.iter().flat_map(inside).collect();
         }
-        _ => inode.body_digest(),
+        _ => None,
+    };
+    match target {
+        Some(target) => bodies(runner, disk, path, target, links_left - 1),
+        None => vec![(path, Body::of(inode))],
     }
 }
 
 /// The files that would serve as a result: equal after two unbroken runs, large, and written late.
 pub fn would_serve(trace: &Trace, first: &Disk, second: &Disk) -> Vec<PathBuf> {
-    let digest = |disk: &Disk, path: &Path| {
-        disk.get(disk.find(Path::new(FOLDER).join(path))?).ok().map(|inode| inode.body_digest())
+    let body = |disk: &Disk, path: &Path| {
+        disk.get(disk.find(Path::new(FOLDER).join(path))?).ok().map(Body::of)
+    };
+    let is_alike = |path: &Path| {
+        let both = body(first, path).zip(body(second, path));
+        both.is_some_and(|(own, other)| {
+            matches!(own.compared(&other, path, 0.0), Comparison::Same { .. })
+        })
     };
     let written = trace.changes().filter(|(_, change)| change.alters_content());
     let last_written: BTreeMap<_, _> =
         written.map(|(event, change)| (change.ino(), event)).collect();
     let size = |ino: Ino| first.get(ino).map_or(0, |inode| inode.size());
     let mut equal = files(first);
-    equal.retain(|(path, ino)| {
-        last_written.contains_key(ino) && digest(first, path) == digest(second, path)
-    });
+    equal.retain(|(path, ino)| last_written.contains_key(ino) && is_alike(path));
     let largest = equal.iter().map(|(_, ino)| size(*ino)).max().unwrap_or(0);
     equal.sort_by_key(|(_, ino)| std::cmp::Reverse((size(*ino) >= largest / 4, last_written[ino])));
     equal.into_iter().take(MOST_SUGGESTED).map(|(path, _)| path).collect()

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::explain::{
-    blocked_by, pruned_the_newest, removed_when_done, rows_not_cut_back, too_much_lost,
-    wrong_though_whole,
+    blocked_by, cuts_what_it_reads, in_two_commits, pruned_the_newest, removed_when_done,
+    rows_not_cut_back, too_much_lost, wrong_though_whole,
 };
 use super::progress::{Measure, done_by};
 use super::series::{Names, Series};
@@ -51,7 +51,9 @@ impl Reviewer<'_> {
             _ if pruned.is_some() => pruned,
             Outcome::Wrong | Outcome::Refused if has_restarted => match self.blocker(left)? {
                 Some(path) => Some(blocked_by(&self.names.shape(&path), left.find(&path))),
-                None => self.by_the_last_save(left, outcome)?,
+                None => cuts_what_it_reads(self.loaded)
+                    .or_else(|| self.between_two_commits())
+                    .map_or_else(|| self.by_the_last_save(left, outcome), |it| Ok(Some(it)))?,
             },
             _ => too_much.map(|(lost, most)| too_much_lost(lost, most, self.fault)),
         };
@@ -107,6 +109,30 @@ impl Reviewer<'_> {
                 None => (last_commit <= event && self.fault.injected.is_none())
                     .then(|| removed_when_done(&path, ino)),
             }
+        })
+    }
+
+    /// If the job was stopped inside a save that updates a file, syncs it, and updates it again.
+    fn between_two_commits(&self) -> Option<Explanation> {
+        let control = &self.target.control;
+        let is_plain = self.fault.injected.is_none() && self.fault.without_losses().is_none();
+        let (end, commits) = (
+            self.fault.moment().filter(|_| is_plain).map(|_| self.end()),
+            &control.result.course.commits,
+        );
+        let end = end.or(self.saved.result.fired_at.filter(|_| self.fault.signal().is_some()))?;
+        let save = commits.iter().find(|save| save.contains(&end))?;
+        let (events, paths) = (&control.trace.events, Paths::new(&control.disk));
+        let updates = |ino, range: std::ops::Range<usize>| {
+            events[range].iter().filter_map(|it| it.op.write()).any(|it| it.ino == ino)
+        };
+        (save.start..end).find_map(|at| {
+            let Op::Sync { ino, .. } = events[at].op else { return None };
+            let shape = self.names.shape(&paths.of(ino));
+            let is_a_database =
+                self.series.iter().any(|it| it.is_updated() && it.kind.shape == shape);
+            (is_a_database && updates(ino, save.start..at) && updates(ino, at..save.end))
+                .then(|| in_two_commits(&shape))
         })
     }
 
@@ -173,6 +199,7 @@ impl Reviewer<'_> {
                     was_slow,
                     !self.target.earlier.is_empty(),
                     outcome,
+                    self.loaded.said.dropped.as_ref(),
                 )));
             }
         }

@@ -142,6 +142,12 @@ impl Series {
         })
     }
 
+    /// Whether a run with the series `usual` writes none like it, or updates its file less often.
+    pub fn goes_beyond(&self, usual: &[Self]) -> bool {
+        let mut alike = usual.iter().filter(|it| it.kind.shape == self.kind.shape);
+        alike.all(|it| self.is_updated() && it.members.len() < self.members.len())
+    }
+
     pub fn is_updated(&self) -> bool {
         self.mostly(Manner::Updates)
     }

@@ -135,7 +135,22 @@ impl<'a> Study<'a> {
             point.version < total
                 && !(self.measure.is_independent() && self.done_at(point) == total)
         };
-        self.own_points().iter().any(|it| has_work_left(it) || it.is_incomplete || has_one_save)
+        // The first writing of a database makes its tables, and any restart skips that.
+        let is_only_set_up =
+            |point: &Point| point.version == 1 && self.stops_early_in_a_database(total);
+        let resumes =
+            |point: &Point| has_work_left(point) && !is_only_set_up(point) || point.is_incomplete;
+        self.own_points().iter().any(|it| resumes(it) || has_one_save)
+    }
+
+    /// Whether it is a database's writings that are counted, and no restart skips most of them. Not
+    /// each of those is a save, so no single one can be said to be passed over.
+    pub fn stops_early_in_a_database(&self, total: u64) -> bool {
+        let is_of_a_database =
+            self.roles.series.iter().any(|it| self.is_counted(it) && it.is_updated());
+        is_of_a_database
+            && total > 2
+            && self.own_points().iter().all(|it| it.version * 2 <= total && !it.is_incomplete)
     }
 
     /// The series that looks most like checkpoints, and the place of a stop after its first save.

@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use super::clock::{may_show_the_time, outlast};
 use super::restart::{Restarter, Run};
-use super::result::{JobResult, ResultReader, files, would_serve};
+use super::result::{ResultReader, files, would_serve};
 use super::series::{Names, shown};
+use super::state::States;
+use super::values::JobResult;
 use crate::disk::Disk;
 use crate::error::{Result, refuse};
 use crate::fault::StableWords;
@@ -82,12 +84,16 @@ impl Unbroken {
         check_result(command, &reader, &own, &control.disk)?;
         let difference = other.difference(&own);
         let is_incomparable = difference.is_some();
+        notes.extend(other.aside(&own).map(Note::BesideTensors));
+        let tolerance = command.tolerance.unwrap_or(0.0);
+        let states = States::new(&control.said.training, &again.said.training, tolerance);
         let right = (!is_incomparable && !own.is_empty()).then_some(own);
         if right.is_none() {
             let files = would_serve(&control.trace, &control.disk, &again.disk);
             notes.insert(Note::NoResult {
                 difference,
                 would_serve: files.iter().map(shown).collect(),
+                sees_state: states.as_ref().is_some_and(|it| it.outline().shows_all()),
             });
         }
         let names = Names::new(words, &control.disk);
@@ -95,8 +101,15 @@ impl Unbroken {
         let files = series.iter().filter(|it| !it.is_appended() && names.lasts(&it.last().path));
         let last_file = files.max_by_key(|it| it.last().start).filter(|it| it.members.len() == 1);
         let last_file = last_file.map(|series| series.kind.shape.clone());
-        let restarter =
-            Restarter { reader, names, right, last_file, names_the_time, runs: Cache::default() };
+        let restarter = Restarter {
+            states,
+            reader,
+            names,
+            right,
+            last_file,
+            names_the_time,
+            runs: Cache::default(),
+        };
         Ok(Self { control, again, restarter, notes, is_incomparable })
     }
 
@@ -130,7 +143,7 @@ fn check_result(
             String::from_iter(listed.map(|(path, _)| format!("\n  {}", shown(path))))
         ));
     }
-    let complaint = result.complaint.as_ref();
-    complaint
+    result
+        .complaint()
         .map_or(Ok(()), |said| refuse(format!("--result-cmd fails after an unbroken run:\n{said}")))
 }

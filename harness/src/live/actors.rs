@@ -15,6 +15,8 @@ use crate::fault::Victims;
 #[derive(Default)]
 pub struct Actor {
     pub denied_a_lock: bool,
+    /// It has emptied a file from before the run that it still had open for reading.
+    pub cut_its_source: bool,
     pub(super) fate: Fate,
     /// Holds the source line that each of its threads is on, if it keeps that up.
     pub(super) source: Option<Arc<File>>,

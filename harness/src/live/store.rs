@@ -101,6 +101,14 @@ impl Call<'_> {
         if stores && !matches!(op, Op::Sync { scope: SyncScope::Range, .. }) {
             self.state.writeback.dirty.remove(&ino);
         }
+        if matches!(op, Op::Change(Change::Resize { len: 0, .. }))
+            && ino < self.state.trace.base.next_ino()
+        {
+            let is_read = self.open_on_node(ino).any(|(_, open)| {
+                open.actor == self.actor && open.flags & libc::O_ACCMODE == libc::O_RDONLY
+            });
+            self.state.actors[self.actor].cut_its_source |= is_read;
+        }
         self.record(op.clone(), cost);
         outcome.map_err(|errno| self.fail(op, errno))
     }

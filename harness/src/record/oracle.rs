@@ -12,6 +12,7 @@ use crate::fault::{Aim, Family, Fault};
 use crate::history::Answer;
 use crate::ledger::Setback;
 use crate::sandbox::Exit;
+use crate::training::Dropped;
 use crate::workload::{Difference, Runner};
 
 pub trait Oracle: Send + Sync {
@@ -60,10 +61,12 @@ pub struct LoadKind {
     pub resumes: bool,
     /// Wrong content would show in what it gives.
     pub checks_content: bool,
+    /// So would a save that reports success and has left something wrong.
+    pub checks_success: bool,
 }
 
 impl LoadKind {
-    pub const PLAIN: Self = Self { resumes: false, checks_content: true };
+    pub const PLAIN: Self = Self { resumes: false, checks_content: true, checks_success: true };
 }
 
 #[derive(Clone, Default)]
@@ -88,12 +91,24 @@ pub struct Reading {
     pub is_uncertain: bool,
     /// For a load that has gone on with the work and ended well: that run, as a save.
     pub resumed: Option<Arc<SaveResult>>,
+    /// What such a load has not restored.
+    pub dropped: Option<Dropped>,
+    /// Whether it has emptied a file that it still had open for reading.
+    pub cut_its_source: bool,
 }
 
 impl Reading {
     pub fn new(answer: Answer, message: impl Into<String>) -> Self {
-        let (message, differences, resumed) = (message.into(), Vec::new(), None);
-        Self { answer, message, differences, depends_on_order: false, is_uncertain: false, resumed }
+        Self {
+            answer,
+            message: message.into(),
+            differences: Vec::new(),
+            depends_on_order: false,
+            is_uncertain: false,
+            resumed: None,
+            dropped: None,
+            cut_its_source: false,
+        }
     }
 }
 

@@ -18,6 +18,7 @@ use crate::judge::SaveOutcome;
 use crate::live::{Item, Receipt, Sign};
 use crate::sandbox::{Exit, Ran, Termination, worst_of};
 use crate::scheduler::Step;
+use crate::training::Process;
 use crate::workload::{Epoch, Role, Runner, clear_tmp};
 
 /// Output beyond this is worth a note.
@@ -48,11 +49,15 @@ pub struct SaveResult {
     pub stale: Vec<Item>,
     pub outwaited_a_cache: bool,
     pub left_processes: bool,
+    /// It has emptied a file from before the run that it still had open for reading.
+    pub cut_its_source: bool,
     pub floods: bool,
     pub signs: Arc<[Sign]>,
     /// How long it ran before it first came to the disk is not known, so its work begins here.
     pub first_call: Option<Time>,
     pub course: Course,
+    /// The state at each step, from the processes that have told of it.
+    pub training: Arc<[Process]>,
 }
 
 /// How a run that saves as it goes has divided its time. Only its oracle can tell.
@@ -156,7 +161,8 @@ pub fn save(
         Some(Race::Threads) => vec![Role::Thread; writers - 1],
         Some(Race::Ranks | Race::Rivals) | None => Vec::new(),
     });
-    let Ran { state, mut exits, left_processes, took } = runner.run(disk, &roles, aim, epoch)?;
+    let Ran { state, mut exits, left_processes, took, training } =
+        runner.run(disk, &roles, aim, epoch)?;
     let readers = Some(exits.split_off(savers))
         .filter(|exits| exits.iter().any(|it| it.status != Termination::NeverStarted));
     let reader = readers.map(|exits| Reader {
@@ -223,9 +229,11 @@ pub fn save(
         stale: state.expiry.served,
         outwaited_a_cache: state.expiry.was_outwaited,
         left_processes,
+        cut_its_source: state.actors.iter().any(|actor| actor.cut_its_source),
         floods: exits.iter().any(|exit| exit.log.len + exit.answer.len > FLOOD),
         signs: state.signs.all.into(),
         first_call: state.signs.first_call,
+        training: training.into(),
         course: Course::default(),
     };
     let questions = state.observer.map(|observer| Arc::new(observer.into_questions()));
@@ -316,9 +324,11 @@ impl Saved {
             stale: Vec::new(),
             outwaited_a_cache: false,
             left_processes: false,
+            cut_its_source: false,
             floods: false,
             signs: Arc::default(),
             first_call: None,
+            training: Arc::default(),
             course: Course::default(),
         };
         Self::new(Observed { said, trace, disk, questions: None, id: unique_id() })

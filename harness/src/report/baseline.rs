@@ -31,7 +31,7 @@ impl ScenarioReport {
         let flaws = self.flaws();
         let is_excused = |pair: &Pair| {
             let mut own = flaws.iter().filter(|flaw| flaw.pair() == *pair).peekable();
-            own.peek().is_some() && own.all(|flaw| accepted.excuses(*flaw))
+            own.peek().is_some() && own.all(|flaw| accepted.excuses(flaw))
         };
         let broken = self.broken_pairs();
         let (known, new) = broken.iter().copied().partition(is_excused);
@@ -65,7 +65,8 @@ impl ScenarioReport {
     /// A cause is called known only if the baseline has it.
     pub fn standing_of(&self, finding: &Finding) -> Standing {
         let accepted = self.baseline.as_ref().and_then(|baseline| baseline.accepted.as_ref());
-        let is_listed = accepted.map(|accepted| accepted.flaws.contains(&Flaw::of(finding)));
+        let is_listed =
+            accepted.map(|accepted| accepted.flaws.iter().any(|it| it.covers(&Flaw::of(finding))));
         match (self.standing(finding.pair()), is_listed) {
             (Standing::Fails, Some(true)) => Standing::Known,
             (Standing::Known, Some(false)) => Standing::Excused,

@@ -1,5 +1,7 @@
 //! A finding, as reports and finding files store it.
 
+use std::collections::BTreeSet;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -9,6 +11,7 @@ use crate::explain::{Cause, Operation};
 use crate::fault::{Family, Fault};
 use crate::judge::{Guarantee, Outcome, SaveOutcome};
 use crate::ledger::{Pair, TrialId};
+use crate::training::Part;
 use crate::workload::Difference;
 
 /// One root cause that breaks one guarantee under one family, shown by its smallest trial.
@@ -42,6 +45,12 @@ pub struct Finding {
     pub load_message: String,
     /// For a `wrong` load of a Python state.
     pub differences: Vec<Difference>,
+    /// For `incomplete-state` in a job whose state is seen: what differs at the first step that does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parts: Option<BTreeSet<Part>>,
+    /// What differs only at later steps or other checkpoints, or may follow from those parts.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub other_parts: BTreeSet<Part>,
     /// The names of the trial's processes, if there are several.
     pub processes: Vec<String>,
     pub operations: Vec<Operation>,

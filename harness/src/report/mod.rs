@@ -15,7 +15,7 @@ mod twins;
 pub use accepted::{Accepted, Flaw};
 pub use finding::Finding;
 pub use gathered::{FamilyRun, Gathered};
-pub use outline::{Milestone, Outline, Unit};
+pub use outline::{Milestone, Outline, StateOutline, Unit};
 pub use remarks::{Idle, MOST_HANGS, Note};
 pub use results::{
     Comparison, Coverage, Danger, Enumeration, FamilyReport, OutcomeCount, ScenarioReport,

@@ -3,6 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::training::Part;
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Outline {
     /// What `length`, `checkpoints` and each family's `setback` are counted in.
@@ -18,6 +20,25 @@ pub struct Outline {
     pub unread: Vec<String>,
     /// Whether it saves only when it gets a signal.
     pub saves_on_signal: bool,
+    /// If the job's state is compared at each resume.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state: Option<StateOutline>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct StateOutline {
+    pub compared: Vec<Part>,
+    /// The parts that savecheck cannot see in this job.
+    pub unseen: Vec<Part>,
+    /// Whether two unbroken runs have the same weights after every step.
+    pub is_deterministic: bool,
+}
+
+impl StateOutline {
+    /// Whether any part that is dropped would show. Without noise, it does in the weights.
+    pub fn shows_all(&self) -> bool {
+        self.unseen.is_empty() || self.is_deterministic && self.compared.contains(&Part::Weights)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

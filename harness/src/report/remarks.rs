@@ -32,7 +32,11 @@ pub enum Note {
     NoResult {
         difference: Option<String>,
         would_serve: Vec<String>,
+        /// Whether the state at a resume is seen well enough to tell wrong data.
+        sees_state: bool,
     },
+    /// A difference in a torch file of the result that is not in its tensors.
+    BesideTensors(String),
     Unreproduced(Pair),
     /// As a shard stored it, or as containment words it.
     Worded(String),
@@ -76,16 +80,23 @@ impl Note {
             Self::GpuMemory { at_once } => {
                 format!("The GPU's memory has room for {} of the job at once, so no more were started.", counted(*at_once, "run"))
             }
-            Self::NoResult { difference, would_serve } => {
+            Self::NoResult { difference, would_serve, sees_state } => {
                 let why = difference.as_ref().map_or("No result is named".into(), |difference| {
                     format!("Between two unbroken runs, {difference}")
                 });
+                let lack = match sees_state {
+                    true => "what the job ends with is not compared, and `honest` is untested",
+                    false => "a restart that ends with wrong data cannot be told, and `detectable` is untested",
+                };
                 let names: Vec<_> = would_serve.iter().map(|name| format!("`{name}`")).collect();
                 let advice = match &names[..] {
-                    [] => "No file is the same after two runs: seed the job, or compare with a tolerance by --result-cmd".into(),
+                    [] => "No file is the same after two runs: seed the job, or give --result with --tolerance".into(),
                     _ => format!("These are the same after two runs, and would serve as --result: {}", names.join(", ")),
                 };
-                format!("{why}, so a restart that ends with wrong data cannot be told, and `detectable` is untested. {advice}.")
+                format!("{why}, so {lack}. {advice}.")
+            }
+            Self::BesideTensors(difference) => {
+                format!("Only the tensors of a torch file decide. Between two runs, {difference}.")
             }
             Self::RivalsNotTried => format!(
                 "Rivals are not tried with {}, so nothing is known of two saves at once.",
@@ -127,7 +138,7 @@ impl Gap {
             Self::Interrupted => format!("savecheck was interrupted, with {trials} to go"),
             Self::Unsound => "the save does not load as itself even without a fault".into(),
             Self::Unmodelled(blind) => blind.worded(wording),
-            Self::Doubt(Doubt::Result) => "two unbroken runs differ in the result that was named, so no restart's result can be compared. Seed the job, or name another with --result or --result-cmd".into(),
+            Self::Doubt(Doubt::Result) => "two unbroken runs differ in the result that was named, so no restart's result can be compared. Seed the job, give --tolerance, or name another with --result or --result-cmd".into(),
             Self::Doubt(Doubt::Progress) => r"what the job writes does not tell how far a restart has gone back, as where it saves by the clock. Have it print each step, and give --progress 'step (\d+)' to match".into(),
             Self::Doubt(Doubt::UnreadSeries) => "the job writes files that no restart resumes from, though they would have saved most of the work that restarts repeat. Say which files are its checkpoints with --checkpoints GLOB".into(),
             Self::Untold => "a shard from an earlier release left some of its trials out".into(),

@@ -183,7 +183,12 @@ impl Comparison {
     pub fn accepted(&self) -> Option<Accepted> {
         let pairs = [&self.known[..], &self.fixed, &self.untested].concat().into_iter();
         let mut flaws: Vec<_> = pairs
-            .map(|Pair { fault, guarantee }| Flaw { cause: Cause::Unknown, fault, guarantee })
+            .map(|Pair { fault, guarantee }| Flaw {
+                cause: Cause::Unknown,
+                fault,
+                guarantee,
+                parts: None,
+            })
             .collect();
         flaws.sort();
         self.accepted

@@ -34,6 +34,7 @@ use crate::error::{Error, OnHost, Result};
 use crate::fault::{Injection, Injector, Span};
 use crate::live::{Conditions, Expiry, Live, Signs, Storage};
 use crate::scheduler::{Gate, Schedule, Steering};
+use crate::training::take_processes;
 
 /// The id of an order to start a worker, which no process of a run has.
 const WORKER: u64 = u64::MAX;
@@ -336,10 +337,15 @@ impl Cell {
         self.live.begin(self.conditions(run));
         let steps = matches!(run.listening, Listening::ToAll).then(|| self.open_steps());
         let steps = steps.transpose().on_host("make a pipe in the scratch folder")?;
+        let is_heard = !matches!(run.listening, Listening::No);
+        if is_heard {
+            fs::create_dir_all(self.own.states()).on_host("make a scratch folder")?;
+        }
         let began = Instant::now();
         let (exits, left_processes) =
             Supervisor::new(self.controls(), run, steps).run().inspect_err(|_| {
                 let _ = self.driver.finish(false);
+                let _ = fs::remove_dir_all(self.own.states());
             })?;
         let undisturbed =
             !left_processes && exits.iter().all(|exit| matches!(exit.status, Termination::Code(_)));
@@ -348,8 +354,11 @@ impl Cell {
         empty_folder(&self.own.tmp())
             .or_else(|_| fs::create_dir(self.own.tmp()))
             .on_host("empty the workload's TMPDIR")?;
+        let (took, training) =
+            (began.elapsed(), is_heard.then(|| take_processes(&self.own.states())));
+        let training = training.transpose().on_host("read the job's state")?.unwrap_or_default();
         record.and_then(|state| {
-            checked.map(|()| Ran { state, exits, left_processes, took: began.elapsed() })
+            checked.map(|()| Ran { state, exits, left_processes, took, training })
         })
     }
 

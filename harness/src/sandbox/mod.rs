@@ -196,6 +196,11 @@ impl Layout {
         self.0.join("steps")
     }
 
+    /// A real folder in which a job's processes tell of their state, for as long as one run lasts.
+    pub fn states(&self) -> PathBuf {
+        self.0.join("states")
+    }
+
     /// A real folder that lasts as long as the cell.
     pub fn lasting(&self) -> PathBuf {
         self.0.join("lasting")

@@ -12,6 +12,7 @@ use super::upsets::Durations;
 use crate::disk::{Disk, ListingOrder};
 use crate::fault::Aim;
 use crate::live::{Record, Storage};
+use crate::training::Process;
 
 pub const ACKS_FD: i32 = 5;
 pub const FIRST_MOUNT_FD: i32 = 6;
@@ -129,4 +130,5 @@ pub struct Ran {
     /// Whether processes were still running when those that the run started had ended.
     pub left_processes: bool,
     pub took: Duration,
+    pub training: Vec<Process>,
 }

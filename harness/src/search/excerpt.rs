@@ -159,6 +159,7 @@ impl<'t> Excerpt<'t> {
             first_load: trial.outcomes().load,
             next_saves: next_saves.collect(),
             differences: &reading.differences,
+            dropped: reading.dropped.as_ref(),
             started_afresh: reading.answer == Answer::Nothing,
             left_processes: result.left_processes,
             rewritten_later: &self.rewritten_later,

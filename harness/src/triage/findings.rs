@@ -7,7 +7,7 @@ use crate::crash::Model;
 use crate::disk::{Change, Paths};
 use crate::error::Result;
 use crate::execute::{Executor, Observation, Then, Trial};
-use crate::explain::{TempNames, describe, explain, operations};
+use crate::explain::{Cause, TempNames, describe, explain, operations};
 use crate::fault::{Fault, Injection, Race};
 use crate::judge::{Guarantee, Witness};
 use crate::ledger::TrialId;
@@ -16,6 +16,7 @@ use crate::report::Finding;
 use crate::scenario::Tmpdir;
 use crate::scheduler::Schedule;
 use crate::search::Excerpt;
+use crate::training::Dropped;
 use crate::workload::{Epoch, Runner, TMP};
 
 const REACH_BATCH: usize = 8;
@@ -98,8 +99,13 @@ impl<'a> Explainer<'a> {
             explanation = explain(&evidence);
         }
         let Observation { save, save_message, load, reading } = trial.observation(guarantee);
+        let has_parts = explanation.cause == Cause::IncompleteState
+            && self.executor.recording.outline.as_ref().is_some_and(|job| job.state.is_some());
+        let dropped = reading.dropped.as_ref().filter(|_| has_parts);
         Ok(Finding {
             guarantee,
+            parts: has_parts.then(|| dropped.map(Dropped::parts).unwrap_or_default()),
+            other_parts: dropped.map(|it| &it.other_parts - &it.parts()).unwrap_or_default(),
             fault: trial.family(),
             cause: explanation.cause,
             files: Vec::new(),

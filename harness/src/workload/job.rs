@@ -12,7 +12,7 @@ use crate::sandbox::{Listening, Starter, Worker};
 use crate::scenario::{JobCommand, Scenario};
 
 /// The folder that a job has first in its `PYTHONPATH`.
-pub(super) const SITE: &str = "savecheck_site";
+const SITE: &str = "savecheck_site";
 const PLACEHOLDER: &str = "{dir}";
 /// The interpreter's flags that take no value, and change nothing about how a script is found.
 const PLAIN_FLAGS: [&str; 5] = ["-u", "-B", "-O", "-OO", "-s"];
@@ -129,6 +129,7 @@ impl Runner<'_> {
         let path = Vec::from_iter([site].into_iter().chain(own("PYTHONPATH"))).join(":");
         // A line that is printed late would be taken for a step that was taken late.
         let mut env = vec![variable("PYTHONUNBUFFERED", 1), variable("PYTHONPATH", path)];
+        env.push(variable("SAVECHECK_STATES", self.layout().states().display()));
         env.extend(
             job.progress
                 .is_none()

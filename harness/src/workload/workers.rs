@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
-use super::job::{SITE, Script};
+use super::job::Script;
 use super::launch::{rank_of, variable};
 use super::{Role, Runner};
 use crate::error::{Error, OnHost, Result};
@@ -21,7 +21,16 @@ macro_rules! sources {
 
 const PACKAGE: &str = "savecheck_worker";
 const PYTHON_SOURCES: &[(&str, &str)] = &sources![
-    "savecheck_site": ["savecheck_torch.py", "sitecustomize.py"],
+    "savecheck_site": ["sitecustomize.py"],
+    "savecheck_site/savecheck_torch": [
+        "__init__.py",
+        "calls.py",
+        "hooks.py",
+        "reach.py",
+        "state.py",
+        "steps.py",
+        "values.py",
+    ],
     "savecheck_worker": [
         "__init__.py",
         "__main__.py",
@@ -45,9 +54,11 @@ const OWN_FAILURE: &str = "SavecheckWorkerError";
 
 /// Writes the worker's package into `folder`, unless it is there.
 pub fn unpack_worker(folder: &Path) -> io::Result<()> {
-    [PACKAGE, SITE].iter().try_for_each(|name| fs::create_dir_all(folder.join(name)))?;
     let files = PYTHON_SOURCES.iter().map(|(name, source)| (folder.join(name), source));
-    files.filter(|(path, _)| !path.exists()).try_for_each(|(path, source)| fs::write(path, source))
+    files.filter(|(path, _)| !path.exists()).try_for_each(|(path, source)| {
+        fs::create_dir_all(path.parent().unwrap_or(folder))?;
+        fs::write(path, source)
+    })
 }
 
 impl Runner<'_> {

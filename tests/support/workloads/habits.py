@@ -58,6 +58,10 @@ def save(in_place=False):
     if has("database"):
         with database:
             database.execute("replace into saved values (1, ?)", [json.dumps(state)])
+            if has("commits-twice"):
+                database.execute("update saved set state = ?", [json.dumps([step, [0] * 9, used])])
+                database.commit()
+                database.execute("update saved set state = ?", [json.dumps(state)])
     elif has("numbered"):
         name = f"at{step * (25 if has('text-order') else 5 if has('fives') else 2)}.pt"
         if has("reads-all") or not (out / name).exists():

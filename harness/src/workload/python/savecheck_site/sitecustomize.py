@@ -25,7 +25,7 @@ class _Finder:
 
         def run_and_watch(module: ModuleType) -> None:
             run(module)
-            savecheck_torch.watch(module)
+            hooks.watch(module)
 
         vars(spec.loader)["exec_module"] = run_and_watch
         return spec
@@ -40,7 +40,7 @@ def _run_the_hidden_one() -> None:
         spec.loader.exec_module(sys.modules[__name__])
 
 
-import savecheck_torch  # noqa: E402 (before its folder leaves the path)
+from savecheck_torch import hooks  # noqa: E402 (before its folder leaves the path)
 
 sys.path[:] = [folder for folder in sys.path if folder != HERE]
 sys.meta_path.insert(0, _Finder())

@@ -1,0 +1,116 @@
+//! Finds the run that saved, and the step that a restart goes on from, by the restart's weights.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use super::usual::{Steps, Usual, moves_weights, of_part, same};
+use crate::training::{Item, Part, Step};
+
+/// A run, whose first step is at `start` among those of an unbroken one.
+pub struct Saver {
+    start: usize,
+    steps: Steps,
+}
+
+pub struct Origin {
+    /// The place of the restart's first step.
+    pub at: usize,
+    /// `None` if no run has told of the state that it saved.
+    pub saver: Option<Arc<Saver>>,
+}
+
+/// The control comes first.
+pub struct Savers(Vec<Arc<Saver>>);
+
+impl Saver {
+    pub fn step(&self, at: usize) -> Option<&Step> {
+        self.steps.get(at.checked_sub(self.start)?).map(|step| &**step)
+    }
+
+    /// The weights and the state of the optimizer that takes `own`, from the place `at` on. A run
+    /// that ended before that has left them as its last step did.
+    pub fn state_for(&self, own: &Step, at: usize) -> Option<&[Item]> {
+        if let Some(step) = self.step(at).filter(|step| step.optimizer == own.optimizer) {
+            return Some(&step.before);
+        }
+        let earlier = self.steps.iter().take(at.checked_sub(self.start)?).rev();
+        let mut alike = earlier.filter(|step| step.optimizer == own.optimizer);
+        // Two optimizers can have one name.
+        let twin = alike.clone().take(2).find(|it| same(&it.after, &own.before, Part::Weights));
+        twin.or(alike.next()).map(|step| &step.after[..])
+    }
+
+    /// The places that it can have saved at. A restart's first step has a state that it only loaded.
+    fn places(&self) -> impl Iterator<Item = usize> {
+        self.start + 1..=self.start + self.steps.len()
+    }
+}
+
+impl Savers {
+    pub fn starting_with(control: Steps) -> Self {
+        Self(vec![Saver { start: 0, steps: control }.into()])
+    }
+
+    pub fn add(&mut self, usual: &Usual, steps: Steps) {
+        let Some(first) = steps.first() else { return };
+        let start = self.with_the_weights_of(first, 0).map_or(0, |origin| origin.at);
+        let is_new = !same(&first.before, &usual.control[0].before, Part::Weights)
+            || of_part(&first.before, Part::Optimizer).count()
+                > of_part(&usual.control[0].before, Part::Optimizer).count();
+        let start = if is_new { start } else { 0 };
+        let has_all = |saver: &Arc<Saver>| {
+            let has = |(own, at): (&Arc<Step>, usize)| {
+                saver.step(at).is_some_and(|it| {
+                    [Part::Weights, Part::Optimizer]
+                        .iter()
+                        .all(|part| same(&it.after, &own.after, *part))
+                })
+            };
+            steps.iter().zip(start..).all(has)
+        };
+        if !self.0.iter().any(has_all) {
+            self.0.push(Saver { start, steps }.into());
+        }
+    }
+
+    /// `None` if there is nothing to compare: the restart starts again, or trains no more.
+    pub fn origin(&self, usual: &Usual, own: &[Arc<Step>]) -> Option<Origin> {
+        let first = own.first().filter(|_| own.iter().any(|step| moves_weights(step)))?;
+        let by_count = usual.control.len().saturating_sub(own.len());
+        let is_as_at_the_start = same(&first.before, &usual.control[0].before, Part::Weights);
+        if by_count == 0 && is_as_at_the_start {
+            return None;
+        }
+        self.with_the_weights_of(first, by_count).or_else(|| {
+            if by_count == 0 && !usual.is_seeded {
+                return None;
+            }
+            let likeness = |saver: &&Arc<Saver>| {
+                let saved = saver.state_for(first, by_count).unwrap_or_default();
+                let pairs = first.before.iter().zip(saved);
+                (!saved.is_empty(), pairs.filter(|(own, saved)| own.value == saved.value).count())
+            };
+            let saver = self.0.iter().rev().max_by_key(likeness).cloned();
+            let is_told = usual.weights_rest || usual.is_deterministic;
+            Some(Origin { at: by_count, saver: saver.filter(|_| is_told) })
+        })
+    }
+
+    /// A step at a rate of 0 leaves the weights as they were, so several places can have them.
+    fn with_the_weights_of(&self, own: &Step, expected: usize) -> Option<Origin> {
+        let places = self.0.iter().flat_map(|saver| saver.places().map(move |at| (saver, at)));
+        let found = places.filter_map(|(saver, at)| {
+            let next = saver.step(at);
+            let state = saver
+                .state_for(own, at)
+                .filter(|_| next.is_none_or(|it| it.optimizer == own.optimizer))?;
+            same(state, &own.before, Part::Weights).then_some(())?;
+            let mut pairs = of_part(state, Part::Optimizer);
+            let is_alike =
+                pairs.all(|pair| of_part(&own.before, Part::Optimizer).any(|it| it == pair));
+            Some(((at.abs_diff(expected), Reverse(is_alike), next.is_none()), saver, at))
+        });
+        let (_, saver, at) = found.min_by_key(|(rank, ..)| *rank)?;
+        Some(Origin { at, saver: Some(saver.clone()) })
+    }
+}
