@@ -46,8 +46,8 @@ enum Command {
     Replay(commands::replay::Args),
     /// Time savers on a real disk, beside their guarantees
     Bench(savecheck_bench::Args),
-    /// Write a starter workload
-    Init(commands::init::Args),
+    /// Write a starter workload, or the scenario file for a job
+    Init(Box<commands::init::Args>),
     /// Print a small baseline, which excuses only the causes that a report has
     Baseline(commands::baseline::Args),
     /// Say what changed between two reports
@@ -94,7 +94,9 @@ fn main() -> ExitCode {
         ),
         Command::Replay(args) => commands::replay::run(&args),
         Command::Bench(args) => commands::bench::run(&args),
-        Command::Init(args) => commands::init::run(&args),
+        Command::Init(args) => {
+            commands::init::run(&args, matches.subcommand_matches("init").unwrap_or(&matches))
+        }
         Command::Baseline(args) => commands::baseline::run(&args),
         Command::Diff(args) => commands::diff::run(&args),
         Command::Merge(args) => commands::merge::run(&args),

@@ -67,6 +67,9 @@ impl Meter {
                     clean(difference)
                 ));
             }
+            Progress::RunWhole(why) => {
+                return self.say(&format!("the check will take longer. {why}"));
+            }
             Progress::Found(finding) => {
                 return self.say(&format!(
                     "found: {}: {}",

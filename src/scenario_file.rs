@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
 use clap::error::{ContextKind, ErrorKind};
-use clap::{Arg, Args, Command, FromArgMatches};
+use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 use savecheck_harness::secrets;
 use toml::de::{DeTable, DeValue};
 
@@ -17,6 +17,24 @@ const LARGEST: u64 = 1 << 20;
 /// The flags, as a command of their own.
 pub fn keys() -> Command {
     Settings::augment_args(Command::new("scenario").no_binary_name(true).disable_help_flag(true))
+}
+
+/// The flags that were given, as the keys and values of a file.
+pub fn given(flags: &ArgMatches) -> Vec<(String, toml::Value)> {
+    let entry = |flag: &Arg| {
+        let words = flags.get_raw(flag.get_id().as_str())?.map(|word| word.to_string_lossy());
+        let kind = flag.get_value_names().map_or("", |names| names[0].as_str());
+        let value = |word: &str| match kind {
+            "N" | "X" | "SECONDS" | "BOOL" => word.parse().unwrap_or_else(|_| word.into()),
+            _ => toml::Value::from(word),
+        };
+        let mut values = Vec::from_iter(words.map(|word| value(&word)));
+        Some((
+            flag.get_long()?.into(),
+            if values.len() == 1 { values.remove(0) } else { values.into() },
+        ))
+    };
+    keys().get_arguments().filter_map(entry).collect()
 }
 
 pub fn read(path: &Path) -> anyhow::Result<Settings> {

@@ -70,6 +70,21 @@ pub struct Settings {
     /// Shell command for the restart [default: the job's own]
     #[arg(long, value_name = "CMD", help_heading = "Job")]
     pub resume: Option<String>,
+    /// Words to add to the command for a restart; {latest:GLOB} is the last match in the folder, and without one nothing is added
+    #[arg(long, value_name = "WORDS", allow_hyphen_values = true, help_heading = "Job")]
+    pub resume_args: Option<String>,
+    /// The job's working folder, which may be {dir}
+    #[arg(long, value_name = "PATH", help_heading = "Job")]
+    pub chdir: Option<String>,
+    /// Run the job as under Slurm, and its restart as after a requeue
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, value_name = "BOOL", help_heading = "Job")]
+    pub slurm: Option<bool>,
+    /// Have a restart find the folder at another path
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, value_name = "BOOL", help_heading = "Job")]
+    pub moved: Option<bool>,
+    /// Also resume each checkpoint on this many ranks, up to 64, which must go on from its state or refuse
+    #[arg(long, value_name = "N", help_heading = "Job")]
+    pub resume_ranks: Option<usize>,
     /// Regular expression whose one group is a step's number in the job's output [default: the steps of its torch optimizer]
     #[arg(long, value_name = "REGEX", help_heading = "Job")]
     pub progress: Option<String>,
@@ -271,18 +286,24 @@ impl Settings {
                 .map(Into::into)
                 .collect(),
             None => {
-                let has_options = !self.result.is_empty()
-                    || self.result_cmd.is_some()
-                    || self.resume.is_some()
-                    || self.progress.is_some()
-                    || !self.checkpoints.is_empty()
-                    || self.max_lost.is_some()
-                    || self.tolerance.is_some()
-                    || self.at.is_some();
-                ensure!(
-                    !has_options,
-                    "`result`, `tolerance`, `result-cmd`, `resume`, `progress`, `checkpoints`, `max-lost` and `at` are for a job: see `savecheck job --help`"
-                );
+                let given = [
+                    ("result", !self.result.is_empty()),
+                    ("tolerance", self.tolerance.is_some()),
+                    ("result-cmd", self.result_cmd.is_some()),
+                    ("resume", self.resume.is_some()),
+                    ("resume-args", self.resume_args.is_some()),
+                    ("chdir", self.chdir.is_some()),
+                    ("slurm", self.slurm.is_some()),
+                    ("moved", self.moved.is_some()),
+                    ("resume-ranks", self.resume_ranks.is_some()),
+                    ("progress", self.progress.is_some()),
+                    ("checkpoints", !self.checkpoints.is_empty()),
+                    ("max-lost", self.max_lost.is_some()),
+                    ("at", self.at.is_some()),
+                ];
+                if let Some((name, _)) = given.iter().find(|(_, is_given)| *is_given) {
+                    bail!("options such as `{name}` are for a job: see `savecheck job --help`");
+                }
                 return Ok(None);
             }
         };
@@ -302,7 +323,13 @@ impl Settings {
         {
             *program = python.into();
         }
-        if let Some(program) = command.first().filter(|program| which::which(program).is_err()) {
+        let is_missing = |program: &&OsString| {
+            let is_there =
+                self.chdir.as_ref().is_some_and(|it| Path::new(it).join(program).is_file());
+            let is_a_stand_in = self.slurm == Some(true) && *program == "srun";
+            which::which(program).is_err() && !is_there && !is_a_stand_in
+        };
+        if let Some(program) = command.first().filter(is_missing) {
             bail!(
                 "cannot find the job's program {}. The command is not run by a shell: for that, use sh -c",
                 program.display()
@@ -319,6 +346,12 @@ impl Settings {
             checkpoints: self.checkpoints.clone(),
             max_lost: self.max_lost,
             tolerance: self.tolerance,
+            resume_args: self.resume_args.clone(),
+            chdir: self.chdir.clone(),
+            slurm: self.slurm == Some(true),
+            moved: self.moved == Some(true),
+            resume_ranks: self.resume_ranks,
+            launched: None,
             network: network == Some(true),
         }))
     }

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use regex_lite::Regex;
@@ -81,9 +82,71 @@ pub struct JobCommand {
     /// How far apart two floats of the result may be, both absolutely and relatively.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tolerance: Option<f64>,
+    /// Words that are added to the command for a restart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resume_args: Option<String>,
+    /// The job's working folder, from the scenario's folder. It may begin with `{dir}`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chdir: Option<String>,
+    /// Whether the job runs as under Slurm, and its restart as after a requeue.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub slurm: bool,
+    /// Whether a restart finds the folder at another path.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub moved: bool,
+    /// Each checkpoint is also resumed from on this many ranks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resume_ranks: Option<usize>,
+    /// What the command has been found to start, which savecheck then starts in its place.
+    #[serde(skip)]
+    pub launched: Option<Arc<Launched>>,
+}
+
+/// The process of each rank.
+#[derive(Debug, PartialEq)]
+pub struct Launched {
+    pub start: Vec<Started>,
+    pub restart: Vec<Started>,
+    /// The scenario as the user gave it.
+    pub original: Scenario,
+}
+
+/// Its texts have placeholders.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Started {
+    pub argv: Vec<String>,
+    /// The variables that the command has set.
+    pub env: Vec<(String, String)>,
+    pub folder: String,
+    /// Whether it was told where to meet the other ranks, as even a lone one can be.
+    pub meets_others: bool,
 }
 
 impl JobCommand {
+    /// Whether a restart is started otherwise than the job.
+    pub fn has_its_own_restart(&self) -> bool {
+        self.resume.is_some() || self.resume_args.is_some() || self.slurm
+    }
+
+    /// What is wrong with the options that say how it is started, if anything is.
+    fn misfit(&self, options: &Options) -> Option<String> {
+        let is_unsplit = |words: &String| shlex::split(words).is_none_or(|words| words.is_empty());
+        Some(if self.resume.is_some() && self.resume_args.is_some() {
+            "`resume` is the restart's whole command, so `resume-args` cannot be given with it"
+                .into()
+        } else if self.resume_args.as_ref().is_some_and(is_unsplit) {
+            "`resume-args` must be some words, with each quote closed".into()
+        } else if self.moved && self.at.is_some() {
+            "`at` keeps the folder at one path, so `moved` cannot be given with it".into()
+        } else if self.resume_ranks.is_some_and(|it| !(1..=MOST_PROCESSES).contains(&it)) {
+            format!("`resume-ranks` must be from 1 to {MOST_PROCESSES}")
+        } else if self.resume_ranks.is_some() && options.model.capabilities().has_node_disks {
+            "under `node-local` no rank can read another node's part, so `resume-ranks` cannot be given with it".into()
+        } else {
+            return None;
+        })
+    }
+
     pub fn progress_pattern(&self) -> Result<Option<Regex>> {
         let Some(text) = &self.progress else { return Ok(None) };
         let complaint = match Regex::new(text) {
@@ -325,6 +388,11 @@ impl Scenario {
         }
     }
 
+    /// With the user's own command, where savecheck starts the processes behind that.
+    pub fn as_given(&self) -> &Self {
+        self.job().and_then(|job| job.launched.as_ref()).map_or(self, |it| &it.original)
+    }
+
     pub fn has_network(&self) -> bool {
         self.options.network
             || matches!(&self.workload, Workload::Job(JobCommand { network: true, .. }))
@@ -370,7 +438,7 @@ impl Scenario {
         } else if races(Race::EarlyReader) {
             "the race `early-reader` is not for a job".into()
         } else {
-            return None;
+            return job?.misfit(options);
         })
     }
 
@@ -413,13 +481,15 @@ impl Scenario {
         } else if !(1..=MOST_PROCESSES).contains(&options.nodes) {
             format!("`nodes` must be from 1 to {MOST_PROCESSES}")
         } else if options.nodes > 1
-            && !options.model.capabilities().has_clients
+            && !options.model.capabilities().has_nodes()
             && options.locks != Locking::Ineffective
         {
             format!(
-                "`nodes` above 1 changes nothing under the model {}: choose nfs, mountpoint-s3 or gcsfuse, or ineffective locks",
+                "`nodes` above 1 changes nothing under the model {}: choose nfs, mountpoint-s3, gcsfuse or node-local, or ineffective locks",
                 options.model
             )
+        } else if options.model.capabilities().has_node_disks && options.nodes == 1 {
+            "the model node-local needs `nodes` above 1".into()
         } else if options.history > LONGEST_HISTORY {
             format!("`history` must be at most {LONGEST_HISTORY}")
         } else if !(options.timeout > 0.0 && options.timeout <= LONGEST_TIMEOUT) {

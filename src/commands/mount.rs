@@ -40,6 +40,11 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    anyhow::ensure!(
+        !args.model.capabilities().has_node_disks,
+        "a mount is one node, so it cannot have the model {}",
+        args.model
+    );
     let unusable = || format!("cannot mount at {}", args.dir.display());
     if std::fs::read_dir(&args.dir).with_context(unusable)?.next().is_some() {
         bail!("{} is not empty, and a mount would hide what it holds", args.dir.display());

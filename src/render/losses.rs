@@ -141,7 +141,7 @@ pub fn understanding(job: &Outline) -> Vec<(&'static str, String)> {
         .collect()
 }
 
-fn state(state: &StateOutline) -> String {
+pub fn state(state: &StateOutline) -> String {
     let compared = format!("compared at each resume: {}", listed(&state.compared));
     match (state.unseen.is_empty(), state.shows_all()) {
         (true, _) => compared,

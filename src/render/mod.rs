@@ -5,6 +5,7 @@ pub mod html;
 pub mod junit;
 pub mod losses;
 pub mod markdown;
+pub mod preview;
 pub mod shell;
 pub mod standing;
 pub mod terminal;

@@ -103,7 +103,7 @@ fn testimony(finding: &Finding) -> Vec<Vec<String>> {
 
 /// Labels and their texts, which go on in the next line where they are too long. A command does not,
 /// so that it can be copied.
-fn facts(rows: &[Vec<String>]) -> String {
+pub fn facts(rows: &[Vec<String>]) -> String {
     const INDENT: &str = "    ";
     let room = WIDTH - INDENT.len() - rows.iter().map(|row| row[0].len() + 2).max().unwrap_or(0);
     let options = textwrap::Options::new(room).word_splitter(WordSplitter::NoHyphenation);

@@ -23,6 +23,7 @@ mod outside;
 mod view;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
@@ -86,7 +87,7 @@ pub struct Containment {
     needs: Mutex<Needs>,
     /// Whether Python keeps its bytecode in the scratch folder.
     moves_bytecode: AtomicBool,
-    outside: Mutex<Outside>,
+    outside: Arc<Mutex<Outside>>,
 }
 
 impl Containment {
@@ -109,12 +110,16 @@ impl Containment {
             has_own_network: has_namespaces && !permits.network,
             needs: Needs::usual(folder).into(),
             moves_bytecode: false.into(),
-            outside: Mutex::default(),
+            outside: Arc::default(),
             scratch: scratch.into(),
             permits,
             writes,
             relocation,
         }
+    }
+
+    pub fn reporting_with(self, other: Option<&Self>) -> Self {
+        Self { outside: other.map_or(self.outside, |other| other.outside.clone()), ..self }
     }
 
     /// The calls that the guard must see.

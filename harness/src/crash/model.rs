@@ -47,7 +47,7 @@
 //! - Syncing a folder logs the length of each file that has got a name in it. So a file that was
 //!   emptied and rewritten shorter can have its new length and its old bytes.
 //!
-//! # nfs, mountpoint-s3 and gcsfuse
+//! # nfs, mountpoint-s3, gcsfuse and node-local
 //! These also refuse and cache, so their rules open their own files in `live/remote`.
 
 use schemars::JsonSchema;
@@ -90,6 +90,8 @@ pub enum Model {
     MountpointS3,
     /// Cloud Storage FUSE on a flat bucket, with its defaults on a large machine.
     Gcsfuse,
+    /// Each node has a disk of its own at the same path, which promises what POSIX does.
+    NodeLocal,
 }
 
 /// All that the engine knows of a model. Nothing else tells models apart by name.
@@ -102,6 +104,8 @@ pub struct Capabilities {
     pub defers_write_errors: bool,
     /// Nodes reach it through caches of their own, so that a `close` can fail too.
     pub has_clients: bool,
+    /// No node sees the files of another.
+    pub has_node_disks: bool,
     /// A file is an object, which is stored whole at a close or a sync.
     pub is_bucket: bool,
     pub renames: Renames,
@@ -182,6 +186,7 @@ impl Model {
             Self::Nfs => &NFS,
             Self::MountpointS3 => &MOUNTPOINT_S3,
             Self::Gcsfuse => &GCSFUSE,
+            Self::NodeLocal => &NODE_LOCAL,
         }
     }
 }
@@ -199,6 +204,7 @@ const POSIX: Capabilities = Capabilities {
     overwrites_take_space: true,
     defers_write_errors: false,
     has_clients: false,
+    has_node_disks: false,
     is_bucket: false,
     renames: Renames::FilesAndFolders,
     appends: true,
@@ -275,6 +281,15 @@ const MOUNTPOINT_S3: Capabilities = Capabilities {
     hides_empty_file_errors: true,
     ..GCSFUSE
 };
+
+const NODE_LOCAL: Capabilities = Capabilities { has_node_disks: true, ..POSIX };
+
+impl Capabilities {
+    /// Whether it matters which node a process is on.
+    pub fn has_nodes(&self) -> bool {
+        self.has_clients || self.has_node_disks
+    }
+}
 
 impl Rules {
     pub fn is_journalled(self) -> bool {

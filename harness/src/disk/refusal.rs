@@ -38,4 +38,6 @@ pub enum Unsupported {
     UnnamedFile,
     Allocate,
     Xattr,
+    /// A name in this folder is looked up that only another node's disk has.
+    OtherNode,
 }

@@ -50,6 +50,9 @@ pub struct Evidence<'a> {
     pub guarantee: Guarantee,
     pub options: &'a Options,
     pub trace: &'a Trace,
+    /// The run of which `trace` is the part from the event `start` on.
+    pub whole: &'a Trace,
+    pub start: usize,
     pub steps: &'a [Step],
     pub writers: usize,
     /// The file at the site of an injected fault.

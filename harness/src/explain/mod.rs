@@ -93,6 +93,10 @@ pub enum Cause {
     RanksDisagree,
     NeverResumes,
     TooMuchLost,
+    StartsDifferently,
+    DependsOnPath,
+    DependsOnRanks,
+    DiskNotShared,
     Unknown,
 }
 
@@ -236,7 +240,8 @@ pub fn explain(evidence: &Evidence) -> Explanation {
             faults::published_before_closed,
         ],
     };
-    let first: [Rule; 8] = [
+    let first: [Rule; 10] = [
+        storage::on_another_node,
         storage::unsupported_call,
         storage::ordered_by_time,
         |evidence| {
@@ -247,6 +252,7 @@ pub fn explain(evidence: &Evidence) -> Explanation {
         storage::empty_folder,
         storage::renamed_in_pieces,
         storage::lost_with_its_node,
+        races::written_by_two_ranks,
         evidence.kind.first_rule,
     ];
     let mut rules = first.iter().chain(rules).chain([&(storage::ordered_by_listing as Rule)]);

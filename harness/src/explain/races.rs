@@ -80,6 +80,37 @@ pub fn shared_file(evidence: &Evidence) -> Option<Explanation> {
     )
 }
 
+/// A rank empties a file that another rank of the same save has written. With one writer nothing
+/// would be overwritten, so this comes before the rules about a fault's place in the save.
+pub fn written_by_two_ranks(evidence: &Evidence) -> Option<Explanation> {
+    let is_cut_off =
+        evidence.fault().family().interrupts() && evidence.writers == 1 && !evidence.by_reader();
+    is_cut_off.then_some(())?;
+    let (mut makers, events) = (HashMap::new(), &evidence.whole.events);
+    let end = evidence.start + evidence.moment().begun(evidence.trace);
+    let ino =
+        evidence.whole.changes().take_while(|(at, _)| *at < end).find_map(|(at, change)| {
+            match change {
+                Change::Create { ino, .. } => makers.insert(*ino, events[at].actor).and(None),
+                Change::Resize { ino, len: 0 } => {
+                    let is_anothers =
+                        makers.get(ino).is_some_and(|maker| *maker != events[at].actor);
+                    (is_anothers
+                        && at >= evidence.start
+                        && evidence.is_read(*ino)
+                        && evidence.is_opened(*ino))
+                    .then_some(*ino)
+                }
+                _ => None,
+            }
+        })?;
+    let summary = format!(
+        "two ranks each write {}, so one truncates what the other has finished",
+        evidence.name(ino)
+    );
+    found(Cause::SharedFile, &[ino], summary, Fix::OneRankPerFile)
+}
+
 /// One process reads a file, another replaces it, and the first then replaces that in its turn.
 pub fn lost_update(evidence: &Evidence) -> Option<Explanation> {
     let (events, savers) = (&evidence.trace.events, evidence.options.ranks * evidence.writers);

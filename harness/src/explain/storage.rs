@@ -3,9 +3,22 @@
 use super::{Cause, Evidence, Explanation, Fix, found};
 use crate::crash::{Moment, Renames, applied};
 use crate::disk::{Change, Disk, Op, Paths, Refusal, Unsupported};
-use crate::fault::Injection;
+use crate::fault::{Family, Injection};
 use crate::live::{Item, Times};
 use crate::workload::FOLDER;
+
+/// Without any fault, a node has looked in vain for what another has on its own disk.
+pub(super) fn on_another_node(evidence: &Evidence) -> Option<Explanation> {
+    let has_missed = evidence.refusals.iter().any(|it| it.what == Unsupported::OtherNode);
+    let is_unexplained =
+        evidence.works_only_locally || evidence.fault().family() == Family::Control;
+    (evidence.options.model.capabilities().has_node_disks
+        && is_unexplained
+        && (has_missed || evidence.works_only_locally))
+        .then_some(())?;
+    let summary = "a rank needs a file that a rank on another node has written, and each node has a disk of its own";
+    found(Cause::DiskNotShared, &[], summary.into(), wording(Unsupported::OtherNode).1)
+}
 
 pub(super) fn unsupported_call(evidence: &Evidence) -> Option<Explanation> {
     let refusals = evidence.refusals.iter().filter(|_| evidence.works_only_locally);
@@ -67,6 +80,10 @@ fn wording(what: Unsupported) -> (&'static str, Fix) {
         SpecialFile => ("to make a pipe, a socket or a device", "make it on a local disk"),
         Allocate => ("fallocate for {}", SKIP),
         Xattr => ("extended attributes for {}", SKIP),
+        OtherNode => (
+            "to show another node's files in {}",
+            "save to storage that all nodes share; or send every part through rank 0, and have rank 0 send out what it loads",
+        ),
     };
     (call, Fix::ForStorage(way_round))
 }

@@ -52,6 +52,8 @@ impl Case {
             guarantee: Guarantee::Atomic,
             options: &self.options,
             trace: &self.trace,
+            whole: &self.trace,
+            start: 0,
             steps: &[],
             writers: 1,
             struck: None,

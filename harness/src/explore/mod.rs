@@ -1,14 +1,18 @@
 //! The engine's entry points, which lead a scenario through the four stages.
 
+mod launch;
 mod replay;
 mod session;
 
 use std::time::Instant;
 
+use launch::in_a_session;
+pub use launch::preview;
 pub use replay::{Replayed, replay};
 pub use session::Session;
 
 use crate::error::Result;
+pub use crate::job::{Preview, Resumption};
 use crate::progress::{Progress, Watcher};
 use crate::report::{Gathered, Note, ScenarioReport};
 use crate::scenario::{Execution, Scenario};
@@ -23,10 +27,9 @@ pub fn run(scenario: &Scenario, execution: &Execution, watcher: Watcher) -> Resu
     watcher(Progress::Recording);
     let pool = Pool::for_scenario(execution, scenario)?;
     let deadline = execution.time_limit.map(|limit| started + limit);
-    let gathered =
-        Session::open(scenario, &pool, execution, deadline, watcher).and_then(|session| {
-            session.explore(&scenario.options.faults, Shown::All, deadline, watcher)
-        });
+    let gathered = in_a_session(scenario, &pool, execution, deadline, watcher, |session| {
+        session.explore(&scenario.options.faults, Shown::All, deadline, watcher)
+    });
     let mut gathered = pool.contained(gathered, Wording::Command, Gathered::blames_the_control)?;
     gathered.notes.extend(pool.notes(Wording::Command).into_iter().map(Note::Worded));
     drop(pool);

@@ -1,5 +1,6 @@
 //! Runs a finding again, to see whether its failure is still there.
 
+use super::launch::in_a_session;
 use super::session::Session;
 use crate::disk::Disk;
 use crate::error::{Error, Result};
@@ -45,8 +46,9 @@ pub fn replay(
     watcher(Progress::Recording);
     let execution = &Execution { joins_writes: finding.joins_writes, ..*execution };
     let pool = Pool::for_scenario(execution, scenario)?;
-    let replayed = Session::open(scenario, &pool, execution, None, watcher)
-        .and_then(|session| replay_in(&session, finding, wording, watcher));
+    let replayed = in_a_session(scenario, &pool, execution, None, watcher, |session| {
+        replay_in(session, finding, wording, watcher)
+    });
     pool.contained(replayed, wording, |_| finding.fault == Family::Control)
 }
 

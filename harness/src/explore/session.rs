@@ -40,6 +40,11 @@ impl<'a> Session<'a> {
         Ok(Self { recording, execution: *execution, cache: RunCache::default() })
     }
 
+    pub(super) fn noting(mut self, note: Option<Note>) -> Self {
+        self.recording.notes.extend(note);
+        self
+    }
+
     pub fn executor(&self) -> Executor<'_> {
         Executor::new(&self.recording, &self.cache, self.execution.prune)
     }
@@ -65,7 +70,7 @@ impl<'a> Session<'a> {
         let control = &self.recording.target.control.trace;
         let masks = self.recording.temp_names.masks([control]);
         Ok(Gathered {
-            scenario: scenario.clone(),
+            scenario: scenario.as_given().clone(),
             backend: self.recording.runner.pool.sandbox.mode.backend,
             shard,
             plan,

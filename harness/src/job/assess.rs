@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::acknowledge::Habits;
 use super::explain::never_resumes;
+use super::flags::resume_args;
 use super::gauges::{Choice, Roles};
 use super::oracle::Incomplete;
 use super::outline::{by_folder, checkpoint_names, outline};
@@ -36,6 +37,8 @@ pub struct Assessment {
     pub flawed: Option<Arc<Saved>>,
     /// The save of one checkpoint from the middle of the job.
     pub one_checkpoint: Arc<Saved>,
+    /// The save of each checkpoint that has work left after it.
+    pub with_work_left: Vec<Arc<Saved>>,
     /// The shapes of the leftovers without which alone a restart resumes.
     pub blockers: Vec<String>,
     pub checkpoints: Vec<Checkpoint>,
@@ -229,6 +232,7 @@ impl<'a> Assessor<'a> {
             never_resumes: None,
             flawed: None,
             one_checkpoint: part(control, 0..0, 1),
+            with_work_left: Vec::new(),
             blockers: Vec::new(),
             checkpoints: Vec::new(),
             needed,
@@ -277,6 +281,12 @@ impl<'a> Assessor<'a> {
             .or_else(passed_over);
         // Prefer the second checkpoint, which has an older one beside it and work left after it.
         all.one_checkpoint = save_of(control, points, usize::from(points.len() > 2));
+        let has_work_left =
+            |index: &usize| points[*index].version < all.habits.total || points.len() == 1;
+        all.with_work_left = (0..points.len())
+            .filter(has_work_left)
+            .map(|it| save_of(control, points, it))
+            .collect();
         all.checkpoints = checkpoint_names(study, self.masks);
         all.outline = outline(study, all.habits.total, &all.checkpoints);
         (all.habits.points, all.blockers) = (study.points.clone(), surveyor.without.into());
@@ -326,11 +336,17 @@ impl<'a> Assessor<'a> {
         all.doubts.extend(unbroken.loses_unread_work().then_some(Doubt::UnreadSeries));
         let whole = |version| part(&run, signalled..run.trace.events.len(), version);
         match study.points.last() {
-            Some(point) => all.one_checkpoint = whole(point.version),
+            Some(point) => {
+                (all.one_checkpoint, all.with_work_left) =
+                    (whole(point.version), vec![whole(point.version)])
+            }
             None if study.measure == Measure::Nothing => all.doubts.push(Doubt::Progress),
             None => {
-                all.never_resumes =
-                    Some(never_resumes(&saved[0].sample_name(), restart.ending != Ending::Right));
+                all.never_resumes = Some(never_resumes(
+                    &saved[0].sample_name(),
+                    restart.ending != Ending::Right,
+                    None,
+                ));
                 all.flawed = Some(whole(1));
             }
         }
@@ -342,7 +358,10 @@ impl<'a> Assessor<'a> {
         let mut all = self.plain(study);
         if let Some((series, stop)) = study.unresumed() {
             let (stop, start) = (&study.stops[stop], series.first().start);
-            all.never_resumes = Some(never_resumes(&series.name(), !stop.ending.has_finished()));
+            let (fails, blank) = (!stop.ending.has_finished(), &self.unbroken.control.trace.base);
+            let words =
+                if fails { None } else { resume_args(self.surveyor.runner, blank, series)? };
+            all.never_resumes = Some(never_resumes(&series.name(), fails, words));
             all.flawed = Some(part(
                 &self.unbroken.control,
                 start..stop.moment,

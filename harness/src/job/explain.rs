@@ -45,10 +45,33 @@ fn explanation(cause: Cause, summary: String, fix: Fix) -> Explanation {
 }
 
 /// `fails` if restarts do not just start again.
-pub fn never_resumes(series: &str, fails: bool) -> Explanation {
+pub fn never_resumes(series: &str, fails: bool, resume_args: Option<String>) -> Explanation {
     let how = if fails { "fails" } else { "starts again from the first step" };
     let summary = format!("the job saves `{series}`, yet every restart that has work left {how}");
-    explanation(Cause::NeverResumes, summary, if fails { Fix::MendRestart } else { Fix::Resume })
+    explanation(
+        Cause::NeverResumes,
+        summary,
+        if fails { Fix::MendRestart } else { resume_args.map_or(Fix::Resume, Fix::ResumeWith) },
+    )
+}
+
+pub fn starts_differently() -> Explanation {
+    let summary =
+        "a restart that finds no checkpoint does not start as the job did, and ends otherwise";
+    explanation(Cause::StartsDifferently, summary.into(), Fix::StartAsTheJobDoes)
+}
+
+pub fn depends_on_path() -> Explanation {
+    let summary = "a restart resumes where the job ran, and not once the folder has moved, so a checkpoint holds an absolute path";
+    explanation(Cause::DependsOnPath, summary.into(), Fix::RelativePaths)
+}
+
+pub fn depends_on_ranks(ranks: usize) -> Explanation {
+    let summary = format!(
+        "a restart on {} neither goes on from the checkpoint's state nor refuses it",
+        counted(ranks, "rank")
+    );
+    explanation(Cause::DependsOnRanks, summary, Fix::ReshardOrRefuse)
 }
 
 pub fn too_much_lost(lost: u64, most: u64, fault: &Fault) -> Explanation {

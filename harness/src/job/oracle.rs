@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use super::acknowledge::Habits;
-use super::explain::{JOB, cuts_what_it_reads};
+use super::explain::{
+    JOB, cuts_what_it_reads, depends_on_path, depends_on_ranks, starts_differently,
+};
+use super::other_ranks::{Fate, OtherRanks};
 use super::restart::{Deviation, Ending, Restart, Restarter, Run};
 use super::review::Reviewer;
 use super::series::Series;
@@ -33,6 +36,10 @@ pub struct Job {
     pub errs_alike: bool,
     pub never_resumes: Option<Explanation>,
     pub refuses_when_empty: bool,
+    /// Whether a restart on the empty folder ends otherwise than the job.
+    pub starts_differently: bool,
+    /// If it is a restart on these that shows the control's flaw.
+    pub other_ranks: Option<OtherRanks>,
     /// Whether any part of its state that a restart drops would show.
     pub sees_state: bool,
     pub max_lost: Option<u64>,
@@ -69,7 +76,19 @@ impl Oracle for Job {
     /// A restart is struck as a save, and never as a load.
     fn load(&self, load: Load, _: Option<Aim>) -> Result<(Loaded, bool)> {
         let restart = self.restarter.restart(load.runner, load.use_cache, load.disk)?;
-        Ok((self.loaded(restart, load.family), false))
+        let Some(other) = self.other_ranks.as_ref().filter(|_| load.family == Family::Control)
+        else {
+            return Ok((self.loaded(restart, load.family), false));
+        };
+        let (run, fate) =
+            other.restart(load.runner, &self.restarter, &self.habits.measure, &restart)?;
+        let said = match fate {
+            Fate::Hangs => Reading::new(Answer::Hung, &run.said.message),
+            Fate::Differs(how, dropped) => Reading { dropped, ..Reading::new(Answer::Other, how) },
+            _ => return Ok((self.loaded(restart, load.family), false)),
+        };
+        let Observed { trace, disk, questions, id, .. } = run;
+        Ok((Observed { said, trace, disk, questions, id }, false))
     }
 
     /// A job that has ended is judged by its own result.
@@ -102,7 +121,10 @@ impl Oracle for Job {
         loaded: &Loaded,
     ) -> Result<Review> {
         if fault.family() == Family::Control {
-            let explanation = cuts_what_it_reads(loaded).or(self.never_resumes.clone());
+            let of_ranks = self.other_ranks.as_ref().map(|it| depends_on_ranks(it.ranks()));
+            let explanation = of_ranks.or(self.by_its_launch(load, loaded)?);
+            let explanation =
+                explanation.or(cuts_what_it_reads(loaded)).or(self.never_resumes.clone());
             return Ok(Review {
                 breaks_atomic: self.never_resumes.is_some(),
                 explanation,
@@ -125,7 +147,10 @@ impl Oracle for Job {
             loaded,
             answer_on,
         };
-        reviewer.review(load.disk, self.habits.total)
+        let review = reviewer.review(load.disk, self.habits.total)?;
+        let has_restarted = loaded.questions.is_some() && loaded.said.answer != Answer::Nothing;
+        let of_the_launch = has_restarted.then(|| self.by_its_launch(load, loaded)).transpose()?;
+        Ok(Review { explanation: of_the_launch.flatten().or(review.explanation), ..review })
     }
 
     fn reader(&self, runner: Runner, exits: &[Exit], afterwards: &Reading) -> Reading {
@@ -201,6 +226,23 @@ enum Known {
 }
 
 impl Job {
+    /// If it is the way in which the restart is started that makes it go wrong.
+    fn by_its_launch(&self, load: Load, loaded: &Loaded) -> Result<Option<Explanation>> {
+        if matches!(loaded.said.answer, Answer::Version(_) | Answer::Hung) {
+            return Ok(None);
+        }
+        if load.runner.is_moved() {
+            let runner = Runner { stays: true, ..load.runner };
+            let (stayed, _) = self.load(Load { runner, use_cache: true, ..load }, None)?;
+            if matches!(stayed.said.answer, Answer::Version(_)) {
+                return Ok(Some(depends_on_path()));
+            }
+        }
+        let has_no_source = source(&self.restarter.names, &self.series, loaded).is_none();
+        let is_wrong = loaded.said.answer == Answer::Other;
+        Ok((self.starts_differently && has_no_source && is_wrong).then(starts_differently))
+    }
+
     /// What restarts drop without any fault.
     fn dropped(&self) -> impl Iterator<Item = &Dropped> + Clone {
         self.incomplete.iter().filter_map(|it| match &it.ending {

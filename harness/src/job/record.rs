@@ -1,10 +1,12 @@
 //! Records a job: its unbroken runs, and what restarts make of them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::assess::Assessor;
+use super::assess::{Assessment, Assessor};
 use super::oracle::Job;
+use super::other_ranks::{Fate, OtherRanks};
 use super::restart::Ending;
 use super::sampling::{estimate, sampling};
 use super::state::States;
@@ -15,12 +17,14 @@ use crate::error::{Result, refuse};
 use crate::explain::TempNames;
 use crate::fault::{Family, Masking};
 use crate::judge::SaveOutcome;
+use crate::ledger::Doubt;
 use crate::live::Storage;
 use crate::progress::{Progress, Watcher};
 use crate::record::{FreshRun, Recording, Saved, Target, as_programs_run, blank_disk, save};
 use crate::report::{Note, Outline, StateOutline};
+use crate::sandbox::Shared;
 use crate::scenario::JobCommand;
-use crate::workload::{Epoch, Runner};
+use crate::workload::{Epoch, Runner, headline};
 
 /// If only the storage stops the job, that run is the control of what a local disk has shown.
 pub fn record_job<'a>(
@@ -90,21 +94,27 @@ fn record<'a>(
     if !is_like_forks? {
         return Ok(None);
     }
-    let (all, on_blank) = (assessment?, surveyor.restart(blank)?);
+    let (mut all, on_blank) = (assessment?, surveyor.restart(blank)?);
     let refuses_when_empty = matches!(on_blank.ending, Ending::Failed | Ending::Hung);
-    if refuses_when_empty && command.resume.is_none() {
+    if refuses_when_empty && !command.has_its_own_restart() {
         return refuse(format!(
             "the job fails when it is run once more:\n{}",
             on_blank.run.said.message
         ));
     }
-    let surveyor = Surveyor { without: &all.blockers, ..surveyor };
+    let blockers = all.blockers.clone();
+    let surveyor = Surveyor { without: &blockers, ..surveyor };
     let restarts = [
         surveyor.restart(&all.one_checkpoint.trace.base)?,
         surveyor.restart(&all.one_checkpoint.disk)?,
     ];
 
-    let Unbroken { mut control, restarter, mut notes, .. } = unbroken;
+    let mut notes = unbroken.notes.clone();
+    let other_ranks = match command.resume_ranks {
+        Some(ranks) => try_other_ranks(surveyor, blank, ranks, &mut all, &mut notes)?,
+        None => None,
+    };
+    let Unbroken { mut control, restarter, .. } = unbroken;
     if let Some(right) = restarter
         .right
         .as_ref()
@@ -125,6 +135,9 @@ fn record<'a>(
         errs_alike: all.errs_alike,
         never_resumes: all.never_resumes,
         refuses_when_empty,
+        starts_differently: command.has_its_own_restart()
+            && matches!(on_blank.ending, Ending::Wrong(..)),
+        other_ranks,
         sees_state: outline.state.as_ref().is_some_and(StateOutline::shows_all),
         max_lost: command.max_lost,
     };
@@ -144,13 +157,50 @@ fn record<'a>(
     }))
 }
 
-/// How a run in fresh processes differs from the forked ones, if it does.
+/// Restarts from each checkpoint on so many ranks. If one goes wrong, that becomes the control.
+fn try_other_ranks(
+    surveyor: Surveyor,
+    blank: &Disk,
+    ranks: usize,
+    all: &mut Assessment,
+    notes: &mut BTreeSet<Note>,
+) -> Result<Option<OtherRanks>> {
+    let Surveyor { runner, restarter, .. } = surveyor;
+    if all.flawed.is_some() || all.with_work_left.is_empty() {
+        all.doubts.push(Doubt::OtherRanks);
+        return Ok(None);
+    }
+    let other = OtherRanks::new(runner, restarter, blank, ranks)?;
+    let fates = runner.pool.map(&all.with_work_left, |saved| {
+        Ok(other
+            .restart(runner, restarter, &all.habits.measure, &surveyor.restart(&saved.disk)?)?
+            .1)
+    })?;
+    for (fate, saved) in fates.into_iter().zip(&all.with_work_left) {
+        match fate {
+            Fate::GoesOn => {}
+            Fate::Refuses(said) => {
+                _ = notes.insert(Note::RefusesOtherRanks { ranks, said: headline(&said) })
+            }
+            Fate::Unknown => all.doubts.push(Doubt::OtherRanks),
+            Fate::Hangs | Fate::Differs(..) => {
+                all.flawed = Some(saved.clone());
+                return Ok(Some(other));
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// How a run of the user's own command, in fresh processes, differs from the others, if it does.
 fn fresh_difference(runner: Runner, unbroken: &Unbroken, blank: &Disk) -> Result<Option<String>> {
-    if !runner.forks() {
+    let as_given = Runner { scenario: runner.scenario.as_given(), ..runner };
+    let is_direct = as_given.scenario != runner.scenario && runner.pool.shared() != Shared::Unknown;
+    if !runner.forks() && !is_direct {
         return Ok(None);
     }
     let (fresh, Unbroken { control, again, restarter, .. }) =
-        (FreshRun::run(runner, blank, 1)?, unbroken);
+        (FreshRun::run(as_given, blank, 1)?, unbroken);
     let result = restarter.reader.result(runner, false, fresh.disk())?;
     // A lone process may save by the clock, and so at other steps. Ranks must keep their numbers.
     let masking =

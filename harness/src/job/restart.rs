@@ -7,13 +7,13 @@ use super::result::ResultReader;
 use super::series::{Names, shown};
 use super::state::States;
 use super::values::JobResult;
-use crate::disk::{Disk, ROOT};
+use crate::disk::{Disk, Hasher, ROOT};
 use crate::error::Result;
 use crate::fault::Aim;
 use crate::judge::SaveOutcome;
 use crate::record::{Cache, Observed, SaveResult, save};
 use crate::training::Dropped;
-use crate::workload::{Epoch, Runner};
+use crate::workload::{Epoch, Role, Runner};
 
 pub type Run = Observed<SaveResult>;
 
@@ -87,7 +87,11 @@ impl Restarter {
     }
 
     pub fn restart(&self, runner: Runner, use_cache: bool, disk: &Disk) -> Result<Restart> {
-        let input = u64::from(runner.order.reversed) | (runner.restarts.max(1) as u64) << 1;
+        let runner = Runner { restarts: runner.restarts.max(1), ..runner };
+        // Which checkpoint the command names is no question that the restart itself asks of the disk.
+        let command = runner.scenario.job().map(|job| runner.job_argv(job, Role::Load, disk));
+        let input =
+            Hasher::of((runner.order.reversed, runner.restarts, runner.is_moved(), command)) as u64;
         let run = || self.run(runner, disk, None);
         let run = if use_cache { self.runs.get_or_run(input, disk, run) } else { run() }?;
         let ending = match run.said.outcome {

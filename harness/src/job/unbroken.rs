@@ -33,13 +33,13 @@ pub struct Unbroken {
     pub is_incomparable: bool,
 }
 
-fn run(runner: Runner, blank: &Disk, epoch: Epoch) -> Result<Run> {
+pub fn run(runner: Runner, blank: &Disk, epoch: Epoch) -> Result<Run> {
     let ran = save(runner, blank, 1, None, epoch)?;
     let said = &ran.said.message;
     match ran.said.outcome {
         SaveOutcome::Ok if files(&ran.disk).is_empty() || ran.trace.changes().next().is_none() => {
             refuse(
-                "the job writes nothing in the folder under test. Pass {dir} where it takes its output folder, or name that folder with --at",
+                "the job writes nothing in the folder under test. Pass {dir} where it takes its output folder, or name that folder with --at, or give --chdir {dir} if it writes into its working folder",
             )
         }
         SaveOutcome::Ok => Ok(ran),
@@ -126,7 +126,7 @@ impl Unbroken {
     }
 }
 
-fn check_result(
+pub fn check_result(
     command: &JobCommand,
     reader: &ResultReader,
     result: &JobResult,

@@ -128,6 +128,8 @@ pub enum Doubt {
     Progress,
     /// A series that no restart reads would have saved most of the lost work.
     UnreadSeries,
+    /// A restart on another number of ranks cannot be compared with anything.
+    OtherRanks,
 }
 
 /// What savecheck cannot do faithfully.

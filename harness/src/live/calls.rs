@@ -63,7 +63,7 @@ impl Call<'_> {
         Ok(ino)
     }
 
-    fn find(&mut self, folder: Ino, name: &OsStr) -> Result<Ino, Errno> {
+    pub(super) fn find(&mut self, folder: Ino, name: &OsStr) -> Result<Ino, Errno> {
         self.touch(|| Resource::Name(Entry::new(folder, name)), Access::Read);
         if let Some(observer) = &mut self.state.observer {
             observer.lookup(folder, name);

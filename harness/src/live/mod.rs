@@ -38,7 +38,7 @@ pub use acks::Receipt;
 pub use actors::Caller;
 pub use locks::{Lock, LockKind, Locking, Reach};
 pub use observe::{Observer, Questions};
-pub use remote::{Expiry, Item};
+pub use remote::{Expiry, Item, disk_of};
 pub use signs::{Sign, SignKind, Signs, steps, wording_of};
 pub use state::{Conditions, Mark, Record};
 pub use storage::{Storage, Times};

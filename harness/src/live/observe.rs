@@ -116,6 +116,15 @@ impl Questions {
         slots
     }
 
+    /// Whether they are about more than the folder `top` itself.
+    pub fn look_inside(&self, top: &str) -> bool {
+        self.0.iter().any(|question| match question {
+            Question::Lookup(slot, name) => *slot != 0 || **name != *top,
+            Question::About(_, aspect) => *aspect == Aspect::Listing,
+            Question::FreeSpace => true,
+        })
+    }
+
     /// The files and links on `disk` that these questions read.
     pub fn bodies(&self, disk: &Disk) -> Vec<Ino> {
         self.about(Aspect::Body, disk)

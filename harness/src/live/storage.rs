@@ -65,7 +65,7 @@ impl Default for Storage {
 impl Storage {
     /// Whether a save without faults can go otherwise here than on a local disk.
     pub fn is_unusual(self) -> bool {
-        self.model.capabilities().has_clients
+        self.model.capabilities().has_nodes()
             || self.locks == Locking::Unsupported
             || self.times != Times::Exact
     }
@@ -82,6 +82,8 @@ impl Storage {
     /// The node of a rank, and the ranks on that node. Ranks fill the nodes in blocks. Each further
     /// team of ranks, a rival or a reader, begins on the node after those of the team before.
     pub fn place(self, team: usize, rank: usize, ranks: usize) -> (usize, std::ops::Range<usize>) {
+        // A load on other disks would find nothing.
+        let team = if self.model.capabilities().has_node_disks { 0 } else { team };
         let used = self.nodes.min(ranks);
         let block = rank * used / ranks;
         let first = |block: usize| (block * ranks).div_ceil(used);

@@ -10,18 +10,24 @@ use super::recording::Recording;
 use super::save::{Saved, save};
 use super::target::{MOST_IN_A_ROW, Target};
 use super::versions::{Versions, together};
-use crate::disk::{Disk, Paths};
+use crate::disk::{Change, Disk, Entry, Paths, Seed};
 use crate::error::{Error, Result, Unfit, refuse};
 use crate::explain::TempNames;
 use crate::fault::{Masking, StableWords};
 use crate::history::Answer;
 use crate::judge::SaveOutcome;
+use crate::live::disk_of;
 use crate::sandbox::{Exit, Output, Termination};
 use crate::workload::{Epoch, FOLDER, Role, Runner, clear_tmp, empty_disk};
 
 /// The folder as the setup command leaves it.
 pub fn blank_disk(runner: Runner) -> Result<Disk> {
-    let mut blank = empty_disk();
+    let (mut blank, options) = (empty_disk(), &runner.scenario.options);
+    for node in (1..options.nodes).filter(|_| options.model.capabilities().has_node_disks) {
+        let entry = blank.find(FOLDER).map(|folder| Entry::new(folder, disk_of(node)));
+        let seed = Seed::new(libc::S_IFDIR | 0o755);
+        blank.apply(&Change::Create { ino: blank.next_ino(), entry, seed }, blank.now());
+    }
     if runner.scenario.options.setup.is_some() {
         let mut ran = runner.run(&blank, &[Role::Setup], None, Epoch::History(0))?;
         succeeded(runner, ran.exits.swap_remove(0), "the setup command")?;
@@ -167,7 +173,7 @@ fn plain_save(runner: Runner, disk: &Disk, version: u64, epoch: Epoch) -> Result
     let mut paths = Paths::new(disk);
     let in_folder = |(_, change)| {
         paths.follow(change);
-        paths.of(crate::disk::Change::ino(change)).starts_with(FOLDER)
+        paths.of(Change::ino(change)).starts_with(FOLDER)
     };
     let what = format!("the save of version {version}");
     let said = saved.result.message.clone();

@@ -32,7 +32,7 @@ pub fn as_programs_run<'a, O>(
             Err(error)
                 if !error.is_hosts()
                     && runner.forks()
-                    && pool.with_cell(|cell| Ok(cell.is_warm()))? =>
+                    && pool.with_cell(false, |cell| Ok(cell.is_warm()))? =>
             {
                 (runner, note) = (runner.fresh(), Some(Note::ForksFail));
             }
@@ -81,6 +81,14 @@ impl FreshRun {
         words: &Arc<StableWords>,
         masking: Masking,
     ) -> Option<String> {
+        // Behind a launcher, all ranks are one process to savecheck.
+        let is_one = self.0.exits.len() == 1;
+        let calls = |trace, words, masking| {
+            let all = calls(trace, words, masking).into_iter();
+            HashSet::<Call>::from_iter(
+                all.map(|(rank, kind, path)| (if is_one { 0 } else { rank }, kind, path)),
+            )
+        };
         if self.0.exits.iter().any(|exit| exit.status != Termination::Code(0)) {
             return Some("it fails".into());
         }

@@ -16,7 +16,7 @@ pub use accepted::{Accepted, Flaw};
 pub use finding::Finding;
 pub use gathered::{FamilyRun, Gathered};
 pub use outline::{Milestone, Outline, StateOutline, Unit};
-pub use remarks::{Idle, MOST_HANGS, Note};
+pub use remarks::{Idle, MOST_HANGS, Note, Opaque};
 pub use results::{
     Comparison, Coverage, Danger, Enumeration, FamilyReport, OutcomeCount, ScenarioReport,
     TimelineEntry,

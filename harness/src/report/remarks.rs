@@ -37,9 +37,27 @@ pub enum Note {
     },
     /// A difference in a torch file of the result that is not in its tensors.
     BesideTensors(String),
+    RefusesOtherRanks {
+        ranks: usize,
+        said: String,
+    },
+    /// The job's command is run as it is, though it starts Python.
+    Opaque(Opaque),
     Unreproduced(Pair),
     /// As a shard stored it, or as containment words it.
     Worded(String),
+}
+
+/// Why the processes behind a wrapper cannot stand for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Opaque {
+    UsesTheFolder,
+    HandlesSignals,
+    HidesFailure,
+    Varies,
+    DoesMore,
+    /// They were started directly, and failed or made other calls.
+    RunsOtherwise,
 }
 
 /// Why a family has nothing to try. That is no gap, since nothing of it can go wrong.
@@ -98,6 +116,20 @@ impl Note {
             Self::BesideTensors(difference) => {
                 format!("Only the tensors of a torch file decide. Between two runs, {difference}.")
             }
+            Self::RefusesOtherRanks { ranks, said } => {
+                format!("A restart on {} refuses the checkpoint, which is allowed: {said}", counted(*ranks, "rank"))
+            }
+            Self::Opaque(why) => {
+                let why = match why {
+                    Opaque::UsesTheFolder => "uses the folder itself",
+                    Opaque::HandlesSignals => "catches or ignores a signal",
+                    Opaque::HidesFailure => "exits 0 when its Python fails, as a pipe into `tee` does",
+                    Opaque::Varies => "starts its Python in another way each time",
+                    Opaque::DoesMore => "does more than start one Python program for each rank",
+                    Opaque::RunsOtherwise => "starts Python that runs otherwise without it",
+                };
+                format!("The command {why}, so it was run whole each time. Nothing was forked, and any ranks that it starts were neither interleaved nor killed one at a time.")
+            }
             Self::RivalsNotTried => format!(
                 "Rivals are not tried with {}, so nothing is known of two saves at once.",
                 wording.setting("cumulative")
@@ -141,6 +173,7 @@ impl Gap {
             Self::Doubt(Doubt::Result) => "two unbroken runs differ in the result that was named, so no restart's result can be compared. Seed the job, give --tolerance, or name another with --result or --result-cmd".into(),
             Self::Doubt(Doubt::Progress) => r"what the job writes does not tell how far a restart has gone back, as where it saves by the clock. Have it print each step, and give --progress 'step (\d+)' to match".into(),
             Self::Doubt(Doubt::UnreadSeries) => "the job writes files that no restart resumes from, though they would have saved most of the work that restarts repeat. Say which files are its checkpoints with --checkpoints GLOB".into(),
+            Self::Doubt(Doubt::OtherRanks) => "a restart on --resume-ranks cannot be judged. That needs a job that resumes rightly on its own ranks, and either torch weights that are replicated or DTensors, or a --result that does not depend on the number of ranks".into(),
             Self::Untold => "a shard from an earlier release left some of its trials out".into(),
         }
     }

@@ -110,7 +110,7 @@ twin! {
     enum Blind = ledger::Blind { NoScheduling, SharedMapping, MappedStores, CumulativeRivals, Threads, IncompleteState }
 }
 
-twin! { #[serde(rename_all = "kebab-case")] enum Doubt = ledger::Doubt { Result, Progress, UnreadSeries } }
+twin! { #[serde(rename_all = "kebab-case")] enum Doubt = ledger::Doubt { Result, Progress, UnreadSeries, OtherRanks } }
 
 twin! {
     #[derive(Clone, Copy)]

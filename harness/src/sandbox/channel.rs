@@ -62,6 +62,8 @@ pub struct Spawn {
     pub env: Vec<(String, String)>,
     #[serde(with = "crate::text::path")]
     pub folder: PathBuf,
+    /// Entering `folder` is then a call that may be held, which init must not make itself.
+    pub starts_on_the_disk: bool,
     /// What each attached descriptor is for.
     pub slots: Vec<Slot>,
     /// The process gets the id after this one, where ids can be chosen.

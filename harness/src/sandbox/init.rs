@@ -20,7 +20,7 @@ use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_s
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::{Pid, getegid, geteuid, getpid, setpgid};
+use nix::unistd::{Pid, getegid, geteuid, getpid, sethostname, setpgid};
 use rustix::fs::CWD;
 use rustix::mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree};
 
@@ -144,7 +144,7 @@ fn set_up(setup: &Setup, channel: &Channel, handles: Option<OwnedFd>) -> io::Res
 
 fn unshare_namespaces(private_network: bool) -> io::Result<()> {
     let mut wanted = CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWPID;
-    wanted.set(CloneFlags::CLONE_NEWNET, private_network);
+    wanted.set(CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWUTS, private_network);
     if unshare(wanted).is_err() {
         let (uid, gid) = (geteuid(), getegid());
         doing("making a user namespace", unshare(wanted | CloneFlags::CLONE_NEWUSER))?;
@@ -197,6 +197,8 @@ fn furnish(own: &Path, common: &Path, private_network: bool) -> io::Result<()> {
     doing("binding the scratch folder", mount(Some(own), common, NONE, MsFlags::MS_BIND, NONE))?;
     if private_network {
         doing("bringing up loopback", sys::bring_loopback_up(UnixDatagram::unbound()?.as_fd()))?;
+        // Ranks meet at the host's name, and the real one leads to no address here.
+        let _ = sethostname("localhost");
     }
     Ok(())
 }
@@ -272,7 +274,7 @@ fn greet(path: &Path, namespace: &OwnedFd) -> io::Result<Vec<OwnedFd>> {
 /// `None` if a fork is needed, to prepare the process or to report why it cannot start.
 fn spawn_quickly(spawn: &Spawn, fds: &[OwnedFd], home: Option<&File>) -> io::Result<Option<Pid>> {
     let namespace = spawn.slots.iter().position(|slot| *slot == Slot::Namespace);
-    let is_plain = !spawn.privileged && spawn.filter.is_empty();
+    let is_plain = !spawn.privileged && spawn.filter.is_empty() && !spawn.starts_on_the_disk;
     let (Some(namespace), Some(home)) = (namespace.filter(|_| is_plain), home) else {
         return Ok(None);
     };

@@ -21,6 +21,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub use capture::Output;
 pub use cell::Cell;
+pub use environment::is_withheld;
 pub use helper::Janitor;
 pub use run::{
     ACKS_FD, Exit, FIRST_MOUNT_FD, Launch, Listening, Ran, Run, Shared, Starter, Termination,
@@ -95,7 +96,7 @@ impl Sandbox {
         for mode in
             Mode::ALL.into_iter().filter(|mode| backend == Backend::Auto || backend == mode.backend)
         {
-            let opened = mode.check(storage).and_then(|()| Self::walled(mode, walls));
+            let opened = mode.check(storage).and_then(|()| Self::walled(mode, walls, None));
             match opened {
                 Ok(opened) => return Ok(opened),
                 Err(cause) if !causes.contains(&cause.to_string()) => {
@@ -110,11 +111,16 @@ impl Sandbox {
         )))
     }
 
-    pub fn in_mode(mode: Mode, permits: Permits) -> Result<(Self, Cell)> {
-        Self::walled(mode, &Walls { permits, folder: "/".into(), at: None })
+    /// Another like this one, whose cells have other paths. What they reach counts as this one's.
+    pub fn beside(&self) -> Result<(Self, Cell)> {
+        Self::walled(self.mode, &self.walls, Some(&self.containment))
     }
 
-    fn walled(mode: Mode, walls: &Walls) -> Result<(Self, Cell)> {
+    pub fn in_mode(mode: Mode, permits: Permits) -> Result<(Self, Cell)> {
+        Self::walled(mode, &Walls { permits, folder: "/".into(), at: None }, None)
+    }
+
+    fn walled(mode: Mode, walls: &Walls, other: Option<&Containment>) -> Result<(Self, Cell)> {
         if walls.at.is_some() && !mode.namespaces {
             return Err(Error::Host(
                 "without namespaces, the folder cannot be put at another path".into(),
@@ -141,7 +147,7 @@ impl Sandbox {
         let sandbox = Self {
             mode,
             walls: walls.clone(),
-            containment: containment.into(),
+            containment: containment.reporting_with(other).into(),
             scratch,
             cells: AtomicUsize::new(0),
             _janitor: janitor,

@@ -22,6 +22,7 @@ pub struct Run {
     pub disk: Disk,
     pub launches: Vec<Launch>,
     pub folder: PathBuf,
+    pub starts_on_the_disk: bool,
     pub storage: Storage,
     pub order: ListingOrder,
     pub aim: Option<Aim>,

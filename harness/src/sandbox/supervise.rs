@@ -280,6 +280,7 @@ impl<'a> Supervisor<'a> {
             argv,
             env: [cell.guard.variables(), launch.env.clone()].concat(),
             folder: self.run.folder.clone(),
+            starts_on_the_disk: self.run.starts_on_the_disk,
             slots,
             last_pid,
             privileged: !mounts.is_empty(),

@@ -147,6 +147,8 @@ impl<'t> Excerpt<'t> {
             guarantee,
             options: &self.recording.runner.scenario.options,
             trace: &self.trace,
+            whole: &trial.saved.trace,
+            start: self.start,
             steps: &self.steps,
             struck: result.struck,
             fired_at: result.fired_at.map(|event| event.saturating_sub(self.start)),

@@ -3,10 +3,13 @@
 use std::path::PathBuf;
 
 use super::{FOLDER, Role, Runner, TMP};
+use crate::disk::Disk;
 use crate::sandbox::{ACKS_FD, Launch, Starter, Worker};
 use crate::scenario::{Tmpdir, Workload};
 
 pub(super) const VERSION: &str = "SAVECHECK_VERSION";
+/// Each names an interface of the host, which a cell with a network of its own lacks.
+const INTERFACES: [&str; 3] = ["NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME", "TP_SOCKET_IFNAME"];
 
 pub(super) fn variable(name: &str, value: impl ToString) -> (String, String) {
     (name.into(), value.to_string())
@@ -24,7 +27,7 @@ pub(super) fn rank_of(roles: &[Role], actor: usize, save_ranks: usize) -> Option
 
 impl Runner<'_> {
     /// The folder under test, as workloads see it.
-    pub(super) fn folder(&self) -> PathBuf {
+    pub fn folder(&self) -> PathBuf {
         self.layout().disk().join(FOLDER)
     }
 
@@ -37,6 +40,16 @@ impl Runner<'_> {
             Tmpdir::Outside => self.layout().tmp(),
             Tmpdir::Inside => self.layout().disk().join(TMP),
         }
+    }
+
+    pub(super) fn common_variables(&self, has_other_seed: bool) -> Vec<(String, String)> {
+        let mut env = vec![self.folder_variable(), variable("TMPDIR", self.tmp_folder().display())];
+        let is_astray = |name: &&str| {
+            self.pool.sandbox.containment.has_own_network && std::env::var_os(name).is_some()
+        };
+        env.extend(INTERFACES.into_iter().filter(is_astray).map(|name| variable(name, "lo")));
+        env.extend(self.job_variables(has_other_seed));
+        env
     }
 
     /// What tells a rank which one it is, and where the others are.
@@ -52,8 +65,11 @@ impl Runner<'_> {
         if ranks > 1 && storage.nodes > 1 {
             env.extend([variable("GROUP_RANK", node), variable("NODE_RANK", node)]);
         }
+        if self.scenario.job().is_some_and(|job| job.slurm) {
+            env.extend(self.slurm_task_variables(rank, ranks));
+        }
         // Libraries take these as a sign to go distributed, so a lone save does not get them.
-        if ranks > 1 {
+        if ranks > 1 || self.is_always_a_rank() {
             env.extend([
                 variable("RANK", rank),
                 variable("LOCAL_RANK", rank - neighbours.start),
@@ -73,9 +89,10 @@ impl Runner<'_> {
         actor: usize,
         worker: Option<Worker>,
         ports: &[u16],
+        (disk, has_other_seed): (&Disk, bool),
     ) -> Launch {
         let role = roles[actor];
-        let mut env = vec![self.folder_variable(), variable("TMPDIR", self.tmp_folder().display())];
+        let mut env = self.common_variables(has_other_seed);
         // A load that races with a save is placed as a rival would be.
         let (team, port, placed_as) = match role {
             Role::Save { writer, .. } => (writer, ports[writer], writer),
@@ -88,6 +105,7 @@ impl Runner<'_> {
         };
         let ranked = rank_of(roles, actor, self.scenario.options.ranks);
         let (rank, ranks) = ranked.unwrap_or((0, self.scenario.options.ranks));
+        env.extend(self.launched_variables(role, disk));
         env.extend(ranked.into_iter().flat_map(|_| self.rank_variables(rank, ranks, port)));
         let (saves, threads) = (
             matches!(role, Role::Save { .. }),
@@ -104,7 +122,7 @@ impl Runner<'_> {
         env.extend((threads > 0).then(|| variable("SAVECHECK_THREADS", threads + 1)));
         let tells_source = self.with_sources && saves && (self.is_python() || worker.is_some());
         env.extend(tells_source.then(|| variable("SAVECHECK_TELL_SOURCE", 1)));
-        let (starter, answer_fd) = self.starter(role, worker, &mut env);
+        let (starter, answer_fd) = self.starter(role, worker, disk, &mut env);
         let role_name = match role {
             Role::Save { .. } if self.tells_state && self.is_python() => "expect-and-save",
             Role::Save { .. } => "save",
@@ -129,6 +147,7 @@ impl Runner<'_> {
         &self,
         role: Role,
         worker: Option<Worker>,
+        disk: &Disk,
         env: &mut Vec<(String, String)>,
     ) -> (Starter, i32) {
         let shell = |command: Option<&String>| {
@@ -149,7 +168,7 @@ impl Runner<'_> {
                 env.extend(own.iter().cloned());
                 (Starter::Exec(argv.clone()), 3)
             }
-            (Workload::Job(job), _) => (self.job_starter(job, role, worker, env), 1),
+            (Workload::Job(job), _) => (self.job_starter(job, role, worker, disk, env), 1),
         }
     }
 }

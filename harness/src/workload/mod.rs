@@ -5,8 +5,10 @@ mod job;
 mod keys;
 mod launch;
 mod message;
+pub mod placeholders;
 mod pool;
 pub mod program;
+mod slurm;
 mod workers;
 
 use std::net::TcpListener;
@@ -14,6 +16,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+pub use job::{CELL, is_a_plain_script};
 pub use keys::{Difference, How, differences};
 pub use message::{complaint, headline};
 pub use pool::Pool;
@@ -101,6 +104,16 @@ pub struct Runner<'a> {
     pub restarts: usize,
     /// See `Durations::drag`.
     pub drag: Option<Duration>,
+    /// Whether a restart finds the folder at the job's own path, whatever the scenario says.
+    pub stays: bool,
+    pub probe: Option<StartProbe<'a>>,
+}
+
+/// An order to a job's Python programs: to tell in `folder` how they were started, and to exit.
+#[derive(Clone, Copy)]
+pub struct StartProbe<'a> {
+    pub folder: &'a Path,
+    pub status: u8,
 }
 
 /// A disk with nothing but the empty folders.
@@ -147,11 +160,18 @@ impl<'a> Runner<'a> {
             row: 1,
             restarts: 0,
             drag: None,
+            stays: false,
+            probe: None,
         }
     }
 
     pub fn layout(&self) -> Layout {
-        self.pool.sandbox.layout()
+        self.pool.layout(self.is_moved())
+    }
+
+    /// Each restart finds the folder at another path than the run before it.
+    pub fn is_moved(&self) -> bool {
+        self.restarts % 2 == 1 && !self.stays && self.scenario.job().is_some_and(|job| job.moved)
     }
 
     pub fn is_python(&self) -> bool {
@@ -180,7 +200,9 @@ impl<'a> Runner<'a> {
     }
 
     pub fn complaint(&self, exit: &Exit) -> String {
+        let before = self.pool.layout(!self.is_moved()).disk().join(FOLDER);
         complaint(exit, &self.layout())
+            .replace(&*before.to_string_lossy(), "$FOLDER_BEFORE_THE_MOVE")
     }
 
     pub fn answered(&self, exit: &Exit) -> String {
@@ -214,7 +236,9 @@ impl<'a> Runner<'a> {
             let (at, folder) = self.pool.sandbox.walls.at.as_ref()?;
             Some(folder.join(path.strip_prefix(at).ok()?))
         };
-        path.strip_prefix(self.layout().disk()).ok().map(Into::into).or_else(relocated)
+        let inside =
+            |is_moved| path.strip_prefix(self.pool.layout(is_moved).disk()).ok().map(Into::into);
+        inside(false).or_else(|| inside(true)).or_else(relocated)
     }
 
     pub fn run(&self, disk: &Disk, roles: &[Role], aim: Option<Aim>, epoch: Epoch) -> Result<Ran> {
@@ -222,18 +246,17 @@ impl<'a> Runner<'a> {
         let ports = self.ports(options.writers + 1)?;
         let has_other_seed = self.scenario.job().is_some()
             && (self.restarts % 2 == 1) != matches!(epoch, Epoch::Repeat);
-        let ran = self.pool.with_cell(|cell| {
+        let folder = self.working_folder(roles[0], disk)?;
+        let ran = self.pool.with_cell(self.is_moved(), |cell| {
             let worker_of = self.equip(cell, roles, &ports, has_other_seed)?;
             let forks = worker_of.iter().any(Option::is_some);
-            let launch = |(actor, worker)| {
-                let mut launch = self.launch(roles, actor, worker, &ports);
-                launch.env.extend(self.job_variables(has_other_seed));
-                launch
-            };
+            let launch =
+                |(actor, worker)| self.launch(roles, actor, worker, &ports, (disk, has_other_seed));
             cell.run(&Run {
                 disk: disk.clone(),
                 launches: worker_of.into_iter().enumerate().map(launch).collect(),
-                folder: self.scenario.folder.clone(),
+                starts_on_the_disk: self.on_disk(&folder).is_some(),
+                folder,
                 storage: self.storage,
                 order: self.order,
                 aim,
@@ -265,7 +288,8 @@ impl<'a> Runner<'a> {
     /// A rendezvous port for each writer, and the last for the load.
     fn ports(&self, writers: usize) -> Result<Vec<u16>> {
         let most_ranks = self.scenario.options.ranks.max(self.scenario.load_ranks());
-        if self.pool.sandbox.containment.has_own_network || most_ranks == 1 {
+        let is_alone = most_ranks == 1 && !self.is_always_a_rank();
+        if self.pool.sandbox.containment.has_own_network || is_alone {
             return Ok((FIRST_PORT..).take(writers).collect());
         }
         let listeners: std::io::Result<Vec<_>> =

@@ -8,12 +8,12 @@ use parking_lot::{Mutex, RwLock};
 use rayon::iter::{ParallelBridge, ParallelIterator};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use super::FOLDER;
 use super::job::second_place;
+use super::{FOLDER, gpu};
 use crate::containment::Permits;
 use crate::error::{Error, OnHost, Result};
 use crate::interruption::TIME_TO_CONFIRM;
-use crate::sandbox::{Cell, Sandbox, Shared, Walls};
+use crate::sandbox::{Cell, Layout, Sandbox, Shared, Walls};
 use crate::scenario::{Execution, Options, Scenario};
 use crate::wording::Wording;
 
@@ -21,6 +21,8 @@ pub struct Pool {
     /// Declared before the sandbox, so that cells end before their folders are removed.
     idle: Mutex<Vec<Cell>>,
     pub sandbox: Sandbox,
+    /// For the restarts that are to find the folder at another path.
+    moved: Option<(Mutex<Vec<Cell>>, Sandbox)>,
     pub sees_bypass: bool,
     /// When whatever still runs is given up, a little after the time limit.
     pub cutoff: Option<Instant>,
@@ -49,7 +51,11 @@ impl Pool {
         let Scenario { options, folder, .. } = scenario;
         let at = second_place(scenario)?.map(|at| (at, FOLDER.into()));
         let permits = Permits::new(&options.allow_write, scenario.has_network(), folder)?;
-        Self::behind(&Walls { permits, folder: folder.clone(), at }, execution, options)
+        let pool =
+            Self::behind(&Walls { permits, folder: folder.clone(), at }, execution, options)?;
+        let moved =
+            scenario.job().filter(|job| job.moved).map(|_| pool.sandbox.beside()).transpose()?;
+        Ok(Self { moved: moved.map(|(sandbox, cell)| (vec![cell].into(), sandbox)), ..pool })
     }
 
     /// Makes sure that containment has not decided `result`, and says in an error what was kept
@@ -91,12 +97,14 @@ impl Pool {
     }
 
     fn behind(walls: &Walls, execution: &Execution, options: &Options) -> Result<Self> {
+        gpu::make_device_files();
         let (sandbox, cell) = Sandbox::open(execution.backend, options.storage(), walls)?;
         let jobs = if sandbox.mode.namespaces { execution.jobs.max(1) } else { 1 };
         Ok(Self {
             sees_bypass: cell.sees_bypass,
             idle: Mutex::new(vec![cell]),
             sandbox,
+            moved: None,
             cutoff: execution.time_limit.map(|limit| Instant::now() + limit + TIME_TO_CONFIRM),
             longest_import: Mutex::default(),
             shared: Mutex::default(),
@@ -146,12 +154,34 @@ impl Pool {
         *shared = found.max(*shared);
     }
 
-    pub fn with_cell<T>(&self, work: impl FnOnce(&mut Cell) -> Result<T>) -> Result<T> {
-        let idle = self.idle.lock().pop();
-        let mut cell = idle.map_or_else(|| self.sandbox.cell(), Ok)?;
+    fn place(&self, is_moved: bool) -> (&Mutex<Vec<Cell>>, &Sandbox) {
+        let moved = self.moved.as_ref().filter(|_| is_moved);
+        moved.map_or((&self.idle, &self.sandbox), |(idle, sandbox)| (idle, sandbox))
+    }
+
+    pub fn layout(&self, is_moved: bool) -> Layout {
+        self.place(is_moved).1.layout()
+    }
+
+    /// Ends the warm workers, and forgets what they have shown.
+    pub fn cool(&self) -> Result<()> {
+        *self.shared.lock() = Shared::Nothing;
+        [false, true]
+            .iter()
+            .try_for_each(|moved| self.place(*moved).0.lock().iter_mut().try_for_each(Cell::cool))
+    }
+
+    pub fn with_cell<T>(
+        &self,
+        is_moved: bool,
+        work: impl FnOnce(&mut Cell) -> Result<T>,
+    ) -> Result<T> {
+        let (cells, sandbox) = self.place(is_moved);
+        let idle = cells.lock().pop();
+        let mut cell = idle.map_or_else(|| sandbox.cell(), Ok)?;
         let result = work(&mut cell);
         self.note_shared(cell.shared);
-        self.idle.lock().push(cell);
+        cells.lock().push(cell);
         result
     }
 

@@ -7,7 +7,7 @@ use std::{fs, io};
 
 use super::job::Script;
 use super::launch::{rank_of, variable};
-use super::{Role, Runner};
+use super::{Role, Runner, slurm};
 use crate::error::{Error, OnHost, Result};
 use crate::interruption::check_time;
 use crate::sandbox::{Cell, Exit, Output, Shared, Termination, Worker};
@@ -21,7 +21,7 @@ macro_rules! sources {
 
 const PACKAGE: &str = "savecheck_worker";
 const PYTHON_SOURCES: &[(&str, &str)] = &sources![
-    "savecheck_site": ["sitecustomize.py"],
+    "savecheck_site": ["savecheck_start.py", "sitecustomize.py"],
     "savecheck_site/savecheck_torch": [
         "__init__.py",
         "calls.py",
@@ -68,7 +68,8 @@ impl Runner<'_> {
         match &self.scenario.workload {
             Workload::Python { file, python } => Some(vec![python.into(), worker, file.into()]),
             Workload::Job(job) => {
-                let script = Script::of(&job.command)?;
+                let command = self.job_command(job);
+                let script = Script::of(&command)?;
                 Some([script.python, &[worker, "--job".into()], script.target].concat())
             }
             _ => None,
@@ -101,6 +102,7 @@ impl Runner<'_> {
         let common = Worker { rank: None, has_other_seed };
         if (self.worker_argv().is_some() || self.scenario.job().is_some()) && !cell.is_warm() {
             unpack_worker(&cell.lasting())
+                .and_then(|()| slurm::unpack_commands(&cell.lasting()))
                 .on_host("write the Python worker to the scratch folder")?;
         }
         // Only importing the file shows whether forks of one worker will do.
@@ -124,19 +126,24 @@ impl Runner<'_> {
         (0..roles.len()).map(worker_of).collect()
     }
 
-    fn warm(&self, cell: &mut Cell, worker: Worker, mut env: Vec<(String, String)>) -> Result<()> {
+    fn warm(&self, cell: &mut Cell, worker: Worker, env: Vec<(String, String)>) -> Result<()> {
         let Some(argv) = self.worker_argv().filter(|_| !cell.has(worker)) else { return Ok(()) };
         let [python, file] =
             [&argv[0], &argv[argv.len() - 1]].map(|word| word.display().to_string());
-        env.extend([
+        let own = [
             variable("SAVECHECK_ROLE", "serve"),
-            self.folder_variable(),
             variable("TMPDIR", self.layout().lasting().display()),
-        ]);
-        env.extend(self.job_variables(worker.has_other_seed));
+        ];
+        let env = [
+            self.common_variables(worker.has_other_seed),
+            self.variables_of_all_ranks(),
+            env,
+            own.into(),
+        ]
+        .concat();
         let (started, timeout) = (Instant::now(), self.timeout().max(LEAST_TIME_TO_IMPORT));
         let timeout = self.pool.cutoff.map_or(timeout, |at| timeout.min(at - started));
-        let warmed = cell.warm(worker, argv, env, &self.scenario.folder, timeout)?;
+        let warmed = cell.warm(worker, argv, env, &self.folder_of_imports(), timeout)?;
         check_time(self.pool.cutoff)?;
         let mut longest = self.pool.longest_import.lock();
         *longest = started.elapsed().max(*longest);

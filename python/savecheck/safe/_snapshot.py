@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import copy
+import mmap
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 State = TypeVar("State")
+
+_SMALLEST_LOCKED = 1 << 20
+#: `cudaHostRegisterPortable`
+_FOR_EVERY_GPU = 1
 
 
 class Snapshots:
@@ -74,8 +80,26 @@ class _Copier:
         return copied
 
 
+class _LockedPages(mmap.mmap):
+    """Memory that a GPU can copy into while it computes."""
+
+    unlock: Callable[[], object] | None = None
+
+    def __del__(self) -> None:
+        if self.unlock:
+            self.unlock()
+
+
 def _host_buffer(torch: Any, tensor: Any) -> Any:
-    return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=tensor.is_cuda)
+    size = tensor.numel() * tensor.element_size()
+    if not tensor.is_cuda or size < _SMALLEST_LOCKED:
+        return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=tensor.is_cuda)
+    # torch would round the size up to a power of two, and so lock up to twice as much.
+    pages, cuda = _LockedPages(-1, size), torch.cuda.cudart()
+    buffer = torch.frombuffer(pages, dtype=tensor.dtype).view(tensor.shape)
+    torch.cuda.check_error(cuda.cudaHostRegister(buffer.data_ptr(), size, _FOR_EVERY_GPU))
+    pages.unlock = partial(cuda.cudaHostUnregister, buffer.data_ptr())
+    return buffer
 
 
 def _is_plain_tensor(torch: Any, value: Any) -> bool:

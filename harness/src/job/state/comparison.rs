@@ -60,6 +60,29 @@ fn last_calls(step: &Step, count: usize) -> &[Call] {
     &step.calls[step.calls.len().saturating_sub(count)..]
 }
 
+/// Between the first steps of each optimizer in two restarts, without the generators and the data.
+/// Only the first rank is sure to have the same buffers and copies as another.
+pub fn of_restored(
+    usual: &Usual,
+    own: &[Arc<Step>],
+    right: &[Arc<Step>],
+    is_first_rank: bool,
+) -> Vec<Detail> {
+    let trained = own
+        .iter()
+        .zip(right)
+        .flat_map(|(own, right)| differences(own.before.iter(), right.before.iter()));
+    let rest = own.first().zip(right.first()).filter(|_| is_first_rank).map(|(own, right)| {
+        let is_kept =
+            |it: &&Item| it.part == Part::Weights && it.keys().any(|key| usual.kept.contains(&key));
+        differences(
+            held(own).chain(buffers(&own.calls)),
+            held(right).filter(is_kept).chain(buffers(&right.calls)),
+        )
+    });
+    trained.chain(rest.into_iter().flatten()).collect()
+}
+
 impl<'a> Comparison<'a> {
     pub fn new(usual: &'a Usual, origin: &'a Origin) -> Self {
         Self { usual, origin, at: origin.at, is_in_step: true, implied: BTreeSet::new() }

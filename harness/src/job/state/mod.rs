@@ -63,6 +63,33 @@ impl States {
         }
     }
 
+    /// What a restart on another number of ranks lacks at its first step, against the `usual` restart
+    /// from the same checkpoint. `None` if their optimizers hold the weights in other shapes.
+    pub fn on_other_ranks(&self, own: &[Process], usual: &[Process]) -> Option<Option<Dropped>> {
+        let (own, usual, (known, _)) = (by_rank(own), by_rank(usual), self.ranks.get(&0)?);
+        let right = usual.get(&0).filter(|steps| !steps.is_empty() && !own.is_empty())?;
+        let mut details = Vec::new();
+        for (rank, steps) in &own {
+            let firsts =
+                |steps: &Steps| Vec::from_iter(steps.iter().filter(|it| it.is_first).cloned());
+            let (own, right) = (firsts(steps), firsts(right));
+            own.iter()
+                .map(|it| &it.optimizer)
+                .eq(right.iter().map(|it| &it.optimizer))
+                .then_some(())?;
+            if details.is_empty() {
+                details = comparison::of_restored(known, &own, &right, *rank == 0);
+            }
+        }
+        let step = known.number(known.control.len().saturating_sub(right.len()));
+        Some((!details.is_empty()).then(|| Dropped {
+            step,
+            first_step: step,
+            details,
+            other_parts: BTreeSet::new(),
+        }))
+    }
+
     /// For a restart that has run to its end.
     pub fn dropped(&self, restart: &[Process]) -> Option<Dropped> {
         let of_rank = |(rank, own): (usize, Steps)| {

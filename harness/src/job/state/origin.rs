@@ -1,6 +1,6 @@
 //! Finds the run that saved, and the step that a restart goes on from, by the restart's weights.
 
-use std::cmp::Reverse;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::usual::{Steps, Usual, moves_weights, of_part, same};
@@ -40,6 +40,18 @@ impl Saver {
         twin.or(alike.next()).map(|step| &step.after[..])
     }
 
+    /// How many of the weights and optimizer items that a restart loaded are not those at `at`.
+    fn unlikeness(&self, restart: &[Arc<Step>], at: usize) -> [usize; 2] {
+        [Part::Weights, Part::Optimizer].map(|part| {
+            let unlike = |(own, at): (&Arc<Step>, usize)| {
+                let loaded = HashSet::<_>::from_iter(of_part(&own.before, part));
+                let saved = of_part(self.state_for(own, at).unwrap_or_default(), part);
+                saved.filter(|item| !loaded.contains(item)).count()
+            };
+            restart.iter().zip(at..).filter(|(own, _)| own.is_first).map(unlike).sum()
+        })
+    }
+
     /// The places that it can have saved at. A restart's first step has a state that it only loaded.
     fn places(&self) -> impl Iterator<Item = usize> {
         self.start + 1..=self.start + self.steps.len()
@@ -53,7 +65,7 @@ impl Savers {
 
     pub fn add(&mut self, usual: &Usual, steps: Steps) {
         let Some(first) = steps.first() else { return };
-        let start = self.with_the_weights_of(first, 0).map_or(0, |origin| origin.at);
+        let start = self.with_the_weights_of(&steps, 0).map_or(0, |origin| origin.at);
         let is_new = !same(&first.before, &usual.control[0].before, Part::Weights)
             || of_part(&first.before, Part::Optimizer).count()
                 > of_part(&usual.control[0].before, Part::Optimizer).count();
@@ -81,7 +93,7 @@ impl Savers {
         if by_count == 0 && is_as_at_the_start {
             return None;
         }
-        self.with_the_weights_of(first, by_count).or_else(|| {
+        self.with_the_weights_of(own, by_count).or_else(|| {
             if by_count == 0 && !usual.is_seeded {
                 return None;
             }
@@ -96,8 +108,10 @@ impl Savers {
         })
     }
 
-    /// A step at a rate of 0 leaves the weights as they were, so several places can have them.
-    fn with_the_weights_of(&self, own: &Step, expected: usize) -> Option<Origin> {
+    /// A step at a rate of 0 leaves the weights as they were, so several places can have them. And
+    /// runs that differ in one optimizer's weights may still agree in another's.
+    fn with_the_weights_of(&self, restart: &[Arc<Step>], expected: usize) -> Option<Origin> {
+        let own = restart.first()?;
         let places = self.0.iter().flat_map(|saver| saver.places().map(move |at| (saver, at)));
         let found = places.filter_map(|(saver, at)| {
             let next = saver.step(at);
@@ -105,10 +119,8 @@ impl Savers {
                 .state_for(own, at)
                 .filter(|_| next.is_none_or(|it| it.optimizer == own.optimizer))?;
             same(state, &own.before, Part::Weights).then_some(())?;
-            let mut pairs = of_part(state, Part::Optimizer);
-            let is_alike =
-                pairs.all(|pair| of_part(&own.before, Part::Optimizer).any(|it| it == pair));
-            Some(((at.abs_diff(expected), Reverse(is_alike), next.is_none()), saver, at))
+            let rank = (at.abs_diff(expected), saver.unlikeness(restart, at), next.is_none());
+            Some((rank, saver, at))
         });
         let (_, saver, at) = found.min_by_key(|(rank, ..)| *rank)?;
         Some(Origin { at, saver: Some(saver.clone()) })

@@ -9,6 +9,7 @@ mod expiry;
 mod gcsfuse;
 mod mountpoint;
 mod nfs;
+mod node_local;
 mod objects;
 
 use std::collections::HashSet;
@@ -16,6 +17,7 @@ use std::collections::HashSet;
 use nix::errno::Errno;
 
 pub use expiry::{Expiry, Item};
+pub use node_local::disk_of;
 
 use super::filesystem::{Filesystem, Local};
 use super::{Call, WriteMode};
@@ -48,6 +50,7 @@ pub(super) fn filesystem(model: Model) -> &'static dyn Filesystem {
         Model::Nfs => &nfs::Nfs,
         Model::MountpointS3 => &mountpoint::Mountpoint,
         Model::Gcsfuse => &gcsfuse::Gcsfuse,
+        Model::NodeLocal => &node_local::NodeLocal,
         Model::Posix | Model::Ext4 | Model::Xfs | Model::Btrfs => &Local,
     }
 }

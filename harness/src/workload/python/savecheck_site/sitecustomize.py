@@ -40,6 +40,11 @@ def _run_the_hidden_one() -> None:
         spec.loader.exec_module(sys.modules[__name__])
 
 
+if probe := os.environ.get("SAVECHECK_PROBE"):
+    import savecheck_start
+
+    savecheck_start.tell(probe)
+
 from savecheck_torch import hooks  # noqa: E402 (before its folder leaves the path)
 
 sys.path[:] = [folder for folder in sys.path if folder != HERE]

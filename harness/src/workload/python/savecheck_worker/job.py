@@ -74,7 +74,8 @@ def _source_of(module: str) -> str | None:
 
 def _import_libraries(file: str | None, owns: Callable[[str | None], bool], seen: set[str]) -> None:
     """Those that `file` imports at its top level, by itself or through the user's other modules."""
-    if file is None or file in seen or not file.endswith(".py"):
+    # A command that a package installs has no suffix.
+    if file is None or file in seen or Path(file).suffix not in (".py", ""):
         return
     seen.add(file)
     try:

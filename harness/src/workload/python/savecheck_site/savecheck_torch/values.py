@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import random
 import sys
 import zlib
@@ -34,7 +35,9 @@ def _checksum(tensor: Any) -> int:
 
 
 def of_tensor(tensor: Any) -> str:
-    tensor = local(tensor)
+    # Shards cannot be compared between two numbers of ranks. Every rank comes here alike.
+    is_gathered = "SAVECHECK_WHOLE_TENSORS" in os.environ and hasattr(tensor, "full_tensor")
+    tensor = local(tensor.detach().full_tensor() if is_gathered else tensor)
     checksum = _checksum(tensor)
     if tensor.numel() > MOST_SHOWN or tensor.is_quantized or tensor.layout is not torch.strided:
         return f"#{checksum:08x}"

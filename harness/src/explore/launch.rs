@@ -1,0 +1,90 @@
+//! Runs a job by the processes behind its command where it can, and otherwise by the command.
+
+use std::time::Instant;
+
+use super::session::Session;
+use crate::error::{Result, refuse};
+use crate::job::{self, Behind, Preview, behind};
+use crate::progress::{Progress, Watcher};
+use crate::report::{Note, Opaque};
+use crate::sandbox::Shared;
+use crate::scenario::{Execution, Scenario};
+use crate::wording::Wording;
+use crate::workload::{Pool, Runner, placeholders};
+
+/// `attempt` gives `None` for processes that do not do what the command does.
+fn directly_or_whole<T>(
+    scenario: &Scenario,
+    pool: &Pool,
+    watcher: Watcher,
+    attempt: impl Fn(&Scenario, Option<Note>) -> Result<Option<T>>,
+) -> Result<T> {
+    let job = scenario.job();
+    for glob in job.iter().flat_map(|job| job.latest_globs()) {
+        if let Err(cause) = placeholders::pattern(glob) {
+            return refuse(format!("{} is not a glob: {cause}", placeholders::latest(glob)));
+        }
+    }
+    let note =
+        match job.map_or(Ok(Behind::Nothing), |job| behind(Runner::new(scenario, pool), job))? {
+            Behind::Nothing => None,
+            Behind::Hidden(note) => Some(note),
+            Behind::Processes(direct) => match attempt(&direct, None)? {
+                Some(done) => return Ok(done),
+                None => pool.cool().map(|()| Some(Note::Opaque(Opaque::RunsOtherwise)))?,
+            },
+        };
+    if let Some(said) = note.as_ref().map(|note| note.worded(Wording::Command)) {
+        if job.is_some_and(|job| job.resume_ranks.is_some()) && scenario.options.ranks == 1 {
+            return refuse(format!(
+                "--resume-ranks cannot change how many ranks this command starts. Give the Python command itself, with --ranks.\n{said}"
+            ));
+        }
+        watcher(Progress::RunWhole(&said));
+    }
+    Ok(attempt(scenario, note)?.expect("the command is what it is"))
+}
+
+/// `None` if what has failed is not the user's own command.
+fn unless_direct<T>(scenario: &Scenario, result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if !error.is_hosts() && scenario.as_given() != scenario => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+pub fn in_a_session<T>(
+    scenario: &Scenario,
+    pool: &Pool,
+    execution: &Execution,
+    deadline: Option<Instant>,
+    watcher: Watcher,
+    work: impl Fn(&Session) -> Result<T>,
+) -> Result<T> {
+    directly_or_whole(scenario, pool, watcher, |own, note| {
+        let session = unless_direct(own, Session::open(own, pool, execution, deadline, watcher))?;
+        let session = session.filter(|_| own == scenario || pool.shared() != Shared::Unknown);
+        session.map(|session| work(&session.noting(note))).transpose()
+    })
+}
+
+/// Runs a job and one restart.
+pub fn preview(scenario: &Scenario, execution: &Execution, watcher: Watcher) -> Result<Preview> {
+    scenario.check()?;
+    watcher(Progress::Recording);
+    let pool = Pool::for_scenario(execution, scenario)?;
+    let previewed = directly_or_whole(scenario, &pool, &|_| (), |own, note| {
+        let Some(job) = own.job() else { return refuse("--dry-run is for a job") };
+        let (runner, notes) =
+            (Runner::new(own, &pool), note.iter().map(|it| it.worded(Wording::Command)));
+        let forked =
+            job::preview(runner, job).or_else(|error| match runner.forks() && !error.is_hosts() {
+                true => job::preview(runner.fresh(), job),
+                false => Err(error),
+            });
+        unless_direct(own, forked.map(|it| Preview { notes: notes.collect(), ..it }))
+    });
+    let mut preview = pool.contained(previewed, Wording::Command, |_| false)?;
+    preview.notes.extend(pool.notes(Wording::Command));
+    Ok(preview)
+}
