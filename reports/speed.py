@@ -148,6 +148,25 @@ class Bench(Timer):
             f"{watched:.1f} s and {plain:.1f} s, medians of 3 in turns",
         )
 
+    def launchers(self) -> Iterator[Row]:
+        def check(*words: object) -> float:
+            flags = ["--faults", "kill", "--depth", "quick"]
+            return self.run([*flags, *words], "", "job").seconds
+
+        tools, job = Path(sys.executable).parent, [TRAINER, "--output_dir", "{dir}"]
+        fsdp2 = [TRAINER.with_name("job_fsdp2.py"), "{dir}"]
+        direct = "the direct check", check("--", sys.executable, *job)
+        ranks = "`--ranks`", check("--ranks", 2, "--", sys.executable, *fsdp2)
+        bash = ["bash", "-c", '"$@"', "wrapper", sys.executable]
+        for what, (plain, base), command in [
+            ("The `Trainer` job behind `bash`", direct, [*bash, *job]),
+            ("The same behind `accelerate launch`", direct, [tools / "accelerate", "launch", *job]),
+            ("FSDP2 under `torchrun`", ranks, [tools / "torchrun", "--nproc-per-node", 2, *fsdp2]),
+        ]:
+            own = check("--", *command)
+            basis = f"{own:.0f} s and {base:.0f} s, under `kill`, quick"
+            yield Row(what, f"{own / base:.2f}x {plain}", "at most 1.5x", own <= 1.5 * base, basis)
+
     def inspect(self) -> Iterator[Row]:
         with tempfile.TemporaryDirectory() as folder:
             subprocess.run([sys.executable, "-c", FOUR_GIB], cwd=folder, check=True)
@@ -230,6 +249,7 @@ PARTS = (
     "job",
     "containment",
     "watching",
+    "launchers",
     "inspect",
     "pruning",
     "rerun",

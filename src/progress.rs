@@ -77,7 +77,7 @@ impl Meter {
                     clean(&finding.summary)
                 ));
             }
-            Progress::Recording => (0.0, "saving and loading without faults".into()),
+            Progress::Recording => (0.0, "running without faults".into()),
             Progress::Restarting { done, total } => (
                 within(0.05..RECORDED, done, total),
                 format!("finding the checkpoints ({done} of {total} restarts done)"),

@@ -1,11 +1,12 @@
 """What `savecheck job` finds by itself in training jobs as users write them."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
 import pytest
-from judging import ENV, ROOT, Judged, judge
+from judging import COMMAND, ENV, ROOT, Judged, call, judge
 
 from savecheck import testing
 
@@ -82,3 +83,16 @@ def test_the_pytest_helper_takes_a_job(monkeypatch: pytest.MonkeyPatch) -> None:
     job = [sys.executable, ROOT / "tests/support/workloads/job.py", "{dir}"]
     result = testing.check(job=job, result=["total", "state"], faults=["kill"])
     assert result.report["scenarios"][0]["guarantees"]["detectable"] == "held"
+
+
+@slow
+@pytest.mark.parametrize(
+    "launcher",
+    ["torchrun --standalone --nproc-per-node 2", "accelerate launch --multi_gpu --num_processes 2"],
+)
+def test_the_ranks_of_a_launcher_are_killed_one_at_a_time(tmp_path: Path, launcher: str) -> None:
+    job = [*launcher.split(), ROOT / "tests/support/workloads/torch_habits.py", "{dir}", "ddp"]
+    flags = ["--faults=kill", "--depth=quick", "--max-trials=12", "--out", tmp_path]
+    ran = call(COMMAND, "job", *flags, "--", *job, "drops-optimizer")
+    assert ran.returncode == 1 and "run whole" not in ran.stdout, ran.stdout + ran.stderr
+    assert re.search(r"ranks +2", call(COMMAND, "job", "--dry-run", "--", *job).stdout)

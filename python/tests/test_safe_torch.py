@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import pytest
@@ -13,6 +14,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Shard, distribute_tensor
 
 from savecheck import safe
+from savecheck.safe import _snapshot
 
 no_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
 
@@ -84,3 +86,20 @@ def test_a_dtensors_shard_goes_to_a_reused_host_buffer(tmp_path: Path, device: s
         assert shards[0].data_ptr() == shards[1].data_ptr() != weight.to_local().data_ptr()
     finally:
         dist.destroy_process_group()
+
+
+def test_a_gpu_tensor_locks_only_its_own_size_until_its_buffer_is_dropped(monkeypatch):
+    locked = {}
+    runtime = SimpleNamespace(
+        cudaHostRegister=lambda address, size, _: locked.update({address: size}),
+        cudaHostUnregister=locked.pop,
+    )
+    monkeypatch.setattr(torch.cuda, "cudart", lambda: runtime)
+    monkeypatch.setattr(torch.cuda, "check_error", lambda _: None)
+    real = torch.empty(3, 100_000)
+    sizes = {name: getattr(real, name) for name in ("numel", "element_size", "shape", "dtype")}
+    buffer = _snapshot._host_buffer(torch, SimpleNamespace(is_cuda=True, **sizes))
+    assert locked == {buffer.data_ptr(): 1_200_000}
+    assert buffer.copy_(real.fill_(2)).equal(real)
+    del buffer
+    assert not locked

@@ -309,3 +309,12 @@ fn at_length_retries_that_end_within_the_timeout_are_no_hang() {
     }
     passes("retries short", "--faults enospc --max-trials 1 --timeout 120");
 }
+
+#[test]
+fn a_restart_that_saves_over_what_it_has_yet_to_read_overwrites_in_place() {
+    if lacks_python() {
+        return;
+    }
+    fails("lazy in-place", "--faults kill", "overwritten-in-place");
+    passes("lazy", "--faults kill");
+}

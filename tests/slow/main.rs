@@ -12,6 +12,7 @@ mod gating;
 mod hosts;
 mod job_promises;
 mod jobs;
+mod launches;
 mod ledger;
 mod long_runs;
 mod manual;

@@ -156,15 +156,16 @@ pub fn preview(runner: Runner, command: &JobCommand) -> Result<Preview> {
     let other = ended.map(|run| reader.result(runner, false, &run.disk)).transpose()?;
     let steps = look.measure.as_ref().map(|it| (it.in_units(look.work(control) as u64), it.unit()));
     let told = &control.said.training;
+    let is_a_log =
+        |it: &&Series| it.is_appended() && !look.repeated.iter().all(Series::is_appended);
+    let checkpoints =
+        by_folder(all.iter().filter(|it| is_read(it) && !is_a_log(it)).map(Series::name));
+    let mut unread = by_folder(look.repeated.iter().filter(|it| !is_read(it)).map(Series::name));
+    unread.retain(|name| !checkpoints.contains(name));
     Ok(Preview {
         ranks: runner.scenario.options.ranks,
-        checkpoints: by_folder(
-            all.iter()
-                .filter(is_read)
-                .filter(|it| !it.is_appended() || look.repeated.iter().all(Series::is_appended))
-                .map(Series::name),
-        ),
-        unread: by_folder(look.repeated.iter().filter(|it| !is_read(it)).map(Series::name)),
+        checkpoints,
+        unread,
         steps,
         state: States::new(told, told, 0.0)
             .map(|it| StateOutline { is_deterministic: false, ..it.outline() }),

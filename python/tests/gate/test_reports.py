@@ -217,5 +217,5 @@ def test_colour_is_only_for_a_terminal_that_wants_it() -> None:
     assert not any(b"\x1b" in file.read_bytes() for file in Path("savecheck-out").glob("*.*"))
     assert not colour.search(on_a_terminal(NO_COLOR="1", CLICOLOR_FORCE="1"))
     piped = judge(IN_PLACE, *QUICK, status=1)
-    assert piped.startswith("run: saving and loading without faults\n")
+    assert piped.startswith("run: running without faults\n")
     assert not re.search("[\x1b\r]", piped)

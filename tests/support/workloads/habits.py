@@ -69,6 +69,12 @@ def save(in_place=False):
         kept = 1 if has("fives") else 2
         for old in sorted(out.glob("at*.pt"))[:-kept] if has("prunes-as-text") else []:
             old.unlink()
+    elif has("lazy"):
+        # A frozen part stays in the checkpoint's file until the next save needs it.
+        with open(out / ("last" if has("in-place") else "staged"), "wb") as file:
+            file.write(json.dumps([frozen(), state]).encode())
+        if not has("in-place"):
+            os.replace(out / "staged", out / "last")
     elif has("background"):
         for thread in writers:
             thread.join()
@@ -83,6 +89,10 @@ def save(in_place=False):
             except OSError:
                 time.sleep(wait)
         store("last", state, in_place)
+
+
+def frozen():
+    return os.pread(source, 6, 2).decode().ljust(6) if source else "frozen"
 
 
 def on_signal(*_):
@@ -112,9 +122,11 @@ if has("database"):
     database.execute(f"pragma journal_mode={'wal' if has('wal') else 'delete'}")
     database.execute("create table if not exists saved (id primary key, state)")
 
+source = os.open(out / "last", os.O_RDONLY) if has("lazy") and (out / "last").exists() else None
 random.seed(1)
 layers = list({f"layer {number}" for number in range(9)}) if has("set-order") else list(range(9))
 found = None if has("never-loads") else load()
+found = found[1] if found and has("lazy") else found
 step, weights, used = found if found and not has("ignores") else (0, [0] * 9, 0)
 step = first = 0 if has("forgets-step") else step
 warnings, writers, saved = [], [], time.monotonic()
@@ -169,7 +181,7 @@ for thread in writers:
 if has("only-a-marker"):
     (out / "done").touch()
 elif not has("saves-first"):
-    by_name = sorted(zip(map(str, layers), weights))
+    by_name = sorted(zip(map(str, layers), weights)) + [frozen()] * has("lazy")
     store(RESULT, [by_name, time.time()] if has("stamped-result") else by_name)
 (out / "lock").unlink(missing_ok=True)
 if has("cleans-up"):
