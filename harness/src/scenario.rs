@@ -498,6 +498,9 @@ impl Scenario {
             format!("`max-trials` must be from 1 to {MOST_TRIALS}")
         } else if options.faults.is_empty() || options.faults.contains(&Family::Control) {
             "`faults` must name at least one family, and `control` is not one".into()
+        } else if !options.faults.iter().any(|family| family.can_strike(options.model)) {
+            "none of these `faults` can happen to a bucket. A quota is among those of `error`"
+                .into()
         } else if options.require.as_ref().is_some_and(Vec::is_empty) {
             "`require` must name at least one guarantee".into()
         } else if let Some(misfit) = self.misfit() {

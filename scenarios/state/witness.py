@@ -19,7 +19,7 @@ ROWS = [{"inputs": torch.arange(8.0).mul(row + 1).sin()} for row in range(4 * BA
 
 
 def _checksum(tensor: Any) -> int:
-    return zlib.crc32(getattr(tensor, "_local_tensor", tensor).detach().numpy().tobytes())
+    return zlib.crc32(getattr(tensor, "_local_tensor", tensor).detach().clone().numpy().tobytes())
 
 
 class Model(torch.nn.Module):

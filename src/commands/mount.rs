@@ -45,6 +45,11 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         "a mount is one node, so it cannot have the model {}",
         args.model
     );
+    anyhow::ensure!(
+        !args.model.capabilities().has_url,
+        "the model {} has no mount: choose mountpoint-s3 or gcsfuse",
+        args.model
+    );
     let unusable = || format!("cannot mount at {}", args.dir.display());
     if std::fs::read_dir(&args.dir).with_context(unusable)?.next().is_some() {
         bail!("{} is not empty, and a mount would hide what it holds", args.dir.display());

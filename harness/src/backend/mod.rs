@@ -1,5 +1,8 @@
 //! How a process's calls reach the live disk: through FUSE, or through ptrace where there is none.
 
+#[cfg_attr(not(feature = "s3"), path = "bucket/unsupported.rs")]
+pub mod bucket;
+mod crew;
 pub mod fuse;
 mod maps;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
@@ -23,6 +26,11 @@ use crate::error::Result;
 pub trait Driver: Send {
     /// Gets ready to show `disk` to this many processes.
     fn prepare(&mut self, disk: &Disk, actors: usize, mounter: &mut dyn Mounter) -> Result<()>;
+
+    /// What every process must have in its environment.
+    fn variables(&self) -> Vec<(String, String)> {
+        Vec::new()
+    }
 
     /// What the process `actor` must do before it runs, so that its calls reach the disk.
     fn entrance(&mut self, actor: usize) -> io::Result<Entrance<'_>>;

@@ -47,7 +47,7 @@
 //! - Syncing a folder logs the length of each file that has got a name in it. So a file that was
 //!   emptied and rewritten shorter can have its new length and its old bytes.
 //!
-//! # nfs, mountpoint-s3, gcsfuse and node-local
+//! # nfs, mountpoint-s3, gcsfuse, node-local and s3
 //! These also refuse and cache, so their rules open their own files in `live/remote`.
 
 use schemars::JsonSchema;
@@ -92,6 +92,8 @@ pub enum Model {
     Gcsfuse,
     /// Each node has a disk of its own at the same path, which promises what POSIX does.
     NodeLocal,
+    /// A bucket that is reached by an `s3://` URL, with no mount. In Rust it needs the feature `s3`.
+    S3,
 }
 
 /// All that the engine knows of a model. Nothing else tells models apart by name.
@@ -108,6 +110,8 @@ pub struct Capabilities {
     pub has_node_disks: bool,
     /// A file is an object, which is stored whole at a close or a sync.
     pub is_bucket: bool,
+    /// Programs reach it by requests, and not by a path.
+    pub has_url: bool,
     pub renames: Renames,
     pub appends: bool,
     pub forgets_empty_folders: bool,
@@ -187,6 +191,7 @@ impl Model {
             Self::MountpointS3 => &MOUNTPOINT_S3,
             Self::Gcsfuse => &GCSFUSE,
             Self::NodeLocal => &NODE_LOCAL,
+            Self::S3 => &S3,
         }
     }
 }
@@ -206,6 +211,7 @@ const POSIX: Capabilities = Capabilities {
     has_clients: false,
     has_node_disks: false,
     is_bucket: false,
+    has_url: false,
     renames: Renames::FilesAndFolders,
     appends: true,
     forgets_empty_folders: false,
@@ -283,6 +289,16 @@ const MOUNTPOINT_S3: Capabilities = Capabilities {
 };
 
 const NODE_LOCAL: Capabilities = Capabilities { has_node_disks: true, ..POSIX };
+
+const S3: Capabilities = Capabilities {
+    crash: NFS.crash,
+    is_bucket: true,
+    has_url: true,
+    renames: Renames::Nothing,
+    appends: false,
+    forgets_empty_folders: true,
+    ..POSIX
+};
 
 impl Capabilities {
     /// Whether it matters which node a process is on.

@@ -6,6 +6,7 @@ mod content;
 mod folder;
 mod graft;
 mod join;
+pub mod keys;
 mod numbering;
 mod order;
 mod refusal;

@@ -202,7 +202,8 @@ impl<'a> Executor<'a> {
             return Ok(Err(Miss::Gap(Gap::Unmodelled(Blind::NoScheduling))));
         }
         if fault.race() == Some(Race::Threads)
-            && !(mode.backend == Backend::Fuse && mode.namespaces)
+            && (!(mode.backend == Backend::Fuse && mode.namespaces)
+                || self.model.capabilities().has_url)
         {
             return Ok(Err(Miss::Gap(Gap::Unmodelled(Blind::Threads))));
         }

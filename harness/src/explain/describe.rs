@@ -110,7 +110,11 @@ fn derived(evidence: &Evidence, derivation: &Derivation) -> String {
         }
         Derivation::Stop(_) => "the process ends once it has reported that save as done".into(),
         Derivation::LoadError(site) => {
-            format!("a read of the load fails with EIO in rank {}, once", site.rank)
+            format!(
+                "a read of the load fails with {} in rank {}, once",
+                evidence.masks.error(nix::errno::Errno::EIO),
+                site.rank
+            )
         }
         Derivation::Damage(damage) => damaged(evidence, damage),
     }

@@ -15,7 +15,10 @@ pub fn ranks_disagree(evidence: &Evidence) -> Option<Explanation> {
 
 /// A `finally` or an exit handler renames a file that the signal has cut short.
 pub fn published_on_interrupt(evidence: &Evidence) -> Option<Explanation> {
-    evidence.fault().injected.as_ref()?.signal()?;
+    // A client of a bucket has sent nothing yet, and closes its file on any exception.
+    let is_buffered = evidence.masks.of_a_bucket;
+    let by = evidence.fault().injected.as_ref()?.signal().map(|_| "a signal");
+    let by = by.or(failures(evidence).next().filter(|_| is_buffered).map(|_| "an error"))?;
     let (signalled, names) = (evidence.fired_at?, evidence.paths_after(usize::MAX));
     // A call at which the signal arrives is still made.
     let made = signalled + usize::from(evidence.struck.is_some());
@@ -28,12 +31,13 @@ pub fn published_on_interrupt(evidence: &Evidence) -> Option<Explanation> {
         let is_short = |whole| size(evidence.left, ino) < size(evidence.complete, whole);
         *event >= signalled
             && matches!(change, Change::Rename { .. })
-            && evidence.trace.changes().any(|(begun, it)| begun < made && it.ino() == ino)
+            && (is_buffered
+                || evidence.trace.changes().any(|(begun, it)| begun < made && it.ino() == ino))
             && evidence.matters(ino)
             && evidence.complete.find(path).is_some_and(is_short)
     })?;
     let summary = format!(
-        "a signal cuts the writing of {} short, and the save puts it in place all the same",
+        "{by} cuts the writing of {} short, and the save puts it in place all the same",
         evidence.name(change.ino())
     );
     found(Cause::PublishedOnInterrupt, &[change.ino()], summary, Fix::RenameOnlyOnSuccess)
@@ -60,7 +64,7 @@ fn failures<'a>(
     evidence: &Evidence<'a>,
 ) -> impl DoubleEndedIterator<Item = (usize, &'a Op, String)> {
     evidence.trace.events.iter().enumerate().filter_map(|(index, event)| match &event.op {
-        Op::Failed(op, errno) => Some((index, &**op, format!("{errno:?}"))),
+        Op::Failed(op, errno) => Some((index, &**op, evidence.masks.error(*errno))),
         _ => None,
     })
 }

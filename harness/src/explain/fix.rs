@@ -93,6 +93,7 @@ impl Fix {
         use Fix::*;
         let can = storage.model.capabilities();
         match self {
+            _ if can.has_url => self.on_a_bucket(),
             SyncTemp | SyncFirst(_) | SyncAtOnce(_) | SyncBeforeReturn(_)
             | SyncBeforeBarrier(_) | RewriteAfterSync | CheckClose | SyncBeforeRename
                 if can.is_bucket =>
@@ -108,6 +109,37 @@ impl Fix {
             }
             _ => self,
         }
+    }
+
+    /// A bucket with a URL has no renames, syncs or locks, but replaces one object in one step.
+    fn on_a_bucket(self) -> Self {
+        use Fix::*;
+        ForStorage(match self {
+            RenameOnlyOnSuccess => {
+                "a client's `with` block stores what was written even after an exception: build the object in memory or in a local file, and upload it only once it is whole"
+            }
+            StopAtErrors => {
+                "let a refused request fail the save, before anything older is deleted; where a library hides that, check each object's size afterwards"
+            }
+            OnlyEnoentIsAbsent => {
+                "take only a 404 for \"not there\": exists, isdir and glob can hide every other error"
+            }
+            PruneLast | CleanUpOnlyTemp => {
+                "delete an old checkpoint only once every put of the new one has succeeded"
+            }
+            PointerLast(_) => "put the data first, and what points to it last",
+            UniqueTempName | StageOrLock | LockAroundUpdate => {
+                "give each save keys of its own, and put a shared key only with If-Match or If-None-Match"
+            }
+            ClearLeftovers | ReplaceDamaged => {
+                "give each save keys of its own, and have it pass over what a dead save has left"
+            }
+            BoundWaits => "give every wait a timeout, and check lengths that come from an object",
+            _ if self.needs() > Renames::Nothing || self == CommitByMarker => {
+                "put each save under a new prefix, and last a small marker with the sizes and checksums of its objects; load only a prefix whose marker verifies, and delete the old one afterwards"
+            }
+            _ => return self,
+        })
     }
 
     fn needs(&self) -> Renames {

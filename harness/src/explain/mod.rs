@@ -97,6 +97,7 @@ pub enum Cause {
     DependsOnPath,
     DependsOnRanks,
     DiskNotShared,
+    UnpagedListing,
     Unknown,
 }
 

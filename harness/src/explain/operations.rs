@@ -80,6 +80,10 @@ fn lines(
                 Op::Open { .. } | Op::Close { .. } | Op::Sync { scope: SyncScope::LastWrite, .. },
                 _,
             ) => continue,
+            (op, _) if masks.of_a_bucket && !op.is_a_request() => {
+                op.change().into_iter().for_each(|change| paths.follow(change));
+                continue;
+            }
             _ => None,
         };
         let open = lines

@@ -1,7 +1,7 @@
 //! One operation in words.
 
 use super::{Evidence, Masks};
-use crate::disk::{Change, InquiryKind, Op, Paths, ROOT, SyncScope};
+use crate::disk::{Change, InquiryKind, Op, Paths, ROOT, SyncScope, keys};
 use crate::text::{counted, visible};
 
 pub(super) fn phrase(op: &Op, paths: &Paths, masks: &Masks) -> String {
@@ -15,6 +15,17 @@ pub(super) fn phrase(op: &Op, paths: &Paths, masks: &Masks) -> String {
     let entry = |entry| masks.path(&paths.of_entry(entry));
     let file = name(op.ino());
     match op {
+        Op::Failed(op, errno) => {
+            format!("{} fails with {}", phrase(op, paths, masks), masks.error(*errno))
+        }
+        _ if masks.of_a_bucket => format!(
+            "{} {}",
+            verb_of_a_request(op),
+            match op {
+                Op::Change(Change::Create { entry: Some(at), .. }) => entry(at),
+                _ => file,
+            }
+        ),
         Op::Change(Change::Create { entry: None, .. }) => "create an unnamed file".into(),
         Op::Change(Change::Create { entry: Some(at), seed, .. }) => match &seed.target {
             Some(target) => format!(
@@ -57,7 +68,24 @@ pub(super) fn phrase(op: &Op, paths: &Paths, masks: &Masks) -> String {
             InquiryKind::Syncfs => "syncfs".into(),
         },
         Op::SyncAll => "sync".into(),
-        Op::Failed(op, errno) => format!("{} fails with {errno:?}", phrase(op, paths, masks)),
+    }
+}
+
+fn verb_of_a_request(op: &Op) -> &'static str {
+    match op {
+        Op::Change(Change::Rename { to, .. }) if keys::is_unsent(&to.name) => "abort",
+        Op::Change(Change::Rename { to, .. })
+            if to.name.to_string_lossy().starts_with(keys::UPLOAD) =>
+        {
+            "begin"
+        }
+        Op::Change(Change::Rename { .. }) => "put",
+        Op::Change(Change::Unlink { .. }) if op.is_a_request() => "delete",
+        Op::Change(Change::Unlink { .. }) => "end",
+        Op::Open { .. } | Op::Read { .. } => "get",
+        Op::Inquire { kind: InquiryKind::List, .. } => "list",
+        Op::Inquire { .. } => "head",
+        _ => "send",
     }
 }
 

@@ -124,6 +124,13 @@ pub(super) fn ordered_by_time(evidence: &Evidence) -> Option<Explanation> {
 
 pub fn ordered_by_listing(evidence: &Evidence) -> Option<Explanation> {
     evidence.depends_on_order.then_some(())?;
+    if evidence.masks.of_a_bucket {
+        let summary = "the load takes the first page of a listing for all of it, and a page may end after any key";
+        let fix = Fix::ForStorage(
+            "go on listing for as long as the answer is truncated, as a paginator does",
+        );
+        return found(Cause::UnpagedListing, &[], summary.into(), fix);
+    }
     let summary = "what is loaded depends on the order in which a folder is listed, and no filesystem promises one";
     found(
         Cause::OrderedByListing,

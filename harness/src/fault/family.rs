@@ -3,6 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::crash::Model;
+
 /// A kind of fault.
 #[derive(
     Clone,
@@ -95,6 +97,13 @@ impl Family {
     #[doc(hidden)]
     pub fn rarity(self) -> usize {
         self.traits().1
+    }
+
+    /// A bucket has no disk of its own to fill or to lose, and takes a request whole.
+    #[doc(hidden)]
+    pub fn can_strike(self, model: Model) -> bool {
+        !model.capabilities().has_url
+            || !matches!(self, Self::Enospc | Self::ShortWrite | Self::Power | Self::Torn)
     }
 
     /// Whether the save can react to it, and so is run again for each of its faults.

@@ -68,6 +68,8 @@ impl Planner<'_> {
     pub fn plan(&self, family: Family, effort: Effort, cap: usize) -> Plan {
         let rng = &mut effort.rng(family);
         let candidates = match family {
+            _ if !family.can_strike(self.units.model) => Candidates::default(),
+            Family::Error if self.units.model.capabilities().has_url => self.refusals(),
             Family::Enospc => self.shortages(effort, rng),
             Family::Error => self.errors(effort, rng),
             Family::ShortWrite => self.short_writes(effort, rng),
@@ -108,7 +110,7 @@ impl Planner<'_> {
     ) -> Vec<(Claim, Site)> {
         let events = &self.trace().events;
         let is_call = |event: usize| match &events[event].op {
-            Op::Change(Change::Write(write)) => !write.mapped,
+            Op::Change(Change::Write(write)) => !write.mapped && self.sites[event].is_some(),
             op => matches!(op, Op::Change(_) | Op::Sync { .. }) && self.sites[event].is_some(),
         };
         let near_commits = self.near_commits(is_call).into_iter();
@@ -134,7 +136,8 @@ impl Planner<'_> {
             Change::Write(write) => 1 + write.seams.len(),
             _ => 1,
         };
-        self.trace().changes().map(calls).sum()
+        let can_be_struck = |(event, _): &(usize, &Change)| self.sites[*event].is_some();
+        self.trace().changes().filter(can_be_struck).map(calls).sum()
     }
 
     fn signals(&self, effort: Effort, rng: &mut Rng) -> Candidates {
@@ -166,8 +169,8 @@ impl Planner<'_> {
     /// A stall before the first byte is written gives other threads the most to overtake.
     fn stalls(&self, rng: &mut Rng) -> Candidates {
         let mut candidates = Candidates::default();
-        let first = self.trace().changes().find(|(_, change)| self.needed.contains(&change.ino()));
-        let first = first.and_then(|(event, _)| self.site_of(event, 0));
+        let mut needed = self.trace().changes().filter(|(_, it)| self.needed.contains(&it.ino()));
+        let first = needed.find_map(|(event, _)| self.site_of(event, 0));
         let calls = self.calls(0, rng, |_| false).into_iter();
         let calls = calls.map(|(claim, site)| {
             (if claim == Claim::Decisive { claim } else { Claim::Sample }, site)
@@ -288,6 +291,38 @@ impl Planner<'_> {
         }
         let repeats = self.add_failed_inquiries(&mut candidates);
         candidates.possible = candidates.len() + unstruck as u64 + repeats;
+        candidates
+    }
+
+    /// On a bucket, EIO stands for a refusal, and with `DespiteSuccess` for a lost answer.
+    fn refusals(&self) -> Candidates {
+        let (events, mut candidates) = (&self.trace().events, Candidates::default());
+        let near_commits = self.near_commits(|event| self.sites[event].is_some());
+        for (event, site) in self.sites.iter().enumerate() {
+            let (Some(site), op) = (site, &events[event].op) else { continue };
+            let fault = |error, span| Injection::Error { site: site.clone(), error, span };
+            let near = near_commits.get(&event).copied();
+            let claim = near.unwrap_or(Claim::kept_if(self.needed.contains(&op.ino())));
+            candidates.add(claim, fault(Failure::Eio, Span::Once));
+            candidates.add(Claim::Sample, fault(Failure::Eio, Span::FromThenOn));
+            if site.kind == OpKind::Rename {
+                candidates.add(Claim::Sample, fault(Failure::Edquot, Span::FromThenOn));
+            }
+            // A client waits before it asks again, so these cost time.
+            if op.change().is_some() {
+                let claim = if site.kind == OpKind::Rename {
+                    claim.max(Claim::Kept)
+                } else {
+                    Claim::Sample
+                };
+                candidates.add(claim, fault(Failure::Eio, Span::DespiteSuccess));
+            }
+        }
+        for site in &self.load_sites {
+            candidates.add(Claim::kept_if(site.after == 0), Derivation::LoadError(site.clone()));
+        }
+        let repeats = self.add_failed_inquiries(&mut candidates);
+        candidates.possible = candidates.len() + repeats;
         candidates
     }
 

@@ -295,8 +295,13 @@ impl Tracker {
     }
 
     fn over(mut self, trace: &Trace) -> Vec<Option<Site>> {
+        let is_a_bucket = trace.base.is_a_bucket();
         let sites = trace.events.iter().map(|event| {
             let (kind, len) = OpKind::of(&event.op)?;
+            if is_a_bucket && !event.op.is_a_request() {
+                event.op.change().into_iter().for_each(|change| self.follow(change));
+                return None;
+            }
             // A new file is known by the name that it is about to get, and any other by its last.
             let change = event.op.change();
             change.iter().filter(|_| kind == OpKind::Create).for_each(|new| self.follow(new));

@@ -14,7 +14,7 @@ use crate::disk::Disk;
 use crate::error::{OnHost, Result};
 use crate::record::blank_disk;
 use crate::report::{Note, Opaque};
-use crate::sandbox::{Termination, is_withheld, worst_of};
+use crate::sandbox::{Termination, is_withheld, leads_to_a_bucket, worst_of};
 use crate::scenario::{JobCommand, Launched, MOST_PROCESSES, Scenario, Started, Workload};
 use crate::workload::{CELL, Epoch, FOLDER, Runner, StartProbe, is_a_plain_script, placeholders};
 
@@ -109,6 +109,11 @@ pub fn behind(runner: Runner, job: &JobCommand) -> Result<Behind> {
     Ok(Behind::Processes(scenario.into()))
 }
 
+/// Each cell sets these for itself.
+fn is_of_the_bucket(runner: Runner, name: &std::ffi::OsStr) -> bool {
+    runner.pool.sandbox.walls.bucket.is_some() && leads_to_a_bucket(name)
+}
+
 /// A launcher gives each launch an id of its own.
 fn is_alike(one: &Started, other: &Started) -> bool {
     let own = |it: &Started| {
@@ -138,7 +143,7 @@ fn probe(
     let given = runner.variables_of_a_wrapper();
     let lacks = |told: &Told| {
         let inherited = std::env::vars_os()
-            .filter(|it| !is_withheld(&it.0))
+            .filter(|it| !is_withheld(&it.0) && !is_of_the_bucket(runner, &it.0))
             .filter_map(|it| it.0.into_string().ok());
         // A shell does not pass on a name that it could not have made.
         let mut plain =
@@ -191,6 +196,7 @@ fn started(runner: Runner, job: &JobCommand, told: &Told, given: &[(String, Stri
         !(was_given
             || is_inherited
             || is_ours
+            || is_of_the_bucket(runner, name.as_ref())
             || OF_A_SHELL.contains(&name.as_str())
             || OF_A_LAUNCHER.contains(&name.as_str()))
     };

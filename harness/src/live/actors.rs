@@ -23,6 +23,8 @@ pub struct Actor {
     caller: Option<Caller>,
     /// The inode of its mount namespace, if it has a mount of its own.
     namespace: Option<u64>,
+    /// The id of its first process, in the cell.
+    leader: Option<i32>,
     pub(super) node: usize,
     /// Its mapped pages are being written back by a `sync`.
     pub(super) syncing: bool,
@@ -117,6 +119,15 @@ impl Live {
             .get_mut(actor)
             .into_iter()
             .for_each(|actor| actor.caller = Some(caller));
+    }
+
+    pub fn set_leader(&self, actor: usize, process: i32) {
+        self.state.lock().actors[actor].leader = Some(process);
+    }
+
+    /// For each actor, once it has started.
+    pub fn leaders(&self) -> Vec<Option<i32>> {
+        self.state.lock().actors.iter().map(|actor| actor.leader).collect()
     }
 
     pub fn set_namespace(&self, actor: usize, inode: u64) {

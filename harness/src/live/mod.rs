@@ -38,6 +38,8 @@ pub use acks::Receipt;
 pub use actors::Caller;
 pub use locks::{Lock, LockKind, Locking, Reach};
 pub use observe::{Observer, Questions};
+#[cfg(feature = "s3")]
+pub use remote::s3::Request as BucketRequest;
 pub use remote::{Expiry, Item, disk_of};
 pub use signs::{Sign, SignKind, Signs, steps, wording_of};
 pub use state::{Conditions, Mark, Record};

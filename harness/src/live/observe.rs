@@ -25,6 +25,9 @@ pub(super) enum Aspect {
     Body,
     /// No content: the program opened the file only to append to it.
     End,
+    /// What an object's ETag and headers tell, without a read of it.
+    #[cfg(feature = "s3")]
+    Tag,
     Listing,
     Xattrs,
 }
@@ -196,6 +199,8 @@ impl Questions {
                             hasher.add((ino, inode.link_count(), inode.uid, inode.gid))
                         }
                         Aspect::Body => hasher.add(inode.body_digest()),
+                        #[cfg(feature = "s3")]
+                        Aspect::Tag => hasher.add((inode.body_digest(), &inode.xattrs)),
                         Aspect::End => {}
                         Aspect::Xattrs => hasher.add(&inode.xattrs),
                         Aspect::Listing => {

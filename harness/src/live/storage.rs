@@ -76,7 +76,8 @@ impl Storage {
 
     /// Whether a real folder cannot stand in for it, so that it takes FUSE.
     pub fn needs_fuse(self) -> bool {
-        self.model.capabilities().is_bucket || self.nodes > 1
+        let can = self.model.capabilities();
+        can.is_bucket && !can.has_url || self.nodes > 1
     }
 
     /// The node of a rank, and the ranks on that node. Ranks fill the nodes in blocks. Each further

@@ -93,6 +93,9 @@ impl Call<'_> {
             _ if self.state.space_left().is_some_and(|left| cost > left) => {
                 return Err(self.fail(op, Errno::ENOSPC));
             }
+            (Decision::ProceedButFail(_), _) if model.capabilities().has_url => {
+                Err(Errno::ECONNRESET)
+            }
             (Decision::ProceedButFail(errno), _) => Err(errno),
             _ => Ok(()),
         };

@@ -18,11 +18,13 @@ use crate::history::Answer;
 use crate::judge::SaveOutcome;
 use crate::live::disk_of;
 use crate::sandbox::{Exit, Output, Termination};
-use crate::workload::{Epoch, FOLDER, Role, Runner, clear_tmp, empty_disk};
+use crate::workload::{Epoch, FOLDER, Role, Runner, clear_tmp, empty_bucket, empty_disk};
 
 /// The folder as the setup command leaves it.
 pub fn blank_disk(runner: Runner) -> Result<Disk> {
-    let (mut blank, options) = (empty_disk(), &runner.scenario.options);
+    let options = &runner.scenario.options;
+    let mut blank =
+        if options.model.capabilities().has_url { empty_bucket() } else { empty_disk() };
     for node in (1..options.nodes).filter(|_| options.model.capabilities().has_node_disks) {
         let entry = blank.find(FOLDER).map(|folder| Entry::new(folder, disk_of(node)));
         let seed = Seed::new(libc::S_IFDIR | 0o755);

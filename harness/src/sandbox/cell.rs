@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, File};
+use std::net::TcpListener;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
@@ -27,8 +28,9 @@ use super::stopwatch::{LONGEST_LAP, Stopwatch};
 use super::supervise::{Controls, Supervisor, enter};
 use super::{Layout, Mode};
 use crate::backend::fuse::{self, HandleFinder, Mount, Premises};
-use crate::backend::{Backend, Driver, ptrace};
+use crate::backend::{Backend, Driver, bucket, ptrace};
 use crate::containment::{self, Containment, Ending, Guard};
+use crate::disk::keys::Address;
 use crate::disk::{Disk, ListingOrder, empty_folder};
 use crate::error::{Error, OnHost, Result};
 use crate::fault::{Injection, Injector, Span};
@@ -41,6 +43,9 @@ const WORKER: u64 = u64::MAX;
 /// How often a run is repeated because a signal interrupted a call that waited for the guard. A
 /// program that gets signals all the time would otherwise never be done.
 const MOST_REPEATS: usize = 2;
+
+/// The same in every cell that has a network of its own, so that equal runs say the same.
+const BUCKET_PORT: u16 = 19_000;
 
 /// Waits for init when dropped, so it must come after the channel that keeps init alive.
 struct Helper(Child);
@@ -77,6 +82,7 @@ impl Cell {
         own: Layout,
         seen: Layout,
         containment: Arc<Containment>,
+        bucket: Option<&Address>,
     ) -> Result<Self> {
         for folder in [own.disk(), own.tmp(), own.lasting(), seen.0.clone()] {
             fs::create_dir_all(folder).on_host("make a scratch folder")?;
@@ -89,7 +95,8 @@ impl Cell {
             shared = Some(mount.on_host("mount FUSE, directly or through fusermount3")?);
         }
         let (init, theirs) = Channel::pair().on_host("make a socket")?;
-        let process = Helper(start_init(theirs).on_host("start a helper process")?);
+        let process =
+            Helper(start_init(theirs, bucket.is_some()).on_host("start a helper process")?);
         // Declared after `process`, so that an early return closes it first.
         let mut init = init;
         let bind = mode.namespaces.then(|| (own.0.clone(), seen.0.clone()));
@@ -116,6 +123,7 @@ impl Cell {
         let proc = fds.next().ok_or("no answer").on_host("set up the sandbox")?;
         let processes =
             Processes::new(proc.try_clone().on_host("open /proc")?, pid, mode.namespaces);
+        let bucket_proc = proc.try_clone().on_host("open /proc")?;
         let driver = match mode.backend {
             Backend::Ptrace => {
                 ptrace::driver(live.clone(), guard.clone(), own.disk(), seen.disk())?
@@ -128,6 +136,18 @@ impl Cell {
                 let premises = Premises { path, proc, handles, listener, shared, guard, init };
                 fuse::driver(live.clone(), premises)?
             }
+        };
+        let driver = match bucket {
+            Some(address) => {
+                let port = if private_network { BUCKET_PORT } else { 0 };
+                let listening = init.send(&Order::Listen(port), &[]).and_then(|()| init.ready());
+                let listener = listening.on_host("listen for requests to the bucket")?.1.pop();
+                let listener = TcpListener::from(listener.ok_or("no answer").on_host("listen")?);
+                guard.open_port(listener.local_addr().on_host("listen")?.port());
+                bucket::driver(driver, live.clone(), address.clone(), listener, bucket_proc)
+                    .on_host("serve a bucket")?
+            }
+            None => driver,
         };
         let sees_calls = driver.sees_bypass() && crate::syscall::ARCHITECTURE != 0;
         if let Some(waivers) = guard.watch.waivers().filter(|_| !sees_calls) {
@@ -255,13 +275,14 @@ impl Cell {
         let (mut log, log_end) = Capture::new().on_host("make a pipe")?;
         let ends = [log_end.as_fd(), log_end.as_fd(), theirs.as_fd()];
         let mut fds = Vec::from_iter([1, 2, 3].map(Slot::Fd).into_iter().zip(ends));
+        let env = [self.guard.variables(), self.driver.variables(), env].concat();
         let entrance = self.driver.worker_entrance().on_host("start the worker")?;
         let filter = enter(&entrance, &self.init, &mut fds);
         let (slots, fds): (_, Vec<_>) = fds.into_iter().unzip();
         let spawn = Spawn {
             id: WORKER,
             argv,
-            env: [self.guard.variables(), env].concat(),
+            env,
             folder: folder.into(),
             starts_on_the_disk: false,
             slots,

@@ -41,6 +41,8 @@ pub enum Order {
     Greet(PathBuf),
     /// Makes a call that the listener hears of. Answered by `Ready`.
     Knock,
+    /// Answered by `Ready` with a socket that listens on the cell's loopback, at this port.
+    Listen(u16),
     Spawn(Spawn),
 }
 

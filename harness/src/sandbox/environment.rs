@@ -54,3 +54,10 @@ pub fn is_withheld(name: &OsStr) -> bool {
         NAMES.contains(&name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix))
     })
 }
+
+/// Whether it may hold the user's own credentials, profile or endpoint.
+pub fn leads_to_a_bucket(name: &OsStr) -> bool {
+    let prefixes =
+        ["AWS_", "S3_ENDPOINT", "S3_ACCESS", "S3_SECRET", "FSSPEC_S3", "BOTO_", "MINIO_"];
+    name.to_str().is_some_and(|name| prefixes.iter().any(|prefix| name.starts_with(prefix)))
+}

@@ -42,9 +42,12 @@ fn command(role: &str, channel: OwnedFd) -> Command {
     command
 }
 
-pub fn start_init(channel: OwnedFd) -> io::Result<Child> {
+pub fn start_init(channel: OwnedFd, has_a_bucket: bool) -> io::Result<Child> {
     let mut init = command(INIT, channel);
-    for (name, _) in std::env::vars_os().filter(|(name, _)| environment::is_withheld(name)) {
+    let is_hidden = |name: &OsStr| {
+        environment::is_withheld(name) || has_a_bucket && environment::leads_to_a_bucket(name)
+    };
+    for (name, _) in std::env::vars_os().filter(|(name, _)| is_hidden(name)) {
         init.env_remove(name);
     }
     init.envs(

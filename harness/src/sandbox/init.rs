@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ffi::CString;
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::net::TcpListener;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
@@ -98,6 +99,9 @@ fn serve(channel: &mut Channel, ended: SignalFd) -> io::Result<()> {
                 answer(channel, away(home(), || carry(&path, &packet.fds[0], &packet.fds[1])))?
             }
             Order::Greet(path) => answer(channel, away(home(), || greet(&path, &packet.fds[1])))?,
+            Order::Listen(port) => {
+                answer(channel, TcpListener::bind(("127.0.0.1", port)).map(|it| vec![it.into()]))?
+            }
             Order::Knock => {
                 let _ = fs::remove_dir("");
                 answer(channel, Ok(Vec::new()))?

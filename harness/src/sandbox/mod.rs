@@ -21,7 +21,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub use capture::Output;
 pub use cell::Cell;
-pub use environment::is_withheld;
+pub use environment::{is_withheld, leads_to_a_bucket};
 pub use helper::Janitor;
 pub use run::{
     ACKS_FD, Exit, FIRST_MOUNT_FD, Launch, Listening, Ran, Run, Shared, Starter, Termination,
@@ -31,6 +31,7 @@ pub use upsets::Durations;
 
 use crate::backend::Backend;
 use crate::containment::{Containment, Permits, Relocation};
+use crate::disk::keys::Address;
 use crate::disk::scratch_folder;
 use crate::error::{Error, OnHost, Result};
 use crate::live::{Locking, Storage};
@@ -78,6 +79,8 @@ pub struct Walls {
     pub folder: PathBuf,
     /// An absolute path that leads to this folder of the disk.
     pub at: Option<(PathBuf, PathBuf)>,
+    /// The disk is served as this bucket.
+    pub bucket: Option<Address>,
 }
 
 pub struct Sandbox {
@@ -117,7 +120,7 @@ impl Sandbox {
     }
 
     pub fn in_mode(mode: Mode, permits: Permits) -> Result<(Self, Cell)> {
-        Self::walled(mode, &Walls { permits, folder: "/".into(), at: None }, None)
+        Self::walled(mode, &Walls { permits, folder: "/".into(), at: None, bucket: None }, None)
     }
 
     fn walled(mode: Mode, walls: &Walls, other: Option<&Containment>) -> Result<(Self, Cell)> {
@@ -164,7 +167,13 @@ impl Sandbox {
         } else {
             self.layout().0
         };
-        Cell::start(self.mode, Layout(own), self.layout(), self.containment.clone())
+        Cell::start(
+            self.mode,
+            Layout(own),
+            self.layout(),
+            self.containment.clone(),
+            self.walls.bucket.as_ref(),
+        )
     }
 
     /// A real folder that every cell sees at this path, and that goes with the sandbox.

@@ -265,6 +265,7 @@ impl<'a> Supervisor<'a> {
         fds.extend(
             mounts.iter().zip(FIRST_MOUNT_FD..).map(|(mount, fd)| (Slot::Fd(fd), mount.as_fd())),
         );
+        let of_the_backend = cell.driver.variables();
         let entrance = cell.driver.entrance(actor)?;
         let filter = enter(&entrance, cell.init, &mut fds);
         let (channel, argv) = match &launch.starter {
@@ -278,7 +279,7 @@ impl<'a> Supervisor<'a> {
         let spawn = Spawn {
             id,
             argv,
-            env: [cell.guard.variables(), launch.env.clone()].concat(),
+            env: [cell.guard.variables(), of_the_backend, launch.env.clone()].concat(),
             folder: self.run.folder.clone(),
             starts_on_the_disk: self.run.starts_on_the_disk,
             slots,
@@ -378,6 +379,7 @@ impl<'a> Supervisor<'a> {
             child.status = Some(child.sentence.unwrap_or(own));
         } else if let Notice::Started { pid, .. } = packet.message {
             child.pid = Some(pid);
+            self.cell.live.set_leader(actor, pid);
             packet.sender.map_or(Ok(()), |process| self.cell.driver.started(actor, process))?;
         }
         Ok(())

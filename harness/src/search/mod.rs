@@ -74,7 +74,9 @@ pub fn search(
     watcher: Watcher,
     triage: ToTriage,
 ) -> Result<Searched> {
-    let chosen = families.iter().copied().filter(|family| *family != Family::Control).collect();
+    let is_tried =
+        |family: &Family| *family != Family::Control && family.can_strike(executor.model);
+    let chosen = families.iter().copied().filter(is_tried).collect();
     let (classifier, follow_ups) = (Classifier::new(executor), FollowUps::new(executor.recording));
     let (done, total) = Default::default();
     Search { executor, classifier, follow_ups, chosen, watcher, done, total }

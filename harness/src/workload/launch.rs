@@ -26,9 +26,10 @@ pub(super) fn rank_of(roles: &[Role], actor: usize, save_ranks: usize) -> Option
 }
 
 impl Runner<'_> {
-    /// The folder under test, as workloads see it.
+    /// The folder under test, as workloads see it: a path, or a bucket's URL.
     pub fn folder(&self) -> PathBuf {
-        self.layout().disk().join(FOLDER)
+        let bucket = self.pool.sandbox.walls.bucket.as_ref();
+        bucket.map_or_else(|| self.layout().disk().join(FOLDER), |it| it.url().into())
     }
 
     pub(super) fn folder_variable(&self) -> (String, String) {

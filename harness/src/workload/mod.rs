@@ -1,5 +1,6 @@
 //! Runs a workload's save and load in a cell, whether they are commands, Python or a program.
 
+mod bucket;
 pub mod gpu;
 mod job;
 mod keys;
@@ -22,6 +23,7 @@ pub use message::{complaint, headline};
 pub use pool::Pool;
 pub use workers::unpack_worker;
 
+use crate::disk::keys::{BUCKETS, UPLOADS};
 use crate::disk::{Change, Disk, Entry, ListingOrder, ROOT, Seed};
 use crate::error::{OnHost, Result};
 use crate::fault::Aim;
@@ -118,8 +120,18 @@ pub struct StartProbe<'a> {
 
 /// A disk with nothing but the empty folders.
 pub fn empty_disk() -> Disk {
+    with_folders(&[FOLDER, TMP])
+}
+
+pub fn empty_bucket() -> Disk {
+    let mut disk = with_folders(&[FOLDER, BUCKETS, UPLOADS]);
+    disk.forgets_empty_folders = true;
+    disk
+}
+
+fn with_folders(names: &[&str]) -> Disk {
     let mut disk = Disk::default();
-    for name in [FOLDER, TMP] {
+    for name in names {
         let create = Change::Create {
             ino: disk.next_ino(),
             entry: Some(Entry::new(ROOT, name)),
@@ -133,6 +145,9 @@ pub fn empty_disk() -> Disk {
 /// Empties the `TMPDIR` on the disk, which no later process shares. On a bucket, the folders that
 /// only a mount knew of go with it.
 pub fn clear_tmp(disk: &mut Disk) {
+    if disk.is_a_bucket() {
+        disk.drop_unsent();
+    }
     if let Some(folder) = disk.find(FOLDER).filter(|_| disk.forgets_empty_folders) {
         disk.drop_empty_folders(folder);
     }

@@ -9,7 +9,7 @@ use rayon::iter::{ParallelBridge, ParallelIterator};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::job::second_place;
-use super::{FOLDER, gpu};
+use super::{FOLDER, bucket, gpu};
 use crate::containment::Permits;
 use crate::error::{Error, OnHost, Result};
 use crate::interruption::TIME_TO_CONFIRM;
@@ -44,15 +44,25 @@ impl Pool {
     /// For a workload that runs in `folder`.
     pub fn open(execution: &Execution, options: &Options, folder: &Path) -> Result<Self> {
         let permits = Permits::new(&options.allow_write, options.network, folder)?;
-        Self::behind(&Walls { permits, folder: folder.into(), at: None }, execution, options)
+        let bucket = bucket::address(options, None)?;
+        Self::behind(
+            &Walls { permits, folder: folder.into(), at: None, bucket },
+            execution,
+            options,
+        )
     }
 
     pub fn for_scenario(execution: &Execution, scenario: &Scenario) -> Result<Self> {
         let Scenario { options, folder, .. } = scenario;
-        let at = second_place(scenario)?.map(|at| (at, FOLDER.into()));
+        let bucket = bucket::address(options, scenario.job())?;
+        let at = if bucket.is_some() { None } else { second_place(scenario)? };
+        let at = at.map(|at| (at, FOLDER.into()));
         let permits = Permits::new(&options.allow_write, scenario.has_network(), folder)?;
-        let pool =
-            Self::behind(&Walls { permits, folder: folder.clone(), at }, execution, options)?;
+        let pool = Self::behind(
+            &Walls { permits, folder: folder.clone(), at, bucket },
+            execution,
+            options,
+        )?;
         let moved =
             scenario.job().filter(|job| job.moved).map(|_| pool.sandbox.beside()).transpose()?;
         Ok(Self { moved: moved.map(|(sandbox, cell)| (vec![cell].into(), sandbox)), ..pool })
@@ -74,7 +84,13 @@ impl Pool {
         match result {
             Err(error) if !error.is_hosts() => {
                 let mut lines = vec![error.worded(wording).trim_end().to_owned()];
-                lines.extend(outside.worded(folder, wording));
+                let advice = bucket::advice(
+                    self.sandbox.walls.bucket.as_ref(),
+                    &lines[0],
+                    &outside,
+                    wording,
+                );
+                lines.extend(outside.worded(folder, wording).into_iter().chain(advice));
                 Err(Error::Workload(lines.join("\n")))
             }
             // Under a fault, a workload that cannot call for help has failed all the same.
@@ -82,7 +98,11 @@ impl Pool {
                 if suspects.has_refused_files()
                     || suspects.has_refused_addresses() && fails_unfaulted(&result) =>
             {
-                let causes = suspects.worded(folder, wording).join("\n");
+                let advice =
+                    bucket::advice(self.sandbox.walls.bucket.as_ref(), "", &suspects, wording);
+                let causes =
+                    Vec::from_iter(suspects.worded(folder, wording).into_iter().chain(advice))
+                        .join("\n");
                 Err(Error::Host(format!(
                     "there is no verdict, since the workload failed after savecheck had refused it something, and may have failed for that.\n{causes}"
                 )))

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 
-use super::crew::Crew;
 use super::handles::HandleFinder;
+use crate::backend::crew::Crew;
 use crate::disk::Ino;
 use crate::error::Error;
 use crate::live::{Live, Lock, LockKind};

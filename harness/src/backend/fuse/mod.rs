@@ -3,7 +3,6 @@
 mod attributes;
 mod bypass;
 mod callers;
-mod crew;
 mod folder_locks;
 mod handles;
 mod linger;
@@ -22,6 +21,7 @@ pub use bypass::{UNWATCHED, filter};
 pub use handles::{HandleFinder, find_handles};
 pub use mount::Mount;
 
+use super::crew::Crew;
 use super::{Driver, Entrance, Mounter};
 use crate::containment::Guard;
 use crate::disk::{Disk, Name, ROOT};
@@ -29,7 +29,6 @@ use crate::error::{OnHost, Result};
 use crate::live::Live;
 use bypass::{Count, watch_bypass};
 use callers::Callers;
-use crew::Crew;
 use folder_locks::FolderLocks;
 
 /// What the backend gets from a cell that has been set up.

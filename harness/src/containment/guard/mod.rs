@@ -66,6 +66,8 @@ pub(super) struct State {
     /// What the cell's warm workers wrote as they imported, which their forks must see.
     imports: Vec<PathBuf>,
     has_kept_caches: bool,
+    /// Where savecheck itself listens for the cell, on the loopback.
+    pub open_port: Option<u16>,
     /// How many folders it has named.
     folders: usize,
 }
@@ -99,6 +101,10 @@ impl Guard {
             state.stand_ins = Some(StandIns::new(premises.own.join(STAND_INS), caches)?);
         }
         Ok(Self { watch: shared.watch(), shared, premises, live, state: state.into() })
+    }
+
+    pub fn open_port(&self, port: u16) {
+        self.state.lock().open_port = Some(port);
     }
 
     pub(super) fn stand_ins_as_seen(&self) -> PathBuf {

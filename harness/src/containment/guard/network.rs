@@ -139,6 +139,11 @@ impl Inspection<'_> {
         let shown = |name: &OsStr| visible(name.as_bytes(), false);
         let (name, errno) = match address {
             Address::Internet(to)
+                if to.ip().is_loopback() && Some(to.port()) == self.state.open_port =>
+            {
+                return Ok(());
+            }
+            Address::Internet(to)
                 if to.ip().is_loopback()
                     || to.ip().is_unspecified()
                     || enforces && is_this_host(to.ip()) =>

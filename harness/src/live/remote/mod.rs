@@ -11,6 +11,8 @@ mod mountpoint;
 mod nfs;
 mod node_local;
 mod objects;
+#[cfg(feature = "s3")]
+pub mod s3;
 
 use std::collections::HashSet;
 
@@ -51,7 +53,7 @@ pub(super) fn filesystem(model: Model) -> &'static dyn Filesystem {
         Model::MountpointS3 => &mountpoint::Mountpoint,
         Model::Gcsfuse => &gcsfuse::Gcsfuse,
         Model::NodeLocal => &node_local::NodeLocal,
-        Model::Posix | Model::Ext4 | Model::Xfs | Model::Btrfs => &Local,
+        Model::Posix | Model::Ext4 | Model::Xfs | Model::Btrfs | Model::S3 => &Local,
     }
 }
 

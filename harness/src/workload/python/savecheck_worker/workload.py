@@ -98,7 +98,8 @@ class Workload:
         if "tempfile" in sys.modules:
             vars(sys.modules["tempfile"])["tempdir"] = None
         module, role = self.imported(), os.environ.pop("SAVECHECK_ROLE")
-        folder = Path(os.environ["SAVECHECK_DIR"])
+        place = os.environ["SAVECHECK_DIR"]
+        folder = place if place.startswith("s3://") else Path(place)
         after_import()
         if role == "load":
             state = module.load(folder)
@@ -115,7 +116,7 @@ class Workload:
                 tell_source_lines(self.project)
             self._save(module, state, folder)
 
-    def _save(self, module: ModuleType, state: object, folder: Path) -> None:
+    def _save(self, module: ModuleType, state: object, folder: Path | str) -> None:
         """One version, several in a row, or several at once in threads."""
         first = int(os.environ["SAVECHECK_VERSION"])
         threads = int(os.environ.pop("SAVECHECK_THREADS", 1))
