@@ -175,9 +175,7 @@ def test_it_agrees_with_verify_wherever_there_is_a_manifest(tmp_path, kind, monk
 
 def test_a_result_differs_in_any_kind_of_tensor(tmp_path):
     """The job copies a prepared file, and its restart another."""
-    script = (
-        'cd {dir}; for n in 1 2 3; do cat at$n || { echo > t; mv t at$n; }; done; cp "$1" t'
-    )
+    script = 'cd {dir}; for n in 1 2 3; do cat at$n || { echo > t; mv t at$n; }; done; cp "$1" t'
     job = ["sh", "-ec", f"{script}; mv t final", "job"]
 
     def status(own):

@@ -177,7 +177,7 @@ def test_a_path_that_cannot_be_replaced_is_named(tmp_path):
     for name, message in [("pipe", "neither"), ("link", "mounted"), ("link/a", "mounted")]:
         with pytest.raises(safe.CheckpointError, match=message), safe.atomic(tmp_path / name):
             pass
-    with pytest.raises(ValueError, match="is a URL"), safe.atomic("s3://bucket/model.pt"):
+    with pytest.raises(ValueError, match="is a URL"), safe.atomic("gs://bucket/model.pt"):
         pass
 
 

@@ -194,7 +194,7 @@ def test_no_finished_file_is_opened_to_be_written_again(tmp_path):
 
 def test_a_url_is_refused():
     with pytest.raises(ValueError, match="is a URL"):
-        dcp.save(state(1), checkpoint_id="s3://bucket/run")
+        dcp.save(state(1), checkpoint_id="gs://bucket/run")
 
 
 @pytest.mark.slow

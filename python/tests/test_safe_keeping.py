@@ -110,7 +110,7 @@ def test_what_cannot_be_removed_is_logged_and_tried_again(tmp_path, monkeypatch,
     assert names(tmp_path) == ["000003-step-3"]
 
 
-@pytest.mark.parametrize("url", ["s3://bucket/run", Path("gs://bucket/run")])
+@pytest.mark.parametrize("url", ["gs://bucket/run", Path("gs://bucket/run")])
 def test_a_url_is_refused(tmp_path, url):
     with pytest.raises(ValueError, match="is a URL"):
         safe.Store(url)

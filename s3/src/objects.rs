@@ -36,7 +36,7 @@ impl Portion {
         let parts = facts.upload.as_ref().map(|it| &it.1[..]);
         let range = match (range, part) {
             (Some(_), Some(_)) => return Err(s3_error!(InvalidRequest)),
-            (Some(_), None) if object.len == 0 => return Err(s3_error!(InvalidRange)),
+            (Some(Range::Suffix { .. }), None) if object.len == 0 => None,
             (Some(range), None) => Some(range.check(object.len)?),
             (None, Some(part)) => {
                 let lengths = parts.unwrap_or(std::slice::from_ref(&object.len));

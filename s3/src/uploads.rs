@@ -173,11 +173,11 @@ impl Service {
                 let done = done.filter(|it| it.upload.as_ref().is_some_and(|it| it.0 == *id));
                 return done.ok_or(s3_error!(NoSuchUpload));
             };
+            check_write(store, at, &input.if_match, &input.if_none_match)?;
             let parts = chosen(&upload, &named)?;
             let facts = facts_of_the_whole(id, Facts::read(&upload.facts), &parts);
             let checksums = Checksum::sent_in(&headers).into_iter().zip(&facts.checksum);
             checksums.into_iter().try_for_each(|(sent, own)| sent.must_be(own))?;
-            check_write(store, at, &input.if_match, &input.if_none_match)?;
             store.complete_upload(at, id, &mut joined(&parts), &facts.stored())?;
             Ok(facts)
         })?;

@@ -15,13 +15,13 @@ def state(version: int) -> dict[str, Any]:
     return {name: torch.randn(32, 32, generator=random) for name in ("first", "second")}
 
 
-def save(state: dict[str, Any], dir: Path) -> None:
+def save(state: dict[str, Any], dir: Path | str) -> None:
     if int(os.environ["SAVECHECK_RANKS"]) > 1:
         dist.init_process_group("gloo")
-    dcp.save(state, checkpoint_id=dir / "run/checkpoint")
+    dcp.save(state, checkpoint_id=f"{dir}/run/checkpoint")
 
 
-def load(dir: Path) -> dict[str, Any]:
+def load(dir: Path | str) -> dict[str, Any]:
     loaded = state(0)
-    dcp.load(loaded, checkpoint_id=dir / "run/checkpoint")
+    dcp.load(loaded, checkpoint_id=f"{dir}/run/checkpoint")
     return loaded

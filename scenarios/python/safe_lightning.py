@@ -20,10 +20,10 @@ def state(version: int) -> Any:
     return torch.nn.Linear(40, 32).state_dict(prefix="layer.")
 
 
-def save(state: dict[str, Any], dir: Path) -> None:
+def save(state: dict[str, Any], dir: Path | str) -> None:
     MODEL.load_state_dict(state)
-    TRAINER.save_checkpoint(dir / "run/last.ckpt")
+    TRAINER.save_checkpoint(f"{dir}/run/last.ckpt")
 
 
-def load(dir: Path) -> Any:
-    return TRAINER.strategy.load_checkpoint(dir / "run/last.ckpt", weights_only=True)["state_dict"]
+def load(dir: Path | str) -> Any:
+    return TRAINER.strategy.load_checkpoint(f"{dir}/run/last.ckpt", weights_only=True)["state_dict"]

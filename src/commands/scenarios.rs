@@ -50,6 +50,14 @@ const READY: &[Ready] = &[
     ready!(in "jobs": "job_plain_loop_fixed.toml", "job_plain_loop_fixed.py"),
     ready!(in "jobs": "job_fsdp2.toml", "job_fsdp2.py"),
     ready!(in "jobs": "job_fsdp2_torchrun.toml", "job_fsdp2.py"),
+    ready!(in "buckets": "s3_boto3.toml", "s3_boto3.py"),
+    ready!(in "buckets": "s3_s3fs.toml", "s3_s3fs.py"),
+    ready!(in "buckets": "s3_torchconnector.toml", "s3_torchconnector.py"),
+    ready!(in "buckets": "s3_pyarrow_copy.toml", "s3_pyarrow_copy.py"),
+    ready!(in "buckets": "s3_pyarrow_stream.toml", "s3_pyarrow_stream.py"),
+    ready!(in "buckets": "s3_dcp.toml", "s3_dcp.py"),
+    ready!(in "buckets": "s3_lightning.toml", "s3_lightning.py"),
+    ready!(in "buckets": "s3_lightning_last.toml", "s3_lightning.py"),
 ];
 
 #[derive(clap::Args)]
@@ -162,7 +170,7 @@ mod tests {
 
     #[test]
     fn every_file_in_the_folder_is_carried() {
-        let folders = ["libraries", "jobs"]
+        let folders = ["libraries", "jobs", "buckets"]
             .map(|it| Path::new(env!("CARGO_MANIFEST_DIR")).join("scenarios").join(it));
         let files = folders
             .iter()

@@ -4,6 +4,7 @@
 mod backends;
 mod bench;
 mod bounds;
+mod buckets;
 mod causes;
 mod differential;
 mod durability;

@@ -3,7 +3,7 @@
 //! A request builds what it puts under a name that no client sees, and renames it into place. So a
 //! trace has one event at which each request takes effect, and a kill before that leaves nothing.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use super::{Change, Disk, Entry, Ino, Op, ROOT};
@@ -19,6 +19,8 @@ pub const UPLOAD: &str = "␟upload-";
 const MARKER: &str = "␟";
 /// Begins a part that a file cannot be named.
 const QUOTED: &str = "␟=";
+/// Begins the name of a file where a folder has taken it, or the other way round.
+const NAMESAKE: &str = "␟+";
 const LONGEST_PART: usize = 240;
 
 /// `s3://BUCKET/PREFIX`, and the folder of the disk that has its keys.
@@ -73,9 +75,14 @@ pub fn name_of(part: &str) -> String {
     if is_plain { part.into() } else { format!("{QUOTED}{part}") }
 }
 
+pub fn namesake(name: &OsStr) -> OsString {
+    OsString::from_iter([NAMESAKE.as_ref(), name])
+}
+
 /// The part of a key that a name stands for, whether or not it is in place.
 pub fn part_of(name: &str) -> &str {
     let name = name.strip_prefix(UNSENT).unwrap_or(name);
+    let name = name.strip_prefix(NAMESAKE).unwrap_or(name);
     name.strip_prefix(QUOTED).unwrap_or(if name == MARKER { "" } else { name })
 }
 

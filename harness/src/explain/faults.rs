@@ -3,9 +3,9 @@
 use super::phrase::phrase_at;
 use super::{Cause, Evidence, Explanation, Fix, found};
 use crate::crash::Moment;
-use crate::disk::{Change, Disk, Ino, Inode, InquiryKind, Op, ROOT};
+use crate::disk::{Change, Disk, Ino, Inode, InquiryKind, Op, Paths, ROOT};
 use crate::fault::{Derivation, Harm, Injection};
-use crate::judge::{Guarantee, Outcome, SaveOutcome};
+use crate::judge::{Guarantee, Outcome, SaveOutcome, is_whole};
 
 pub fn ranks_disagree(evidence: &Evidence) -> Option<Explanation> {
     (evidence.load == Outcome::Wrong).then_some(())?;
@@ -130,6 +130,30 @@ pub fn ignored_failure(evidence: &Evidence) -> Option<Explanation> {
             found(Cause::SwallowedError, &[ino], summary, Fix::StopAtErrors)
         }
     }
+}
+
+/// The run goes on from an error, to the pruning that a good save would have earned.
+pub fn pruned_despite_failure(evidence: &Evidence) -> Option<Explanation> {
+    let stores = |op: &Op| op.change().is_some_and(|it| !matches!(it, Change::Unlink { .. }));
+    let (index, op, errno) = failures(evidence).find(|(_, op, _)| stores(op))?;
+    let (old, begun) = (Paths::new(&evidence.trace.base), evidence.moment().begun(evidence.trace));
+    let removes =
+        |change: &Change, ino| matches!(change, Change::Unlink { .. }) && change.ino() == ino;
+    let (_, pruned) = evidence.trace.changes().find(|(event, change)| {
+        let ino = change.ino();
+        (index..begun).contains(event)
+            && removes(change, ino)
+            && evidence.trace.base.get(ino).is_ok()
+            && evidence.holds_read_file(ino, &old)
+            && evidence.complete.find(old.of(ino)).is_none()
+    })?;
+    (!is_whole(evidence.load)).then_some(())?;
+    let summary = format!(
+        "`{}` fails with {errno}, and the save goes on to delete {}",
+        phrase_at(evidence, index, op),
+        evidence.masks.quoted(&old.of(pruned.ino()))
+    );
+    found(Cause::SwallowedError, &[op.ino(), pruned.ino()], summary, Fix::StopAtErrors)
 }
 
 /// The save does report an error in the end, but the damage is done by then.

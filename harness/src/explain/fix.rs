@@ -119,7 +119,7 @@ impl Fix {
                 "a client's `with` block stores what was written even after an exception: build the object in memory or in a local file, and upload it only once it is whole"
             }
             StopAtErrors => {
-                "let a refused request fail the save, before anything older is deleted; where a library hides that, check each object's size afterwards"
+                "let a refused request fail the save, before anything older is deleted; where a library hides that, check each object's size afterwards, or save through savecheck.safe"
             }
             OnlyEnoentIsAbsent => {
                 "take only a 404 for \"not there\": exists, isdir and glob can hide every other error"
@@ -136,7 +136,7 @@ impl Fix {
             }
             BoundWaits => "give every wait a timeout, and check lengths that come from an object",
             _ if self.needs() > Renames::Nothing || self == CommitByMarker => {
-                "put each save under a new prefix, and last a small marker with the sizes and checksums of its objects; load only a prefix whose marker verifies, and delete the old one afterwards"
+                "put each save under a new prefix, and last a small marker with the sizes and checksums of its objects; load only a prefix whose marker verifies, and delete the old one afterwards. savecheck.safe does that, and has adapters for common trainers"
             }
             _ => return self,
         })

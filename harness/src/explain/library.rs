@@ -41,5 +41,7 @@ pub(super) fn users_fix(explanation: &Explanation, evidence: &Evidence) -> Optio
     let is_as_told = evidence.kind.names_its_file
         && evidence.read.len() <= 1
         && explanation.cause != Cause::MovedAcrossFilesystems;
-    way_round(explanation.cause).filter(|_| is_librarys && !is_as_told)
+    // Every request to a bucket comes from its client's code, whoever has asked for it.
+    way_round(explanation.cause)
+        .filter(|_| is_librarys && !is_as_told && !evidence.masks.of_a_bucket)
 }

@@ -228,6 +228,7 @@ pub fn explain(evidence: &Evidence) -> Explanation {
         _ => &[
             faults::ignored_failure,
             faults::published_despite_failure,
+            faults::pruned_despite_failure,
             faults::published_on_interrupt,
             evidence.kind.rule,
             order::pointer_before_data,

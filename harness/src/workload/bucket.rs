@@ -9,8 +9,8 @@ use crate::wording::Wording;
 
 const USUAL: &str = "s3://savecheck/checkpoint";
 /// What the error of a client has in it: a URL, Amazon's host, or the name of a library.
-const SIGNS_OF_A_CLIENT: [&str; 5] =
-    [Address::SCHEME, "amazonaws.com", "botocore", "s3fs", "AWS Error"];
+const SIGNS_OF_A_CLIENT: [&str; 6] =
+    [Address::SCHEME, "amazonaws.com", "botocore", "s3fs", "AWS Error", "S3Exception"];
 
 /// `None` unless the model is a bucket with a URL.
 pub fn address(options: &Options, job: Option<&JobCommand>) -> Result<Option<Address>> {

@@ -24,6 +24,8 @@ pub struct Pool {
     /// For the restarts that are to find the folder at another path.
     moved: Option<(Mutex<Vec<Cell>>, Sandbox)>,
     pub sees_bypass: bool,
+    /// The job's words, in which a URL shows that it uses a bucket.
+    command: String,
     /// When whatever still runs is given up, a little after the time limit.
     pub cutoff: Option<Instant>,
     /// How long a Python worker has taken to get warm.
@@ -65,7 +67,13 @@ impl Pool {
         )?;
         let moved =
             scenario.job().filter(|job| job.moved).map(|_| pool.sandbox.beside()).transpose()?;
-        Ok(Self { moved: moved.map(|(sandbox, cell)| (vec![cell].into(), sandbox)), ..pool })
+        let words = scenario.job().into_iter().flat_map(|job| &job.command);
+        let command = words.map(|word| word.to_string_lossy()).collect();
+        Ok(Self {
+            moved: moved.map(|(sandbox, cell)| (vec![cell].into(), sandbox)),
+            command,
+            ..pool
+        })
     }
 
     /// Makes sure that containment has not decided `result`, and says in an error what was kept
@@ -86,7 +94,7 @@ impl Pool {
                 let mut lines = vec![error.worded(wording).trim_end().to_owned()];
                 let advice = bucket::advice(
                     self.sandbox.walls.bucket.as_ref(),
-                    &lines[0],
+                    &[&*lines[0], &self.command].concat(),
                     &outside,
                     wording,
                 );
@@ -125,6 +133,7 @@ impl Pool {
             idle: Mutex::new(vec![cell]),
             sandbox,
             moved: None,
+            command: String::new(),
             cutoff: execution.time_limit.map(|limit| Instant::now() + limit + TIME_TO_CONFIRM),
             longest_import: Mutex::default(),
             shared: Mutex::default(),

@@ -22,8 +22,8 @@ from ._errors import (
 from ._layout import Checkpoint
 from ._protect import protect
 from ._ranks import Ranks
-from ._store import Store
-from ._verify import Damage, verify
+from ._store import Store, verify
+from ._verify import Damage
 
 __all__ = [
     "AllDamagedError",

@@ -10,7 +10,7 @@ from pathlib import Path
 from . import _layout, _staging, _trainer_folder
 from ._disk import names_in
 from ._lookup import is_dir, is_file
-from ._verify import Damage, printable, verify, verify_if_described
+from ._verify import Damage, damage_in, printable, verify_if_described
 
 _INTACT, _DAMAGED, _UNCHECKED = 0, 1, 2
 
@@ -27,7 +27,8 @@ def _report(path: Path, damage: list[Damage] | None) -> int:
 
 def _check(path: Path) -> int:
     # A store's checkpoint always has a manifest, so there a missing one is damage.
-    return _report(path, verify(path) if _layout.slot_of(path.name) else verify_if_described(path))
+    check = damage_in if _layout.slot_of(path.name) else verify_if_described
+    return _report(path, check(path))
 
 
 def _check_all(path: Path) -> list[int]:

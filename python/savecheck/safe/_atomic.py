@@ -23,11 +23,14 @@ from ._disk import (
 )
 from ._errors import CheckpointError
 from ._full_disk import reporting_full_disk
+from ._key import Key
 from ._lookup import exists, is_dir, is_file, is_symlink
 from ._mount import is_bucket
 from ._parallel import run_all
 from ._permissions import inherit, make_private
 from ._seal import refuse_cut_files, refuse_open_files, sync_names
+from ._transfer import upload
+from ._url import as_path, key_of, local_folder
 
 
 @contextmanager
@@ -39,6 +42,10 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
     there yet. Entries of a folder that are not written again stay.
     """
     refuse_to_save_on_windows()
+    if key := key_of(path):
+        with _one_object(key, is_a_folder=str(path).endswith("/")) as temp:
+            yield temp
+        return
     given = local_path(path)
     target = real_target(given)
     with reporting_full_disk(target.parent), staging_in(target.parent) as staged:
@@ -50,13 +57,7 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
             temp.mkdir()
         with reporting_full_disk(target.parent, probe_in=staged):
             yield temp
-        if (written := names_in(temp.parent)) != [temp.name]:
-            raise CheckpointError(
-                f"the writer was to write {temp.name!r} and nothing beside it, but left {written}"
-            )
-        refuse_open_files(temp.parent)
-        if is_symlink(temp) or not (is_dir(temp) or is_file(temp)):
-            raise CheckpointError(f"the writer left a link or a special file at {temp.name!r}")
+        _check_written(temp)
         if is_dir(temp):
             if not files_below(temp):
                 raise CheckpointError(f"the writer wrote no file into the folder for {target}")
@@ -64,6 +65,30 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
                 refuse_unless_atomic(target, staged)
         settle(temp, target)
         commit(temp, target, staged)
+
+
+def _check_written(temp: Path) -> None:
+    if (written := names_in(temp.parent)) != [temp.name]:
+        raise CheckpointError(
+            f"the writer was to write {temp.name!r} and nothing beside it, but left {written}"
+        )
+    refuse_open_files(temp.parent)
+    if is_symlink(temp) or not (is_dir(temp) or is_file(temp)):
+        raise CheckpointError(f"the writer left a link or a special file at {temp.name!r}")
+
+
+@contextmanager
+def _one_object(key: Key, *, is_a_folder: bool) -> Iterator[Path]:
+    refusal = _swap.not_atomic(as_path(key), "a bucket replaces only one object in one step")
+    if is_a_folder or not key.name:
+        raise refusal
+    with local_folder() as scratch:
+        yield (temp := scratch / key.name)
+        _check_written(temp)
+        if is_dir(temp):
+            raise refusal
+        refuse_cut_files(scratch, [temp.name])
+        upload(key, temp)
 
 
 def real_target(given: Path) -> Path:

@@ -41,7 +41,7 @@ from ._swap import move_into
 from ._team import Team
 
 _SUBFOLDER = re.compile(r"savecheck-([0-9a-f]{16})")
-_STOCK_DATA = re.compile(r"__[0-9]+_[0-9]+\.distcp")
+STOCK_DATA = re.compile(r"__[0-9]+_[0-9]+\.distcp")
 
 
 class Draft(NamedTuple):
@@ -71,9 +71,9 @@ def _prepare(folder: Path, stack: ExitStack, *, overwrite: bool) -> Draft:
     if not overwrite and exists(folder / DCP_METADATA):
         raise CheckpointError(f"{folder} holds a checkpoint, and the writer has overwrite=False")
     if exists(folder):
-        staged = stack.enter_context(_staging_in(folder))
-        _subfolder(staged).mkdir()
-        return Draft(folder, staged, _subfolder(staged), can_rename=False)
+        staged = stack.enter_context(staging_in(folder))
+        subfolder_of(staged).mkdir()
+        return Draft(folder, staged, subfolder_of(staged), can_rename=False)
     make_folder(folder.parent)
     _staging.sweep(folder.parent)
     staged = stack.enter_context(_staging.staging(folder.parent))
@@ -82,7 +82,7 @@ def _prepare(folder: Path, stack: ExitStack, *, overwrite: bool) -> Draft:
 
 
 @contextmanager
-def _staging_in(folder: Path) -> Iterator[Path]:
+def staging_in(folder: Path) -> Iterator[Path]:
     _staging.sweep(folder)
     _remove_unused_subfolders(folder)
     try:
@@ -92,20 +92,20 @@ def _staging_in(folder: Path) -> Iterator[Path]:
         _remove_unused_subfolders(folder)
 
 
-def _subfolder(staged: Path) -> Path:
+def subfolder_of(staged: Path) -> Path:
     return staged.with_name(f"savecheck-{_staging.token_of(staged)}")
 
 
 def _commit(draft: Draft, entries: list[Entry]) -> None:
     folder = draft.folder
-    metadata = _take_metadata(draft)
+    metadata = take_metadata(draft.data, draft.folder)
     if draft.data != draft.staged:
         _commit_inside(draft, metadata, entries)
     elif not (draft.can_rename and _rename(draft, metadata, entries)):
         is_new = not exists(folder)
         try:
             make_folder(folder)
-            with _staging_in(folder) as staged:
+            with staging_in(folder) as staged:
                 _commit_inside(draft._replace(staged=staged), metadata, entries)
         except BaseException:
             if is_new:
@@ -115,16 +115,16 @@ def _commit(draft: Draft, entries: list[Entry]) -> None:
     sync_path_to(folder)
 
 
-def _take_metadata(draft: Draft) -> Any:
+def take_metadata(data: Path, checkpoint_id: object) -> Any:
     """With several writer threads, torch reports success when one of them has failed."""
-    metadata = pickle.loads((draft.data / DCP_METADATA).read_bytes())
+    metadata = pickle.loads((data / DCP_METADATA).read_bytes())
     values = metadata.state_dict_metadata.values()
     wanted = sum(len(value.chunks) if hasattr(value, "chunks") else 1 for value in values)
     if (missing := wanted - len(metadata.storage_data)) > 0:
         raise CheckpointError(f"a writer thread failed, and left out {missing} of {wanted} items")
-    (draft.data / DCP_METADATA).unlink()
+    (data / DCP_METADATA).unlink()
     if getattr(metadata, "storage_meta", None):
-        metadata.storage_meta.checkpoint_id = draft.folder
+        metadata.storage_meta.checkpoint_id = checkpoint_id
     return metadata
 
 
@@ -146,18 +146,18 @@ def _rename(draft: Draft, metadata: Any, entries: list[Entry]) -> bool:
 
 
 def _commit_inside(draft: Draft, metadata: Any, entries: list[Entry]) -> None:
-    folder, staged, subfolder = draft.folder, draft.staged, _subfolder(draft.staged)
-    is_alone = all(name.startswith(staged.name) for name in _stagings(folder))
+    folder, staged, subfolder = draft.folder, draft.staged, subfolder_of(draft.staged)
+    is_alone = all(name.startswith(staged.name) for name in stagings(folder))
     # Without collectives, torch has a `__RANK.metadata` for each rank.
     if is_alone and not any(name.endswith(DCP_METADATA) for name in names_in(folder)):
-        _remove_stock_data(folder)
+        remove_stock_data(folder)
         try:
             move_into(draft.data, folder)
             _publish(staged, metadata, entries, "")
         except BaseException:
             with suppress(OSError):
                 if DCP_METADATA not in names_in(folder):
-                    _remove_stock_data(folder)
+                    remove_stock_data(folder)
             raise
         return
     if draft.data != subfolder:
@@ -166,21 +166,24 @@ def _commit_inside(draft: Draft, metadata: Any, entries: list[Entry]) -> None:
     sync(subfolder)
     _publish(staged, metadata, entries, f"{subfolder.name}/")
     if is_alone:
-        _remove_stock_data(folder)
+        remove_stock_data(folder)
         if _link_up(subfolder, entries):
             _publish(staged, metadata, entries, "")
 
 
-def _publish(staged: Path, metadata: Any, entries: list[Entry], prefix: str) -> None:
-    """Commits the data whose paths begin so."""
-    folder = staged.parent
+def stamped(metadata: Any, entries: list[Entry], prefix: str) -> bytes:
+    """The `.metadata` for the data whose paths begin so."""
     places = {
         index: replace(place, relative_path=prefix + place.relative_path)
         for index, place in metadata.storage_data.items()
     }
     listed = [entry._replace(name=prefix + entry.name) for entry in entries]
-    stamped = _stamp.stamped_pickle(replace(metadata, storage_data=places), listed)
-    create(staged / DCP_METADATA, stamped, synced=True)
+    return _stamp.stamped_pickle(replace(metadata, storage_data=places), listed)
+
+
+def _publish(staged: Path, metadata: Any, entries: list[Entry], prefix: str) -> None:
+    folder = staged.parent
+    create(staged / DCP_METADATA, stamped(metadata, entries, prefix), synced=True)
     sync(folder)
     _staging.confirm_whole(staged)
     (staged / DCP_METADATA).replace(folder / DCP_METADATA)
@@ -189,7 +192,7 @@ def _publish(staged: Path, metadata: Any, entries: list[Entry], prefix: str) -> 
 
 def _link_up(subfolder: Path, entries: list[Entry]) -> bool:
     """Gives each file its name in torch's own layout too. False if that cannot be."""
-    if not all(_STOCK_DATA.fullmatch(entry.name) for entry in entries):
+    if not all(STOCK_DATA.fullmatch(entry.name) for entry in entries):
         return False
     try:
         for entry in entries:
@@ -201,12 +204,12 @@ def _link_up(subfolder: Path, entries: list[Entry]) -> bool:
     return True
 
 
-def _stagings(folder: Path) -> list[str]:
+def stagings(folder: Path) -> list[str]:
     return [name for name in names_in(folder) if name.startswith(_staging.PREFIX)]
 
 
-def _remove_stock_data(folder: Path) -> None:
-    for name in filter(_STOCK_DATA.fullmatch, names_in(folder)):
+def remove_stock_data(folder: Path) -> None:
+    for name in filter(STOCK_DATA.fullmatch, names_in(folder)):
         (folder / name).unlink(missing_ok=True)
 
 
@@ -215,7 +218,7 @@ def _remove_unused_subfolders(folder: Path) -> None:
     try:
         # In this order, since a save commits before its staging folder goes.
         names = names_in(folder)
-        live = "".join(_stagings(folder))
+        live = "".join(stagings(folder))
         stamp = None
         with suppress(FileNotFoundError):
             stamp = _stamp.read(folder / DCP_METADATA)

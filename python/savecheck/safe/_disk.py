@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import singledispatch
 from pathlib import Path
 from typing import TypeVar
 
@@ -35,7 +36,7 @@ REFUSED = (
 def local_path(path: str | os.PathLike[str]) -> Path:
     if _URL.match(os.fspath(path)):
         raise ValueError(
-            f"{os.fspath(path)!r} is a URL, and savecheck.safe works on files: "
+            f"{os.fspath(path)!r} is a URL that savecheck.safe does not take here: "
             "mount the bucket, and give a path in the mount"
         )
     return Path(path).absolute()
@@ -77,12 +78,17 @@ def patiently(read: Callable[[], T]) -> T:
     return read()
 
 
+@singledispatch
 def names_in(folder: Path) -> list[str]:
     """A listing makes an NFS client ask its server, where a lookup may come from its cache."""
     try:
         return sorted(patiently(lambda: os.listdir(folder)))
     except FileNotFoundError:
         return []
+
+
+def beside(path: Path, suffix: str) -> Path:
+    return path.with_name(path.name + suffix)
 
 
 def is_listed(path: Path) -> bool:
@@ -99,12 +105,14 @@ def walk(folder: Path) -> Iterator[os.DirEntry[str]]:
             yield from walk(Path(child.path))
 
 
+@singledispatch
 def files_below(folder: Path) -> dict[str, os.DirEntry[str]]:
     """All but the folders, by their names in a manifest."""
     found = (child for child in walk(folder) if not child.is_dir(follow_symlinks=False))
     return {Path(child.path).relative_to(folder).as_posix(): child for child in found}
 
 
+@singledispatch
 def folders_below(folder: Path) -> list[Path]:
     return [Path(child.path) for child in walk(folder) if child.is_dir(follow_symlinks=False)]
 
@@ -121,6 +129,7 @@ def flush_to_disk(descriptor: int) -> None:
     os.fsync(descriptor)
 
 
+@singledispatch
 def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
@@ -133,6 +142,7 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+@singledispatch
 def sync_path_to(folder: Path) -> None:
     """Syncs the folders above this one: this save, or a dead one, may have made any of them."""
     folder = folder.resolve(strict=True)
@@ -149,6 +159,7 @@ def sync_path_to(folder: Path) -> None:
             return
 
 
+@singledispatch
 def create(path: Path, data: bytes = b"\n", *, synced: bool = False) -> None:
     """Makes a new file. It is never empty, because Mountpoint uploads an empty one late."""
     with path.open("xb") as file:
@@ -158,7 +169,8 @@ def create(path: Path, data: bytes = b"\n", *, synced: bool = False) -> None:
             flush_to_disk(file.fileno())
 
 
-def copy_synced(source: Path, target: Path) -> None:
+@singledispatch
+def copy_to(target: Path, source: Path) -> None:
     """Writes in order, as a bucket needs, and checks `close`, where it reports a lost upload."""
     with source.open("rb") as original, target.open("xb") as copy:
         shutil.copyfileobj(original, copy, 8 << 20)
@@ -166,6 +178,7 @@ def copy_synced(source: Path, target: Path) -> None:
         flush_to_disk(copy.fileno())
 
 
+@singledispatch
 def make_writable(folder: Path) -> None:
     """Lets the owner remove what is below the folder. It follows no link."""
     with suppress(OSError):
@@ -177,6 +190,7 @@ def make_writable(folder: Path) -> None:
                 make_writable(folder / name)
 
 
+@singledispatch
 def remove_tree(folder: Path) -> bool:
     """Whether the folder is gone. If it is not, the log says why."""
     shutil.rmtree(folder, ignore_errors=True)

@@ -6,6 +6,7 @@ import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import singledispatch
 from pathlib import Path
 
 from ._errors import DiskFullError
@@ -24,7 +25,7 @@ def reporting_full_disk(root: Path, probe_in: Path | None = None) -> Iterator[No
     except DiskFullError:
         raise
     except Exception as failure:
-        code = _named_in(failure) or (_probe(probe_in) if probe_in else None)
+        code = _named_in(failure) or (probe(probe_in) if probe_in else None)
         if code is None:
             raise
         message = f"{os.strerror(code)}: the disk is full, and earlier checkpoints are untouched"
@@ -42,7 +43,8 @@ def _named_in(failure: BaseException | None) -> int | None:
     return None
 
 
-def _probe(folder: Path) -> int | None:
+@singledispatch
+def probe(folder: Path) -> int | None:
     try:
         with (folder / ".savecheck-probe").open("wb") as file:
             file.write(os.urandom(_PROBE_SIZE))  # Random, because some filesystems compress.

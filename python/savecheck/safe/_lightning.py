@@ -23,8 +23,11 @@ from ._disk import (
 )
 from ._errors import CheckpointError
 from ._full_disk import reporting_full_disk
+from ._key import Key
 from ._lightning_links import is_linked_to, linkers, relink
 from ._team import Team, torch_team
+from ._transfer import download, upload
+from ._url import key_of, local_folder
 from ._verify import Damage, verify_stamped
 
 # Each further attempt means that a rival has replaced the file meanwhile.
@@ -43,6 +46,9 @@ def protect_lightning(trainer: Any) -> None:
         name = type(strategy).__name__
         raise CheckpointError(f"{name} writes its checkpoints itself, so protect cannot guard them")
     strategy.checkpoint_io = _SafeCheckpointIO(strategy.checkpoint_io, trainer)
+    for callback in trainer.checkpoint_callbacks:
+        if hasattr(callback, "_find_last_checkpoints"):
+            callback._find_last_checkpoints = partial(_last_checkpoints, callback)
 
 
 def _local(path: Any) -> Path | None:
@@ -50,6 +56,21 @@ def _local(path: Any) -> Path | None:
     text = os.fspath(path)
     is_local = fsspec.utils.get_protocol(text) in ("file", "local")
     return Path(fsspec.core.url_to_fs(text)[1]) if is_local else None
+
+
+def _write_stamped(checkpoint: Any, draft: Path) -> None:
+    with draft.open("xb") as file:
+        archive: Any = _stamp.StampedZip(file)
+        torch.save(checkpoint, archive)
+        archive.finish()
+        flush_to_disk(file.fileno())
+
+
+def _last_checkpoints(callback: Any, trainer: Any) -> set[str]:
+    """Lightning drops the scheme from these, then looks for them on the disk, and starts again."""
+    found: set[str] = type(callback)._find_last_checkpoints(callback, trainer)
+    is_in_a_bucket = "s3" in callback._fs.protocol
+    return {callback._fs.unstrip_protocol(path) for path in found} if is_in_a_bucket else found
 
 
 class _SafeCheckpointIO:
@@ -64,18 +85,18 @@ class _SafeCheckpointIO:
         refuse_to_save_on_windows()
         if storage_options is not None:
             raise TypeError("a protected trainer takes no storage_options")
+        if key := key_of(path):
+            with local_folder() as scratch:
+                _write_stamped(checkpoint, scratch / "draft")
+                upload(key, scratch / "draft")
+            return
         target = _local(path) or local_path(path)
         folder = target.parent
         with reporting_full_disk(folder):
             make_folder(folder)
             _staging.sweep(folder)
             with _staging.staging(folder) as staged, reporting_full_disk(folder, probe_in=staged):
-                draft = staged / "draft"
-                with draft.open("xb") as file:
-                    archive: Any = _stamp.StampedZip(file)
-                    torch.save(checkpoint, archive)
-                    archive.finish()
-                    flush_to_disk(file.fileno())
+                _write_stamped(checkpoint, draft := staged / "draft")
                 draft.replace(target)
                 sync(folder)
                 sync_path_to(folder)
@@ -101,6 +122,12 @@ class _SafeCheckpointIO:
         trainer.strategy.barrier()
 
     def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> Any:
+        if key := key_of(path):
+            with local_folder() as scratch:
+                copy, team = scratch / key.name, torch_team()
+                if len(set(team.each(lambda: _verified_copy(key, copy)))) > 1:
+                    raise CheckpointError(f"the ranks see different checkpoints at {key}")
+                return self._stock.load_checkpoint(copy, *args, **kwargs)
         if file := _local(path):
             team = torch_team()
             # Each rank has chosen its file by itself, perhaps from a stale listing.
@@ -128,6 +155,20 @@ def _identity(file: Path) -> bytes:
     with file.open("rb") as opened:
         opened.seek(max(0, opened.seek(0, os.SEEK_END) - 4096))
         return opened.read()
+
+
+def _verified_copy(key: Key, copy: Path) -> bytes:
+    """Returns its identity. An object that is replaced as it is read can come in two halves."""
+    for _ in range(_ATTEMPTS):
+        before = key.request("head_object", Key=key.key)["ETag"]
+        try:
+            download(key, copy)
+            _verify(copy)
+            return _identity(copy)
+        except (CheckpointError, OSError) as error:
+            if key.request("head_object", Key=key.key)["ETag"] == before:
+                raise CheckpointError(str(error).replace(str(copy), str(key))) from error
+    raise CheckpointError(f"{key} is replaced faster than it can be verified")
 
 
 def _verify(file: Path) -> None:

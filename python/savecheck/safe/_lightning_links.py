@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ._atomic import staging_in
-from ._disk import REFUSED, copy_synced, sync
+from ._disk import REFUSED, copy_to, sync
 
 
 def linkers(trainer: Any) -> list[Any]:
@@ -33,6 +33,6 @@ def relink(file: Path, link: Path) -> None:
         except OSError as error:
             if error.errno not in REFUSED:
                 raise
-            copy_synced(file, staged / "link")  # As Lightning does.
+            copy_to(staged / "link", file)  # As Lightning does.
         (staged / "link").replace(link)
         sync(link.parent)

@@ -25,7 +25,7 @@ from ._errors import (
 from ._prune import suspect
 from ._ranks import Meeting, Ranks
 from ._team import Team
-from ._verify import printable, verify_share
+from ._verify import printable, readable, verify_share
 
 T = TypeVar("T")
 
@@ -52,9 +52,10 @@ class Load(Generic[T]):
         self._root, self._read, self._choice = root, read, choice
         self._team = Team()
         self._may_reject = True
+        self._copy = ExitStack()
 
     def run(self, ranks: Ranks) -> T:
-        with ExitStack() as stack:
+        with ExitStack() as stack, self._copy:
             if ranks.count == 1:
                 return self._search()
             meeting = Meeting(ranks, f"loading ({self._choice})")
@@ -159,11 +160,15 @@ class Load(Generic[T]):
         return self._team.agree(own, join)
 
     def _verify(self, name: str) -> list[str]:
-        return [f"{name}/{damage}" for damage in verify_share(self._root / name, self._team)]
+        self._copy.close()
+        self._folder = self._copy.enter_context(readable(self._root / name))
+        # A rank that has a copy of its own must verify all of that.
+        team = self._team if self._folder == self._root / name else Team()
+        return [f"{name}/{damage}" for damage in verify_share(self._folder, team)]
 
     def _try_reader(self, name: str) -> list[str]:
         try:
-            self._loaded = self._read(self._root / name)
+            self._loaded = self._read(self._folder)
         except RejectedError as rejection:
             if not self._may_reject:
                 raise

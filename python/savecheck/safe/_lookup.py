@@ -8,12 +8,14 @@ from __future__ import annotations
 import errno
 import os
 import stat
+from functools import singledispatch
 from pathlib import Path
 
 _NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 
-def _mode(path: Path, *, follow_symlinks: bool = True) -> int:
+@singledispatch
+def mode_of(path: Path, *, follow_symlinks: bool = True) -> int:
     try:
         return os.stat(path, follow_symlinks=follow_symlinks).st_mode
     except OSError as error:
@@ -23,16 +25,16 @@ def _mode(path: Path, *, follow_symlinks: bool = True) -> int:
 
 
 def exists(path: Path) -> bool:
-    return _mode(path) != 0
+    return mode_of(path) != 0
 
 
 def is_file(path: Path) -> bool:
-    return stat.S_ISREG(_mode(path))
+    return stat.S_ISREG(mode_of(path))
 
 
 def is_dir(path: Path) -> bool:
-    return stat.S_ISDIR(_mode(path))
+    return stat.S_ISDIR(mode_of(path))
 
 
 def is_symlink(path: Path) -> bool:
-    return stat.S_ISLNK(_mode(path, follow_symlinks=False))
+    return stat.S_ISLNK(mode_of(path, follow_symlinks=False))

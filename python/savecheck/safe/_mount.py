@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 from contextlib import suppress
+from functools import singledispatch
 from pathlib import Path
 
 from ._disk import REFUSED, create, remove_tree
@@ -13,6 +14,7 @@ from ._disk import REFUSED, create, remove_tree
 _MAY_BE_BUCKETS = ("fuse", "9p", "virtiofs", "nfs", "nfs4", "")
 
 
+@singledispatch
 def is_bucket(own_folder: Path) -> bool:
     """Whether a rename of a folder cannot be relied on here.
 

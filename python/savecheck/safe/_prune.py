@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from . import _layout, _manifest, _staging
 from ._disk import (
+    beside,
     create,
     files_below,
     folders_below,
@@ -55,7 +56,7 @@ def prune(root: Path, earlier: list[Slot], loss: float | None, keep: Retention) 
         if checkpoint not in kept:
             try:
                 _discard(checkpoint.folder)
-                Path(f"{checkpoint.folder}{_layout.SUSPECT}").unlink()
+                beside(checkpoint.folder, _layout.SUSPECT).unlink()
             except FileNotFoundError:
                 pass  # It was not suspect, or a rival was first.
             except (OSError, ValueError) as error:
@@ -65,12 +66,12 @@ def prune(root: Path, earlier: list[Slot], loss: float | None, keep: Retention) 
 def suspect(folder: Path) -> None:
     """Tells every later save not to count on this checkpoint. A load does not fail for it."""
     with suppress(OSError):
-        create(Path(f"{folder}{_layout.SUSPECT}"))
+        create(beside(folder, _layout.SUSPECT))
 
 
 def _is_sound(folder: Path) -> bool:
     with suppress(OSError, ValueError):
-        if not is_listed(Path(f"{folder}{_layout.SUSPECT}")):
+        if not is_listed(beside(folder, _layout.SUSPECT)):
             return seems_intact(folder)
     return False
 
@@ -91,7 +92,7 @@ def _own(root: Path, slots: list[Slot]) -> list[Checkpoint]:
 
 def _discard(folder: Path) -> None:
     """The first step takes the checkpoint out of the store, so a load finds all of it or none."""
-    root, marker = folder.parent, Path(f"{folder}{_layout.COMMITTED}")
+    root, marker = folder.parent, beside(folder, _layout.COMMITTED)
     make_writable(folder)
     listed = {_manifest.NAME, *(entry.name for entry in _manifest.read(folder).entries)}
     has_others = not listed.issuperset(files_below(folder))

@@ -14,7 +14,8 @@ from typing import Any
 from . import _layout, _manifest, _staging
 from ._checksum import BLOCK
 from ._disk import (
-    copy_synced,
+    beside,
+    copy_to,
     create,
     folders_below,
     make_folder,
@@ -134,10 +135,13 @@ class _Commit:
         target.mkdir(exist_ok=True)
         for folder in folders_below(self.local):
             (target / folder.relative_to(self.local)).mkdir(exist_ok=True)
-        move = copy_synced if self.copies else Path.rename
+
+        def move(name: str) -> object:
+            source = self.local / name
+            return copy_to(target / name, source) if self.copies else source.rename(target / name)
+
         is_large = self.copies and any((self.local / name).stat().st_size > BLOCK for name in names)
-        moves = (partial(move, self.local / name, target / name) for name in names)
-        run_all(moves, threaded=is_large)
+        run_all((partial(move, name) for name in names), threaded=is_large)
 
     def _commit(self, target: Path) -> None:
         manifest = _manifest.encode(self.step, self._entries.values(), self.loss)
@@ -169,7 +173,7 @@ class _Commit:
 
     def _mark(self, target: Path) -> list[Slot]:
         """Only the marker's name counts, since a killed writer leaves a short object."""
-        root, marker = self.saver.root, Path(f"{target}{_layout.COMMITTED}")
+        root, marker = self.saver.root, beside(target, _layout.COMMITTED)
         sync(root)
         create(marker, synced=True)
         try:

@@ -93,7 +93,9 @@ class _LockedPages(mmap.mmap):
 def _host_buffer(torch: Any, tensor: Any) -> Any:
     size = tensor.numel() * tensor.element_size()
     if not tensor.is_cuda or size < _SMALLEST_LOCKED:
-        return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=tensor.is_cuda)
+        return torch.empty(
+            tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=tensor.is_cuda
+        )
     # torch would round the size up to a power of two, and so lock up to twice as much.
     pages, cuda = _LockedPages(-1, size), torch.cuda.cudart()
     buffer = torch.frombuffer(pages, dtype=tensor.dtype).view(tensor.shape)

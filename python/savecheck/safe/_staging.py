@@ -18,10 +18,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from enum import Enum, auto
+from functools import singledispatch
 from pathlib import Path
 
 from . import _manifest
-from ._disk import create, is_listed, names_in, remove_tree, walk
+from ._disk import beside, create, is_listed, names_in, remove_tree, walk
 from ._errors import CheckpointError
 from ._layout import COMMITTED, committed, slot_of
 from ._lookup import exists, is_dir
@@ -73,11 +74,15 @@ def _mark_of(pid: int) -> str:
     return ""
 
 
-def _maker_runs(folder: Path) -> bool:
+def maker_runs(folder: Path) -> bool:
     """Whether another process on this host made it and still runs, whatever its lock says."""
     mark = _MARK.search(folder.name)
     pid = int(mark[2], 16) if mark else os.getpid()
     return mark is not None and pid != os.getpid() and _mark_of(pid) == mark[1]
+
+
+def names_its_maker(folder: Path) -> bool:
+    return _MARK.search(folder.name) is not None
 
 
 def fresh_name(root: Path) -> Path:
@@ -99,7 +104,7 @@ def staging(root: Path, label: str = "", *, is_small: bool = False) -> Iterator[
     for _ in range(_ATTEMPTS):
         folder = root / f"{PREFIX}{label}{token()}{_mark_of(os.getpid())}@{host}"
         try:
-            with _holding(lock_of(folder)):
+            with holding(lock_of(folder)):
                 # A rival may have swept the lock file in the moment before it was held.
                 if exists(lock_of(folder)):
                     folder.mkdir()
@@ -110,8 +115,9 @@ def staging(root: Path, label: str = "", *, is_small: bool = False) -> Iterator[
     raise CheckpointError(f"something keeps removing the lock files in {root}")
 
 
+@singledispatch
 @contextmanager
-def _holding(path: Path) -> Iterator[None]:
+def holding(path: Path) -> Iterator[None]:
     # A bucket shows a file to other hosts only once it has been closed.
     create(path)
     descriptor = None
@@ -143,8 +149,9 @@ def _flock(descriptor: int, *, exclusive: bool) -> bool:
     return True
 
 
+@singledispatch
 @contextmanager
-def _probing(folder: Path) -> Iterator[Lock]:
+def probing(folder: Path) -> Iterator[Lock]:
     """A lock that is free stays so inside the block."""
     descriptor = None
     try:
@@ -165,7 +172,7 @@ def _probing(folder: Path) -> Iterator[Lock]:
 
 
 def probe(folder: Path) -> Lock:
-    with _probing(folder) as lock:
+    with probing(folder) as lock:
         return lock
 
 
@@ -190,7 +197,7 @@ def disown(staged: Path, name: str) -> None:
             create(staged / f"{_DISOWNS}{name}")
 
 
-def _owned_by(staged: Path) -> list[Path]:
+def owned_by(staged: Path) -> list[Path]:
     names = names_in(staged)
     notes = [name.removeprefix(_OWNS) for name in names if name.startswith(_OWNS)]
     notes = [name for name in notes if _DISOWNS + name not in names]
@@ -202,7 +209,7 @@ def without_markers(root: Path) -> list[str]:
     slots = [slot for slot in map(slot_of, names_in(root)) if slot and slot.needs_marker]
     # In this order, since a save ends by making its marker and then dropping its note.
     staged = [root / name for name in names_in(root) if name.startswith(PREFIX)]
-    owned = [folder.name for each in staged if is_dir(each) for folder in _owned_by(each)]
+    owned = [folder.name for each in staged if is_dir(each) for folder in owned_by(each)]
     # A serial above 1 shows that there has been a commit.
     lost = [
         slot.name
@@ -216,7 +223,7 @@ def sweep(root: Path, spare: Callable[[Path], bool] = lambda _: False) -> None:
     """Removes the litter of dead saves."""
     names = {name.removesuffix(LOCK_SUFFIX) for name in names_in(root) if name.startswith(PREFIX)}
     for folder in (root / name for name in sorted(names)):
-        with _probing(folder) as lock, suppress(OSError):
+        with probing(folder) as lock, suppress(OSError):
             if _is_dead(folder, lock) and not spare(folder) and _release(folder):
                 # Its save may be alive after all. Of that save's rename and this, one fails.
                 with suppress(OSError):
@@ -227,15 +234,16 @@ def sweep(root: Path, spare: Callable[[Path], bool] = lambda _: False) -> None:
 def _is_dead(folder: Path, lock: Lock) -> bool:
     if lock is Lock.FREE:
         is_local = folder.name.partition("@")[2] in ("", _this_host())
-        has_ended = is_local and not _maker_runs(folder)
-        return has_ended or _seconds_still(folder) > _SECONDS_STILL_ON_ANOTHER_HOST
+        has_ended = is_local and not maker_runs(folder)
+        return has_ended or seconds_still(folder) > _SECONDS_STILL_ON_ANOTHER_HOST
     if lock is Lock.UNKNOWN:
-        return _seconds_still(folder) > _SECONDS_STILL_WITHOUT_LOCKS
+        return seconds_still(folder) > _SECONDS_STILL_WITHOUT_LOCKS
     return lock is Lock.GONE
 
 
-def _seconds_still(folder: Path) -> float:
-    trees = [tree for tree in (folder, *_owned_by(folder)) if is_dir(tree)]
+@singledispatch
+def seconds_still(folder: Path) -> float:
+    trees = [tree for tree in (folder, *owned_by(folder)) if is_dir(tree)]
     paths = [lock_of(folder), *trees, *(child for tree in trees for child in walk(tree))]
     return time.time() - max(os.lstat(path).st_mtime for path in paths)
 
@@ -243,8 +251,8 @@ def _seconds_still(folder: Path) -> float:
 def _release(folder: Path) -> bool:
     """Removes the lock file, then what the folder owns. False if some of that stays."""
     lock_of(folder).unlink(missing_ok=True)
-    owned = _owned_by(folder)
-    uncommitted = [each for each in owned if not is_listed(Path(f"{each}{COMMITTED}"))]
+    owned = owned_by(folder)
+    uncommitted = [each for each in owned if not is_listed(beside(each, COMMITTED))]
     return all(map(remove_tree, uncommitted))
 
 

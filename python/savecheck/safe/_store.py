@@ -12,7 +12,7 @@ from typing import NamedTuple, SupportsFloat, TypeVar
 
 from . import _layout, _staging
 from ._background import BackgroundSave, wait_for
-from ._disk import create, local_path, refuse_broken_link, refuse_to_save_on_windows, sync
+from ._disk import beside, create, local_path, refuse_broken_link, refuse_to_save_on_windows, sync
 from ._errors import CheckpointError
 from ._layout import Checkpoint
 from ._loading import Load, lost_markers
@@ -20,6 +20,8 @@ from ._prune import Retention
 from ._ranks import Ranks
 from ._saving import Saver
 from ._snapshot import Snapshots
+from ._url import key_of, location
+from ._verify import Damage, damage_in
 
 T = TypeVar("T")
 
@@ -41,7 +43,7 @@ class _Place(NamedTuple):
 
 
 class Store:
-    """The checkpoints in the folder `root`.
+    """The checkpoints in `root`, which is a folder or an `s3://` URL.
 
     With `keep`, a save prunes all but the last `keep`, the `keep_best` with the lowest loss, and
     the pinned ones. With `scratch`, writers work in that local folder, and the store copies.
@@ -60,12 +62,12 @@ class Store:
             raise ValueError(f"keep must be at least 1, or None to keep all, not {keep}")
         if operator.index(keep_best) < 0:
             raise ValueError(f"keep_best must be at least 0, not {keep_best}")
-        self._root = local_path(root)
+        self._root = location(root)
         self._ranks = ranks or _ALONE
         local = None if scratch is None else local_path(scratch)
         self._saver = Saver(self._root, self._ranks, Retention(keep, keep_best), local)
         self._snapshots = Snapshots()
-        self._place = _Place(os.path.realpath(self._root), self._ranks)
+        self._place = _Place(str(key_of(root) or os.path.realpath(self._root)), self._ranks)
 
     @contextmanager
     def save(self, step: int, *, loss: SupportsFloat | None = None) -> Iterator[Path]:
@@ -133,13 +135,13 @@ class Store:
         refuse_to_save_on_windows()
         folder = self._of_step(step)[0].folder
         with suppress(FileExistsError):
-            create(Path(f"{folder}{_layout.PINNED}"), synced=True)
+            create(beside(folder, _layout.PINNED), synced=True)
         sync(self._root)
 
     def unpin(self, step: int) -> None:
         """Lets the next save prune the checkpoints of this step."""
         for checkpoint in self._of_step(step):
-            Path(f"{checkpoint.folder}{_layout.PINNED}").unlink(missing_ok=True)
+            beside(checkpoint.folder, _layout.PINNED).unlink(missing_ok=True)
 
     def _of_step(self, step: int) -> list[Checkpoint]:
         step = _checked_step(step)
@@ -147,6 +149,14 @@ class Store:
         if not found:
             raise CheckpointError(f"there is no checkpoint of step {step} in {self._root}")
         return found
+
+
+def verify(folder: str | os.PathLike[str]) -> list[Damage]:
+    """Reads every file that the checkpoint's manifest lists. An empty list means intact.
+
+    A read that keeps failing says nothing about the checkpoint, so its `OSError` is raised.
+    """
+    return damage_in(location(folder))
 
 
 def _checked_step(step: int) -> int:

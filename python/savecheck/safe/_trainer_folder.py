@@ -15,7 +15,7 @@ from pathlib import Path
 
 from . import _manifest, _staging
 from ._disk import (
-    copy_synced,
+    copy_to,
     create,
     files_below,
     is_listed,
@@ -172,7 +172,7 @@ def carry_over(folder: Path) -> None:
             if file.is_symlink():
                 (folder / name).symlink_to((aside / name).readlink())
             elif file.is_file() and not why_cut(aside / name):
-                copy_synced(aside / name, folder / name)
+                copy_to(folder / name, aside / name)
 
 
 def commit(folder: Path, entries: Iterable[Entry], callbacks: str | None) -> None:

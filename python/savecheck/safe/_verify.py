@@ -5,15 +5,15 @@ from __future__ import annotations
 import errno
 import os
 import stat
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, singledispatch
 from pathlib import Path
 from typing import Literal
 
 from . import _manifest, _stamp
 from ._checksum import checksums
-from ._disk import local_path, names_in, patiently
+from ._disk import names_in, patiently
 from ._formats import why_cut
 from ._lookup import is_dir, is_file
 from ._manifest import Entry
@@ -37,14 +37,16 @@ def printable(text: str) -> str:
     return text if text.isprintable() else ascii(text)
 
 
-def verify(folder: str | os.PathLike[str]) -> list[Damage]:
-    """Reads every file that the checkpoint's manifest lists. An empty list means intact.
+def damage_in(folder: Path) -> list[Damage]:
+    with readable(folder) as local:
+        damage = verify_if_described(local)
+        return verify_share(local, Team()) if damage is None else damage
 
-    A read that keeps failing says nothing about the checkpoint, so its `OSError` is raised.
-    """
-    path = local_path(folder)
-    damage = verify_if_described(path)
-    return verify_share(path, Team()) if damage is None else damage
+
+@singledispatch
+def readable(path: Path) -> AbstractContextManager[Path]:
+    """The path itself, unless it is in a bucket and has to be copied."""
+    return nullcontext(path)
 
 
 def verify_if_described(path: Path) -> list[Damage] | None:
@@ -105,6 +107,7 @@ def touched(folder: Path) -> list[Entry]:
     return [entry for entry in _manifest.read(folder).entries if not is_untouched(entry)]
 
 
+@singledispatch
 def seems_intact(folder: Path) -> bool:
     """A check that a save can afford: it reads only the files that have been touched."""
     root = Path(os.path.realpath(folder))

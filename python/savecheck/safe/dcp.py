@@ -14,23 +14,25 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Union
 
 import torch.distributed.checkpoint
 
-from . import _dcp_folder
+from . import _dcp_folder, _dcp_url
 from ._background import BackgroundSave, wait_for
 from ._board import board, board_team
-from ._disk import local_path, patiently
+from ._disk import patiently
 from ._errors import CheckpointError
 from ._stamp import DCP_METADATA
 from ._team import Team, torch_team
-from ._verify import verify_stamped
+from ._url import key_of, location
+from ._verify import Damage, verify_stamped
 
 _stock: Any = torch.distributed.checkpoint
 # Each further attempt means that a rival has replaced the checkpoint meanwhile.
 _ATTEMPTS = 100
 _SECONDS_TO_ANSWER = 1800.0
+_Draft = Union[_dcp_folder.Draft, _dcp_url.Draft]
 
 
 def __getattr__(name: str) -> Any:
@@ -71,7 +73,7 @@ def load(state_dict: dict[str, Any], **options: Any) -> None:
     where = options.get("checkpoint_id") or getattr(reader, "path", None)
     if where is None:
         raise ValueError("load needs a checkpoint_id, or a FileSystemReader")
-    folder, team = local_path(where), _team(options)
+    folder, team = location(where), _team(options)
     for _ in range(_ATTEMPTS):
         before = team.lead(lambda: _version(folder))
         try:
@@ -98,7 +100,15 @@ def _verify(folder: Path, team: Team) -> None:
     """A checkpoint from before the adapter has no stamp, and passes."""
     if len(set(team.each(lambda: folder.name))) > 1:
         raise CheckpointError(f"the ranks were told to load different checkpoints, here {folder}")
-    shares = team.each(lambda: verify_stamped(folder / DCP_METADATA, team) or [])
+
+    def verify_share() -> list[Damage]:
+        key = key_of(folder)
+        found = (
+            _dcp_url.verify_share(key, team) if key else verify_stamped(folder / DCP_METADATA, team)
+        )
+        return found or []
+
+    shares = team.each(verify_share)
     if damage := dict.fromkeys(str(damage) for share in shares for damage in share):
         raise CheckpointError(f"{folder} is damaged: {'; '.join(damage)}")
 
@@ -115,7 +125,7 @@ def _off_the_group(team: Team, name: str) -> AbstractContextManager[Team]:
 
 
 @contextmanager
-def _saving(options: dict[str, Any]) -> Iterator[tuple[_dcp_folder.Draft, dict[str, Any]]]:
+def _saving(options: dict[str, Any]) -> Iterator[tuple[_Draft, dict[str, Any]]]:
     """Gives a hidden folder, and the options with which torch writes into it."""
     _wait()
     writer = options.get("storage_writer")
@@ -126,14 +136,19 @@ def _saving(options: dict[str, Any]) -> Iterator[tuple[_dcp_folder.Draft, dict[s
     where = options.get("checkpoint_id") or getattr(writer, "path", None)
     if where is None:
         raise ValueError("save needs a checkpoint_id, or a FileSystemWriter")
-    folder = local_path(where)
-    writer = writer or _stock.FileSystemWriter(folder)
-    with _dcp_folder.drafting(folder, _team(options), overwrite=writer.overwrite) as draft:
+    folder, key, team = location(where), key_of(where), _team(options)
+    writer = writer or _stock.FileSystemWriter(str(folder))
+    drafting: AbstractContextManager[_Draft] = (
+        _dcp_url.drafting(key, team, overwrite=writer.overwrite)
+        if key
+        else _dcp_folder.drafting(folder, team, overwrite=writer.overwrite)
+    )
+    with drafting as draft:
         writer.reset(draft.data)
         try:
             yield draft, {**options, "checkpoint_id": None, "storage_writer": writer}
         finally:
-            writer.reset(folder)
+            writer.reset(str(key) if key else folder)
 
 
 def _wait() -> None:

@@ -6,8 +6,8 @@
 //! - A page of a listing may hold as little as one key.
 //!
 //! # Left out
-//! A key that is also the folder of others, as `a` is beside `a/b`. Permissions, storage classes,
-//! limits on sizes and rates, and the conflict of two conditional writes that overlap.
+//! Permissions, storage classes, limits on sizes and rates, and the conflict of two conditional
+//! writes that overlap.
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -17,7 +17,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use nix::errno::Errno;
 use savecheck_s3::{Fault, Look, Object, Pieces, Place, Store, Upload};
 
-use crate::disk::keys::{Address, BUCKETS, UNSENT, UPLOAD, UPLOADS, is_unsent, name_of, part_of};
+use crate::disk::keys::{
+    Address, BUCKETS, UNSENT, UPLOAD, UPLOADS, is_unsent, name_of, namesake, part_of,
+};
 use crate::disk::{Change, Entry, Ino, Inode, InquiryKind, Op, PIECE, ROOT, Seed};
 use crate::error::Error;
 use crate::live::observe::Aspect;
@@ -29,6 +31,12 @@ use crate::text::visible;
 const FACTS: &str = "user.savecheck.s3";
 
 type Result<T = ()> = std::result::Result<T, Fault>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    File,
+    Folder,
+}
 
 pub struct Request<'a> {
     pub call: Call<'a>,
@@ -76,12 +84,33 @@ impl Request<'_> {
             .join(format!("{UPLOAD}{}", id.replace('/', " "))))
     }
 
-    fn follow(&mut self, path: &Path) -> Option<Ino> {
-        path.iter().try_fold(ROOT, |folder, name| self.call.find(folder, name).ok())
+    /// The file or the folder that `name` stands for, and its entry. A key can be the folder of others.
+    fn inside(&mut self, folder: Ino, name: &OsStr, kind: Kind) -> Option<(Ino, Entry)> {
+        [name.into(), namesake(name)].into_iter().find_map(|name| {
+            let ino = self.call.find(folder, &name).ok()?;
+            let is_a_folder = self.call.disk().folder(ino).is_ok();
+            (is_a_folder == (kind == Kind::Folder)).then(|| (ino, Entry::new(folder, name)))
+        })
     }
 
-    fn entry(&mut self, path: &Path) -> Option<(Ino, Entry)> {
-        Some((self.follow(path)?, Entry::new(self.follow(path.parent()?)?, path.file_name()?)))
+    fn follow(&mut self, folder: &Path) -> Option<Ino> {
+        folder.iter().try_fold(ROOT, |above, name| Some(self.inside(above, name, Kind::Folder)?.0))
+    }
+
+    fn entry(&mut self, path: &Path, kind: Kind) -> Option<(Ino, Entry)> {
+        let above = self.follow(path.parent()?)?;
+        self.inside(above, path.file_name()?, kind)
+    }
+
+    /// Where to put something of `kind`, and what is there now.
+    fn room(&mut self, folder: Ino, name: &OsStr, kind: Kind) -> (Option<Ino>, Entry) {
+        match self.inside(folder, name, kind) {
+            Some((ino, entry)) => (Some(ino), entry),
+            None if self.call.find(folder, name).is_ok() => {
+                (None, Entry::new(folder, namesake(name)))
+            }
+            None => (None, Entry::new(folder, name)),
+        }
     }
 
     fn entries(&mut self, folder: Ino) -> Vec<(String, Ino)> {
@@ -107,35 +136,28 @@ impl Request<'_> {
         self.call.record(Op::Change(change), 0);
     }
 
-    fn make(&mut self, entry: Entry, mode: u32) -> Ino {
+    fn make(&mut self, entry: Entry, kind: Kind) -> Ino {
+        let mode = if kind == Kind::File { libc::S_IFREG | 0o644 } else { libc::S_IFDIR | 0o755 };
         let ino = self.call.disk().next_ino();
-        self.apply(Change::Create { ino, entry: Some(entry), seed: Seed::new(mode | 0o755) });
+        self.apply(Change::Create { ino, entry: Some(entry), seed: Seed::new(mode) });
         ino
     }
 
-    fn make_folders(&mut self, path: &Path) -> Result<Ino> {
-        path.iter().try_fold(ROOT, |folder, name| match self.call.find(folder, name) {
-            Ok(ino) if self.call.disk().folder(ino).is_ok() => Ok(ino),
-            Ok(_) => Err(self.lacks_both(name)),
-            Err(_) => Ok(self.make(Entry::new(folder, name), libc::S_IFDIR)),
+    fn make_folders(&mut self, path: &Path) -> Ino {
+        path.iter().fold(ROOT, |above, name| match self.room(above, name, Kind::Folder) {
+            (Some(ino), _) => ino,
+            (None, entry) => self.make(entry, Kind::Folder),
         })
-    }
-
-    fn lacks_both(&mut self, name: &OsStr) -> Fault {
-        self.lacks(&format!("`{}` as both an object and the folder of others", name.display()))
     }
 
     /// Puts a file at `path`, or without a `body` a folder.
     fn place(&mut self, path: &Path, body: Option<Pieces>, facts: &[u8]) -> Result {
         let (above, name) = (path.parent().unwrap_or(path), path.file_name().unwrap_or_default());
-        let folder = self.make_folders(above)?;
-        let replaced = self.call.find(folder, name).ok();
-        if replaced.is_some_and(|it| !self.gather(it, "/", "", true).is_empty()) {
-            return Err(self.lacks_both(name));
-        }
+        let (folder, kind) =
+            (self.make_folders(above), if body.is_some() { Kind::File } else { Kind::Folder });
+        let (replaced, to) = self.room(folder, name, kind);
         let from = Entry::new(folder, format!("{UNSENT}{}", name.display()));
-        let ino =
-            self.make(from.clone(), if body.is_some() { libc::S_IFREG } else { libc::S_IFDIR });
+        let ino = self.make(from.clone(), kind);
         let mut offset = 0;
         for bytes in body.into_iter().flatten() {
             for piece in bytes.chunks(PIECE) {
@@ -147,7 +169,6 @@ impl Request<'_> {
         let digest = self.call.disk().content(ino).map_or(0, |it| it.digest());
         let value = Some([&digest.to_le_bytes(), facts].concat().into());
         self.apply(Change::SetXattr { ino, name: OsStr::new(FACTS).into(), value });
-        let to = Entry::new(folder, name);
         let renamed = self.call.perform(Op::Change(Change::Rename {
             ino,
             from: from.clone(),
@@ -178,7 +199,7 @@ impl Request<'_> {
             return Vec::new();
         } else if let Some((part, _)) = prefix.strip_prefix(above).and_then(|it| it.split_once('/'))
         {
-            let inside = self.call.find(folder, name_of(part).as_ref());
+            let inside = self.inside(folder, name_of(part).as_ref(), Kind::Folder).map(|it| it.0);
             return inside.map_or(Vec::new(), |it| {
                 self.gather(it, &format!("{above}{part}/"), prefix, is_shallow)
             });
@@ -230,16 +251,18 @@ impl Store for Request<'_> {
     }
 
     fn remove_bucket(&mut self, name: &str) -> Result {
-        let found =
-            self.entry(&Path::new(BUCKETS).join(name)).filter(|_| name != self.address.bucket);
+        let found = self
+            .entry(&Path::new(BUCKETS).join(name), Kind::Folder)
+            .filter(|_| name != self.address.bucket);
         let (ino, entry) =
             found.ok_or_else(|| self.lacks("DeleteBucket of the bucket under test"))?;
         self.call.perform(Op::Change(Change::Unlink { ino, entry })).map_err(fault)
     }
 
     fn find(&mut self, at: Place, look: Look) -> Result<Option<Object>> {
-        let ino = self.address.path_of(at.bucket, at.key).and_then(|path| self.follow(&path));
-        let Some((ino, object)) = ino.and_then(|ino| Some((ino, self.object(ino)?))) else {
+        let ino =
+            self.address.path_of(at.bucket, at.key).and_then(|path| self.entry(&path, Kind::File));
+        let Some((ino, object)) = ino.and_then(|(ino, _)| Some((ino, self.object(ino)?))) else {
             return Ok(None);
         };
         if look == Look::Head {
@@ -258,8 +281,9 @@ impl Store for Request<'_> {
     }
 
     fn remove(&mut self, at: Place) -> Result {
-        let found = self.address.path_of(at.bucket, at.key).and_then(|path| self.entry(&path));
-        let Some((ino, entry)) = found.filter(|it| self.call.disk().content(it.0).is_ok()) else {
+        let found =
+            self.address.path_of(at.bucket, at.key).and_then(|path| self.entry(&path, Kind::File));
+        let Some((ino, entry)) = found else {
             return Ok(());
         };
         self.call.perform(Op::Change(Change::Unlink { ino, entry })).map_err(fault)
@@ -305,14 +329,16 @@ impl Store for Request<'_> {
 
     fn complete_upload(&mut self, at: Place, id: &str, body: Pieces, facts: &[u8]) -> Result {
         let (path, put) = (self.upload_path(at, id)?, self.put(at, body, facts));
-        let ended = self.entry(&path).filter(|_| matches!(put, Ok(()) | Err(Fault::AnswerLost)));
+        let ended = self
+            .entry(&path, Kind::Folder)
+            .filter(|_| matches!(put, Ok(()) | Err(Fault::AnswerLost)));
         ended.into_iter().for_each(|(ino, entry)| self.drop_if_there(ino, entry));
         put
     }
 
     fn abort_upload(&mut self, at: Place, id: &str) -> Result {
         let path = self.upload_path(at, id)?;
-        let Some((ino, from)) = self.entry(&path) else { return Ok(()) };
+        let Some((ino, from)) = self.entry(&path, Kind::Folder) else { return Ok(()) };
         let to = Entry::new(from.folder, format!("{UNSENT}{}", from.name.display()));
         let rename = Change::Rename { ino, from, to: to.clone(), replaced: None, exchange: false };
         let renamed = self.call.perform(Op::Change(rename));
