@@ -8,6 +8,7 @@ import platform
 from importlib.metadata import version
 from pathlib import Path
 
+import scoreboard_buckets
 import scoreboard_state
 from scenario_runs import (
     ROOT,
@@ -174,6 +175,7 @@ def render(scenarios: list[Json], depth: str) -> str:
         f" {sum(s['coverage']['trials'] for s in scenarios):,} trials."
         f" Python {platform.python_version()} on {platform.machine()}, {versions}.",
         scoreboard_state.section(),
+        scoreboard_buckets.section(),
         "## Guarantees",
         "A broken [guarantee](../docs/guarantees.md) is not always a bug: few of these libraries"
         " promise any. `held` means that no sampled fault broke it.",

@@ -54,6 +54,12 @@ class Bench(Timer):
             f"{trials} trials in {run.seconds:.1f} s; `import torch` {cold:.2f} s",
         )
 
+    def bucket(self) -> Iterator[Row]:
+        folder, bucket = (self.file("small_torch.py"), self.file("small_s3fs.py", "--model s3"))
+        ratio = bucket.seconds / folder.seconds
+        basis = " and ".join(f"{it.coverage['trials']} trials in {it.seconds:.1f} s" for it in (bucket, folder))
+        yield Row("The same through s3fs", f"{ratio:.2f}x a folder", "at most 2x", ratio <= 2, basis)
+
     def ptrace(self) -> Iterator[Row]:
         fuse, traced = (
             self.file("small_torch.py", f"--jobs 1 --backend {backend}").seconds
@@ -245,6 +251,7 @@ class Bench(Timer):
 
 PARTS = (
     "torch",
+    "bucket",
     "ptrace",
     "job",
     "containment",

@@ -98,7 +98,8 @@ class Sequence:
     def send(self, operation: str, fields: dict[str, Any]) -> Any:
         if operation.startswith("list_objects"):
             pages = self.s3.get_paginator(operation).paginate(Bucket=BUCKET, **fields)
-            return {"Pages": list(pages)}
+            # A server may end with an empty page, as MinIO does at times.
+            return {"Pages": list(filter(essence, pages))}
         if operation == "put_object" and "IfMatch" in fields:
             # Amazon refuses this where there is no object. MinIO puts one.
             self.s3.head_object(Bucket=BUCKET, Key=fields["Key"])

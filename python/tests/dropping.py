@@ -28,14 +28,14 @@ if noise == "noise":
     register_optimizer_step_pre_hook(add_noise)
 if part == "optimizer":
     load = torch.optim.Optimizer.load_state_dict
-    torch.optim.Optimizer.load_state_dict = lambda it, saved: load(it, {**saved, "state": {}})
+    torch.optim.Optimizer.load_state_dict = lambda it, state_dict: load(it, {**state_dict, "state": {}})
 elif part == "learning-rate":
     torch.optim.lr_scheduler.LambdaLR.load_state_dict = nothing
 elif job.endswith("trainer.py"):
     import transformers
 
     if part == "data":
-        transformers.TrainingArguments.ignore_data_skip = property(lambda _: True, nothing)
+        transformers.Trainer.get_resumed_dataloader = lambda _, loader, skipped: loader
     elif part != "nothing":
         method = {"weights": "_load_from_checkpoint", "random": "_load_rng_state"}[part]
         setattr(transformers.Trainer, method, nothing)

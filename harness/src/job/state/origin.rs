@@ -65,11 +65,17 @@ impl Savers {
 
     pub fn add(&mut self, usual: &Usual, steps: Steps) {
         let Some(first) = steps.first() else { return };
-        let start = self.with_the_weights_of(&steps, 0).map_or(0, |origin| origin.at);
-        let is_new = !same(&first.before, &usual.control[0].before, Part::Weights)
-            || of_part(&first.before, Part::Optimizer).count()
-                > of_part(&usual.control[0].before, Part::Optimizer).count();
-        let start = if is_new { start } else { 0 };
+        let beginning = &usual.control[0].before;
+        let has_first_weights = same(&first.before, beginning, Part::Weights);
+        let has_resumed = of_part(&first.before, Part::Optimizer).count()
+            > of_part(beginning, Part::Optimizer).count();
+        let start = match self.with_the_weights_of(&steps, 0) {
+            _ if has_first_weights && !has_resumed => 0,
+            Some(origin) => origin.at,
+            // It has dropped its weights, and would pass for the saver of the next to do so.
+            None if has_first_weights => return,
+            None => 0,
+        };
         let has_all = |saver: &Arc<Saver>| {
             let has = |(own, at): (&Arc<Step>, usize)| {
                 saver.step(at).is_some_and(|it| {
