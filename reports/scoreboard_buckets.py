@@ -16,7 +16,8 @@ def measured(file: Path) -> Json:
 
 
 def row(scenario: Json) -> list[str]:
-    causes = {it["cause"]: it for it in reversed(scenario["findings"])}.values()
+    findings = sorted(scenario["findings"], key=lambda it: it["fault"] == "kill")
+    causes = {it["cause"]: it for it in findings}.values()
     found = [f"`{it['cause']}`, under `{it['fault']}`: {it['summary']}." for it in causes]
     name = f"[{scenario['name']}](../{scenario['file'].relative_to(ROOT)})"
     return [name, description(scenario), " ".join(found) or "Nothing."]

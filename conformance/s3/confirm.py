@@ -33,6 +33,7 @@ def stores_a_part(name: str, opened: Callable[[str], Any]) -> bool:
     with suppress(LookupError), opened(f"s3://{BUCKET}/{name}/model") as file:
         file.write(b"half")
         raise LookupError
+    del file  # One client stores it only now.
     return keys(name) == {"model": 4}
 
 

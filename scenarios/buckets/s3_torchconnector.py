@@ -8,8 +8,8 @@ from s3torchconnector import S3Checkpoint
 
 
 def state(version: int) -> list[torch.Tensor]:
-    """Large enough for several parts."""
-    return [torch.full((3 << 19,), version + layer / 8) for layer in range(2)]
+    """Large enough that it is still being written when the first part arrives."""
+    return [torch.full((3 << 19,), version + layer / 8) for layer in range(8)]
 
 
 def save(state: list[torch.Tensor], dir: str) -> None:

@@ -124,7 +124,7 @@ impl Fix {
             OnlyEnoentIsAbsent => {
                 "take only a 404 for \"not there\": exists, isdir and glob can hide every other error"
             }
-            PruneLast | CleanUpOnlyTemp => {
+            PruneLast => {
                 "delete an old checkpoint only once every put of the new one has succeeded"
             }
             PointerLast(_) => "put the data first, and what points to it last",

@@ -186,20 +186,29 @@ pub fn deleted_first(evidence: &Evidence) -> Option<Explanation> {
     unless_moved(evidence, found(Cause::DeletedBeforeSaving, &files, summary, fix))
 }
 
-/// The save's clean-up after an error takes the old checkpoint for its own half-written file.
+/// The save's clean-up after an error or a signal takes the checkpoint for its own half-written file.
 pub fn deleted_on_failure(evidence: &Evidence) -> Option<Explanation> {
-    let (old, is_old) = (Paths::new(&evidence.trace.base), is_old_checkpoint(evidence));
-    let failed = evidence.trace.events.iter().position(|it| matches!(it.op, Op::Failed(..)))?;
-    let (_, change) = done(evidence).find(|(index, change)| {
-        *index > failed
-            && matches!(change, Change::Unlink { .. })
-            && is_old(change.ino())
-            && evidence.holds_read_file(change.ino(), &old)
-            && evidence.left.find(old.of(change.ino())).is_none()
+    let (trace, is_old) = (evidence.trace, is_old_checkpoint(evidence));
+    let failed = trace.events.iter().position(|it| matches!(it.op, Op::Failed(..)));
+    let signalled = evidence.fired_at.filter(|_| evidence.fault().signal().is_some());
+    let (struck, what) =
+        failed.map(|at| (at, "an error")).or(signalled.map(|at| (at, "a signal")))?;
+    let (old, paths) = (Paths::new(&trace.base), evidence.paths_after(usize::MAX));
+    let (path, ino) = done(evidence).find_map(|(index, change)| {
+        let Change::Unlink { entry, .. } = change else { return None };
+        // What it deletes may have replaced the old file already.
+        let path = paths.of_entry(entry);
+        let ino = trace.base.find(&path)?;
+        (index > struck
+            && is_old(ino)
+            && evidence.holds_read_file(ino, &old)
+            && evidence.left.find(&path).is_none()
+            && (failed.is_some() || evidence.complete.find(&path).is_some()))
+        .then_some((path, ino))
     })?;
-    let name = evidence.masks.quoted(&old.of(change.ino()));
-    let summary = format!("after an error the save deletes {name}, which is the old checkpoint");
-    found(Cause::DeletedBeforeSaving, &[change.ino()], summary, Fix::CleanUpOnlyTemp)
+    let name = evidence.masks.quoted(&path);
+    let summary = format!("after {what} the save deletes {name}, which is the old checkpoint");
+    found(Cause::DeletedBeforeSaving, &[ino], summary, Fix::CleanUpOnlyTemp)
 }
 
 /// A link or a small file that already has its new content, and names something that does not.
