@@ -71,4 +71,6 @@ def section() -> str:
 if __name__ == "__main__":
     page = ROOT / "reports/scoreboard.md"
     own, text = section() + "\n\n", page.read_text()
-    page.write_text(re.sub(rf"(?s)({HEADING}.*?)?(?=## Saves to|## Guarantees)", lambda _: own, text, count=1))
+    page.write_text(
+        re.sub(rf"(?s)({HEADING}.*?)?(?=## Saves to|## Guarantees)", lambda _: own, text, count=1)
+    )

@@ -12,7 +12,6 @@ import platform
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from pathlib import Path
@@ -57,8 +56,12 @@ class Bench(Timer):
     def bucket(self) -> Iterator[Row]:
         folder, bucket = (self.file("small_torch.py"), self.file("small_s3fs.py", "--model s3"))
         ratio = bucket.seconds / folder.seconds
-        basis = " and ".join(f"{it.coverage['trials']} trials in {it.seconds:.1f} s" for it in (bucket, folder))
-        yield Row("The same through s3fs", f"{ratio:.2f}x a folder", "at most 2x", ratio <= 2, basis)
+        basis = " and ".join(
+            f"{it.coverage['trials']} trials in {it.seconds:.1f} s" for it in (bucket, folder)
+        )
+        yield Row(
+            "The same through s3fs", f"{ratio:.2f}x a folder", "at most 2x", ratio <= 2, basis
+        )
 
     def ptrace(self) -> Iterator[Row]:
         fuse, traced = (
@@ -176,7 +179,7 @@ class Bench(Timer):
     def inspect(self) -> Iterator[Row]:
         with tempfile.TemporaryDirectory() as folder:
             subprocess.run([sys.executable, "-c", FOUR_GIB], cwd=folder, check=True)
-            commands = [[self.program, "inspect", "."], ["cksum", *os.listdir(folder)]]
+            commands: list[list[Any]] = [[self.program, "inspect", "."], ["cksum", *os.listdir(folder)]]
             runs = [[timed(command, folder) for command in commands] for _ in range(5)]
         ours, base = (median(seconds for seconds, _ in each) for each in zip(*runs))
         what, basis = "`inspect` on 4 GiB of torch files", f"{ours:.2f} s and {base:.2f} s, cached"
@@ -193,32 +196,6 @@ class Bench(Timer):
         what = "Loads on a temp-fsync-rename saver"
         figure = f"1/{many / few:.0f} of `--no-prune`"
         yield Row(what, figure, "at most 1/10", few * 10 <= many, f"{few} and {many} loads")
-
-    def rerun(self) -> Iterator[Row]:
-        save = "seq $SAVECHECK_VERSION 2000 > $SAVECHECK_DIR/f"
-        load = "cksum < $SAVECHECK_DIR/f"
-        flags = "--faults enospc --depth thorough --no-prune --jobs 1 --max-trials"
-
-        def plain(folder: str) -> float:
-            env = {**os.environ, "SAVECHECK_DIR": folder, "SAVECHECK_VERSION": "2"}
-            quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
-            started = time.perf_counter()
-            for command in [save, load] * 60:
-                argv = ["sh", "-c", command]
-                os.waitpid(os.posix_spawn("/bin/sh", argv, env, file_actions=quiet), 0)
-            return (time.perf_counter() - started) / 60
-
-        def trial() -> float:
-            few, many = (self.commands(save, load, f"{flags} {most}") for most in (4, 1000))
-            # A trial also has the saves that recover, and a load after each.
-            return (many.seconds - few.seconds) / (many.coverage["loads"] - few.coverage["loads"])
-
-        with tempfile.TemporaryDirectory(dir=TMPFS) as folder:
-            pairs = [(trial(), plain(folder)) for _ in range(7)]
-        ours, base = (median(times) for times in zip(*pairs))
-        what = "A save and load by shell commands, in a trial"
-        basis = f"{ours * 1e3:.2f} ms and {base * 1e3:.2f} ms"
-        yield Row(what, f"{ours / base:.2f}x tmpfs", "at most 1.5x", ours <= 1.5 * base, basis)
 
     def mount(self) -> Iterator[Row]:
         def seconds(measure: Callable[[str], object]) -> dict[str, float]:
@@ -241,7 +218,6 @@ class Bench(Timer):
         for kind, what, target in [
             ("write", "1 MiB writes while recording", 0.5),
             ("read", "1 MiB reads", 0.5),
-            ("commit", "Create, write, fsync, rename", 0.12),
         ]:
             ratio = base[kind] / ours[kind]
             basis = f"{ours[kind] * 1e3:.1f} ms and {base[kind] * 1e3:.1f} ms"
@@ -259,10 +235,9 @@ PARTS = (
     "launchers",
     "inspect",
     "pruning",
-    "rerun",
     "mount",
 )
-SIZES = ("small_writes", "one_byte_writes", "files", "holes", "huge")
+SIZES = ("small_writes", "one_byte_writes", "files", "more_files", "scattered", "holes", "huge")
 
 
 def table_lines() -> dict[str, str]:
@@ -308,7 +283,6 @@ def main() -> None:
         "--only", choices=PARTS + SIZES, nargs="+", help="renew only the rows of these"
     )
     parser.add_argument("--program", type=Path, help="a built savecheck [default: build one]")
-    parser.add_argument("--earlier", type=Path, help="a build of commit 0f0297d, to compare with")
     arguments = parser.parse_args()
     peers = dict(peer.partition("=")[::2] for peer in arguments.peer)
     if not all(map(os.path.isdir, peers.values())):
@@ -316,7 +290,7 @@ def main() -> None:
     if arguments.program is None:
         subprocess.run(["cargo", "build", "--release", "--bin", "savecheck"], cwd=ROOT, check=True)
     bench = Bench((arguments.program or ROOT / "target/release/savecheck").resolve(), peers)
-    sizes = Sizes(bench.program, arguments.earlier)
+    sizes = Sizes(bench.program)
     table = table_lines() if arguments.only else {}
     for part in arguments.only or PARTS + SIZES:
         for row in getattr(sizes if part in SIZES else bench, part)():

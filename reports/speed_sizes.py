@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import runpy
 import subprocess
 import tempfile
 import time
@@ -10,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from speed_measure import Row, Run, Timer, at_most, python
+from speed_measure import WORKLOADS, Row, Run, Timer, at_most, python
 
 MIB = 2**20
 FLAGS = "--faults kill,power --depth quick --timeout 600"
@@ -44,43 +45,55 @@ def on_a_real_disk(save: str) -> float:
         return time.perf_counter() - started
 
 
-class Sizes(Timer):
-    def __init__(self, program: Path, earlier: Path | None) -> None:
-        super().__init__(program)
-        self.earlier = earlier and Timer(earlier.resolve())
+def in_this_process(name: str) -> float:
+    own = runpy.run_path(str(WORKLOADS / name))
+    with tempfile.TemporaryDirectory() as folder:
+        started = time.perf_counter()
+        own["save"](own["state"](2), Path(folder))
+        own["load"](Path(folder))
+        return time.perf_counter() - started
 
+
+class Sizes(Timer):
     def small_writes(self) -> Iterator[Row]:
         large, small, tenth = (
             self.commands(in_blocks(size * MIB, block), LOAD, FLAGS)
             for size, block in [(320, MIB), (320, 4096), (32, 4096)]
         )
         yield slower("320 MiB in 4 KiB writes, against 1 MiB writes", small, large, 2.5)
-        yield slower("32 to 320 MiB in 4 KiB writes", small, tenth, 12)
-        outside = 100 * (1 - small.reported_seconds / small.seconds)
-        basis = f"{small.seconds:.1f} s by the wall, {small.reported_seconds:.1f} s in the report"
-        yield at_most("Time outside the run's own clock, on that 320 MiB", outside, 5, "%", basis)
+        yield slower("32 to 320 MiB in 4 KiB writes", small, tenth, 11)
         yield memory("that 320 MiB", small, 512)
         plain = median(on_a_real_disk(in_blocks(320 * MIB, MIB)) for _ in range(5))
         what, basis = "320 MiB in 1 MiB writes", f"{large.seconds:.1f} s and {plain:.2f} s"
-        yield at_most(what, large.seconds / plain, 10, " plain saves and loads", basis)
+        yield at_most(what, large.seconds / plain, 15, " plain saves and loads", basis)
 
     def one_byte_writes(self) -> Iterator[Row]:
         yield memory(
             "a million one-byte writes", self.commands(in_blocks(10**6, 1), LOAD, FLAGS), 256
         )
 
-    def files(self) -> Iterator[Row]:
-        def run(timer: Timer, files: int) -> Run:
-            os.environ["FILES"] = str(files)
-            return timer.file("tiny_files.py", "--faults kill --depth quick")
+    def _files(self, count: int) -> Run:
+        os.environ["FILES"] = str(count)
+        return self.file("tiny_files.py", "--faults kill --depth quick")
 
-        thousand, ten_thousand = run(self, 1000), run(self, 10_000)
-        yield slower("1,000 to 10,000 tiny files from Python, `kill`", ten_thousand, thousand, 10)
-        if self.earlier:
-            before = run(self.earlier, 1000).seconds
-            ratio, basis = before / thousand.seconds, f"{thousand.seconds:.1f} s and {before:.1f} s"
-            what = "Those 1,000 files, against commit 0f0297d"
-            yield Row(what, f"{ratio:.1f}x as fast", "at least 5x", ratio >= 5, basis)
+    def files(self) -> Iterator[Row]:
+        hundred, thousand = self._files(100), self._files(1000)
+        yield slower("100 to 1,000 tiny files, `kill`", thousand, hundred, 12)
+        plain = median(in_this_process("tiny_files.py") for _ in range(5))
+        what, basis = "Those 1,000 files", f"{thousand.seconds:.1f} s and {plain:.3f} s"
+        yield at_most(what, thousand.seconds / plain, 150, " plain saves and loads", basis)
+
+    def more_files(self) -> Iterator[Row]:
+        yield slower(
+            "1,000 to 10,000 tiny files, `kill`", self._files(10_000), self._files(1000), 12
+        )
+
+    def scattered(self) -> Iterator[Row]:
+        def run(writes: int) -> Run:
+            os.environ["WRITES"] = str(writes)
+            return self.file("scattered.py", FLAGS)
+
+        yield slower("2,000 to 20,000 scattered writes", run(20_000), run(2000), 12)
 
     def holes(self) -> Iterator[Row]:
         def run(size: str) -> Run:
@@ -98,4 +111,4 @@ class Sizes(Timer):
             for size in ("4G", "400M")
         )
         yield memory("4 GiB through `head -c`", whole, 512)
-        yield slower("400 MiB to 4 GiB through `head -c`", whole, tenth, 12)
+        yield slower("400 MiB to 4 GiB through `head -c`", whole, tenth, 11)

@@ -7,9 +7,11 @@ import random
 import signal
 import sys
 import time
+from multiprocessing.pool import Pool
 from pathlib import Path
 from typing import NoReturn
 
+import s3fs  # noqa: F401  So that no fork has to import it.
 from real_server import BUCKET, client, minio
 
 from savecheck import safe
@@ -47,11 +49,20 @@ def save_for_ever(step: int, acks: int) -> NoReturn:
         os._exit(1)
 
 
-def main(count: int) -> None:
-    save(0)
-    began, step, unfinished, unacknowledged = time.monotonic(), 3, 0, 0
+def newest() -> int:
+    return safe.Store(URL).load(read)
+
+
+def timed_save(step: int) -> float:
+    began = time.monotonic()
     save(step)
-    longest = 2 * (time.monotonic() - began)
+    return time.monotonic() - began
+
+
+def main(count: int, loader: Pool) -> None:
+    """The client of s3fs does not survive a fork, so only `loader` has one."""
+    step, unfinished, unacknowledged, s3 = 3, 0, 0, client()
+    longest = 2 * min(loader.map(timed_save, [0, step]))
     for _ in range(count):
         heard, acks = os.pipe()
         if not (child := os.fork()):
@@ -63,18 +74,18 @@ def main(count: int) -> None:
             os.kill(child, signal.SIGKILL)
             assert os.WIFSIGNALED(os.waitpid(child, 0)[1])
             promised = step + 1 + len(pipe.read())
-        step = safe.Store(URL).load(read)
+        step = loader.apply(newest)
         assert step in (promised, promised + 1), (step, promised)
         unacknowledged += step > promised
-        unfinished += bool(client().list_multipart_uploads(Bucket=BUCKET).get("Uploads"))
-    save(step + 1)
-    left = client().list_objects_v2(Bucket=BUCKET)["Contents"]
-    uploads = client().list_multipart_uploads(Bucket=BUCKET).get("Uploads", [])
+        unfinished += bool(s3.list_multipart_uploads(Bucket=BUCKET).get("Uploads"))
+    loader.apply(save, [step + 1])
+    left = s3.list_objects_v2(Bucket=BUCKET)["Contents"]
+    uploads = s3.list_multipart_uploads(Bucket=BUCKET).get("Uploads", [])
     print(f"{count} kills, {unacknowledged} after a commit, {unfinished} with an unfinished upload")
     print(f"after one more save: {len(left)} objects and {len(uploads)} unfinished uploads")
     assert len(left) == 2 * 4, [each["Key"] for each in left]
 
 
 if __name__ == "__main__":
-    with minio():
-        main(int(sys.argv[1]) if sys.argv[1:] else 300)
+    with minio(), Pool(1) as other:
+        main(int(sys.argv[1]) if sys.argv[1:] else 300, other)

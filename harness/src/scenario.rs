@@ -39,6 +39,7 @@ pub struct Scenario {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
+#[expect(clippy::large_enum_variant, reason = "a run has only one")]
 pub enum Workload {
     /// Shell commands.
     Commands { save: String, load: String, expect: Option<String> },

@@ -28,7 +28,9 @@ if noise == "noise":
     register_optimizer_step_pre_hook(add_noise)
 if part == "optimizer":
     load = torch.optim.Optimizer.load_state_dict
-    torch.optim.Optimizer.load_state_dict = lambda it, state_dict: load(it, {**state_dict, "state": {}})
+    torch.optim.Optimizer.load_state_dict = lambda it, state_dict: load(
+        it, {**state_dict, "state": {}}
+    )
 elif part == "learning-rate":
     torch.optim.lr_scheduler.LambdaLR.load_state_dict = nothing
 elif job.endswith("trainer.py"):

@@ -5,7 +5,7 @@ import os
 import sys
 import time
 
-MEBIBYTES, COMMITS = 32, 2000
+MEBIBYTES = 32
 
 
 def write() -> None:
@@ -20,22 +20,15 @@ def read() -> None:
             pass
 
 
-def commit() -> None:
-    for _ in range(COMMITS):
-        fd = os.open("tmp", os.O_WRONLY | os.O_CREAT | os.O_EXCL)
-        os.write(fd, os.environ.get("SAVECHECK_VERSION", "0").encode())
-        os.fsync(fd)
-        os.close(fd)
-        os.rename("tmp", "small")
-
-
 block = bytearray(os.urandom(2**20))
 seconds = {}
 os.chdir(sys.argv[1])
-for work in write, read, commit:
+for work in write, read:
     started = time.perf_counter()
     work()
     seconds[work.__name__] = time.perf_counter() - started
 os.unlink("large")
+with open("small", "w") as small:
+    small.write(os.environ.get("SAVECHECK_VERSION", "0"))
 with open(sys.argv[2], "a") as log:
     print(json.dumps(seconds), file=log)

@@ -1,35 +1,23 @@
-"""Saves `FILES` tiny files into a new folder, syncs each, and renames the folder."""
+"""Saves `FILES` tiny files into a folder for each version, and then replaces a pointer to it."""
 
 import os
-import shutil
 from pathlib import Path
 
 FILES = int(os.environ["FILES"])
 
 
 def state(version: int) -> list[str]:
-    return [f"{version} {file}" for file in range(FILES)]
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    os.fsync(descriptor)
-    os.close(descriptor)
+    return [str(version)] * FILES
 
 
 def save(state: list[str], dir: Path) -> None:
-    shutil.rmtree(dir / "tmp", ignore_errors=True)
-    (dir / "tmp").mkdir()
+    (folder := dir / f"step-{state[0]}").mkdir(exist_ok=True)
     for name, text in enumerate(state):
-        with open(dir / "tmp" / str(name), "w") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-    sync(dir / "tmp")
-    (dir / "tmp").rename(dir / f"step-{state[0].split()[0]}")
-    sync(dir)
+        (folder / str(name)).write_text(text)
+    (dir / "new").write_text(folder.name)
+    (dir / "new").replace(dir / "latest")
 
 
 def load(dir: Path) -> list[str]:
-    newest = max(dir.glob("step-*"))
-    return [(newest / str(name)).read_text() for name in range(FILES)]
+    folder = dir / (dir / "latest").read_text()
+    return [(folder / str(name)).read_text() for name in range(FILES)]

@@ -22,10 +22,9 @@ impl Service {
 
     /// As in us-east-1, making one that is there succeeds.
     pub fn make_bucket(&self, name: &str) -> Answer<CreateBucketOutput> {
-        self.with_store(|store| {
-            Ok(if !store.has_bucket(name) {
-                store.make_bucket(name)?
-            })
+        self.with_store(|store| match store.has_bucket(name) {
+            true => Ok(()),
+            false => Ok(store.make_bucket(name)?),
         })?;
         Ok(S3Response::new(Default::default()))
     }

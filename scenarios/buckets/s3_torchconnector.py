@@ -19,4 +19,4 @@ def save(state: list[torch.Tensor], dir: str) -> None:
 
 def load(dir: str) -> Any:
     with S3Checkpoint(os.environ["AWS_REGION"]).reader(f"{dir}/model.pt") as file:
-        return torch.load(file)
+        return torch.load(file)  # type: ignore[arg-type]

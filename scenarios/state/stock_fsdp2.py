@@ -15,7 +15,8 @@ from torch.distributed.fsdp import fully_shard
 from witness import BATCH, ROWS, SAVE_EVERY, STEPS, Model
 
 out = Path(sys.argv[1])
-dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+store = dist.HashStore()  # type: ignore[attr-defined]
+dist.init_process_group("gloo", store=store, rank=0, world_size=1)
 torch.manual_seed(0)
 model = Model()
 fully_shard(model, mesh=init_device_mesh("cpu", (1,)))

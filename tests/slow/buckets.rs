@@ -1,5 +1,9 @@
 //! Saves and jobs that go to `s3://`.
 
+use std::io::{self, Read, Write};
+use std::net::TcpStream;
+use std::path::Path;
+
 use crate::support::jobs::causes;
 use crate::support::*;
 
@@ -99,4 +103,32 @@ fn what_the_bucket_cannot_judge_is_named() {
     job("", "--model s3", url).exits(2).says("--at s3://BUCKET/PREFIX");
     job("", "", url).exits(2).says("--model to s3");
     job("", &format!("--at {url}"), url).exits(2).says("needs --model s3");
+}
+
+/// One unsigned request, for the Rust API.
+fn request(method: &str, url: &Path, body: &[u8]) -> io::Result<Vec<u8>> {
+    let endpoint = std::env::var("AWS_ENDPOINT_URL").unwrap().replace("http://", "");
+    let (mut stream, mut answer) = (TcpStream::connect(endpoint)?, Vec::new());
+    let path = url.to_string_lossy().replace("s3:/", "");
+    write!(stream, "{method} {path} HTTP/1.0\r\nContent-Length: {}\r\n\r\n", body.len())?;
+    stream.write_all(body).and_then(|()| stream.read_to_end(&mut answer))?;
+    let head = answer.windows(4).position(|it| it == b"\r\n\r\n").map(|end| end + 4);
+    let head = head.filter(|_| answer[9] == b'2').ok_or(io::ErrorKind::Other)?;
+    Ok(answer.split_off(head))
+}
+
+#[test]
+fn the_rust_api_finds_a_refusal_that_is_ignored() {
+    use savecheck::{Family, Guarantee, Model};
+    savecheck::check(
+        |dir, _, payload| {
+            request("PUT", &dir.join("model"), payload).map(drop).or(io::Result::Ok(()))
+        },
+        |dir| request("GET", &dir.join("model"), &[]),
+    )
+    .model(Model::S3)
+    .faults([Family::Error, Family::Kill, Family::Power])
+    .known_broken(Guarantee::Honest, [Family::Error])
+    .cases(2)
+    .run();
 }

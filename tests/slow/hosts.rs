@@ -64,3 +64,15 @@ fn too_little_scratch_space_is_an_error_and_never_a_finding() {
             .says("SAVECHECK_SCRATCH");
     }
 }
+
+#[test]
+fn a_bucket_needs_neither_fuse_nor_namespaces_nor_root() {
+    if lacks_root() {
+        return;
+    }
+    let lab = Lab::new();
+    lab.write("bucket.py", include_str!("../support/workloads/bucket.py"));
+    let host = format!("{HIDE_FUSE} && {}", without_namespaces());
+    let run = "./savecheck run bucket.py --model s3 --depth quick --faults kill,error,concurrent";
+    on_host(&lab, &host, run).exits(0).holds("atomic/kill honest/error atomic/concurrent");
+}

@@ -17,6 +17,7 @@ mod launches;
 mod ledger;
 mod long_runs;
 mod manual;
+mod many_files;
 mod mount;
 mod pruning;
 mod python;

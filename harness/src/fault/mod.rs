@@ -1,5 +1,6 @@
 //! The faults: what they are, which ones a trace calls for, and when an injected one fires.
 
+mod alike;
 mod commit;
 mod damage;
 mod family;
@@ -14,6 +15,7 @@ mod site;
 #[cfg(test)]
 mod tests;
 
+pub use alike::{Treatments, stood_for, treatments};
 pub use commit::{Commit, Needed, commits};
 pub use damage::{Damage, Harm};
 pub use family::{Effect, Family, Race, Signal};

@@ -18,8 +18,8 @@ use crate::sample::{Effort, Rng, thin};
 /// A process that asks about one file more often than this is polling.
 const MOST_ALIKE_INQUIRIES: u64 = 8;
 /// No load reads a staged file, so a kill inside one can only trip the next save. Each such kill
-/// costs a whole save, so where there are more files than this, the others are samples.
-const MOST_STAGED_FILES: usize = 32;
+/// costs a whole save, so of more files than this, or more runs of writes in one, the others are samples.
+const MOST_STAGED: usize = 32;
 
 /// However a run's work is divided, about so many signals of each kind come during it.
 const SIGNALS_IN_WORK: usize = 12;
@@ -55,6 +55,8 @@ pub struct Planner<'a> {
     /// Files that are written just as another is. Their first and last bytes are only
     /// sampled.
     pub routine: HashSet<Ino>,
+    /// Files for which others stand. Every fault in them is only a sample.
+    pub stood_for: HashSet<Ino>,
     /// The calls of a load on several ranks that can fail.
     pub load_sites: Vec<Site>,
 }
@@ -98,7 +100,8 @@ impl Planner<'_> {
     }
 
     fn is_routine(&self, event: usize) -> bool {
-        self.routine.contains(&self.trace().events[event].op.ino())
+        let ino = self.trace().events[event].op.ino();
+        self.routine.contains(&ino) || self.stood_for.contains(&ino)
     }
 
     /// The calls that change or sync something, each with its claim. `is_kept` picks among edges.
@@ -302,7 +305,9 @@ impl Planner<'_> {
             let (Some(site), op) = (site, &events[event].op) else { continue };
             let fault = |error, span| Injection::Error { site: site.clone(), error, span };
             let near = near_commits.get(&event).copied();
-            let claim = near.unwrap_or(Claim::kept_if(self.needed.contains(&op.ino())));
+            let claim = near.unwrap_or(Claim::kept_if(
+                self.needed.contains(&op.ino()) && !self.stood_for.contains(&op.ino()),
+            ));
             candidates.add(claim, fault(Failure::Eio, Span::Once));
             candidates.add(Claim::Sample, fault(Failure::Eio, Span::FromThenOn));
             if site.kind == OpKind::Rename {
@@ -338,6 +343,7 @@ impl Planner<'_> {
             let is_older = self.trace().base.get(inquiry.ino).is_ok();
             let matters =
                 is_older && self.needed.contains(&inquiry.ino) || site.kind == OpKind::List;
+            let matters = matters && !self.stood_for.contains(&inquiry.ino);
             let error =
                 Injection::Error { site: site.clone(), error: Failure::Eio, span: Span::Once };
             candidates.add(
@@ -376,9 +382,9 @@ impl Planner<'_> {
             let next = changes.get(changes.partition_point(|change| *change <= event));
             Moment::before(next.copied().unwrap_or(event + 1))
         };
-        let (mut stops, sampled) = (Vec::new(), self.sampled_staged_files());
+        let (mut stops, sampled) = (Vec::new(), self.sampled_staged_runs());
         for unit in &self.units.all {
-            let is_kept = self.is_exposed(unit) && !sampled.contains(&unit.ino);
+            let is_kept = self.is_exposed(unit) && !sampled.contains(&unit.first);
             let inside = self.units.moments_inside(unit, effort.samples, rng);
             // A file that a load reads is always tried half written.
             let halfway = inside.get(inside.len() / 2).filter(|_| is_kept);
@@ -398,16 +404,31 @@ impl Planner<'_> {
         stops
     }
 
-    /// The staged files that are only sampled: all but the first few and the last few.
-    fn sampled_staged_files(&self) -> HashSet<Ino> {
-        let files = Vec::from_iter(BTreeSet::from_iter(&self.staged & &self.needed));
-        let ends = MOST_STAGED_FILES / 2;
-        files.get(ends..files.len().saturating_sub(ends)).into_iter().flatten().copied().collect()
+    /// The first events of the runs of writes that are only sampled. Of the staged files, and of the
+    /// runs in each, that is all but the first few and the last few.
+    fn sampled_staged_runs(&self) -> HashSet<usize> {
+        let (staged, mut files) = (&self.staged & &self.needed, BTreeMap::<Ino, Vec<usize>>::new());
+        files.extend(staged.into_iter().map(|ino| (ino, Vec::new())));
+        for unit in self.units.all.iter().filter(|unit| !unit.is_metadata()) {
+            files.get_mut(&unit.ino).into_iter().for_each(|runs| runs.push(unit.first));
+        }
+        let middle = |len: usize| MOST_STAGED / 2..len.saturating_sub(MOST_STAGED / 2);
+        let sampled = files.values().enumerate().flat_map(|(place, runs)| {
+            let own = if middle(files.len()).contains(&place) {
+                0..runs.len()
+            } else {
+                middle(runs.len())
+            };
+            runs.get(own).unwrap_or_default()
+        });
+        sampled.copied().collect()
     }
 
     /// Whether `unit` writes a file that loads read.
     fn is_exposed(&self, unit: &Unit) -> bool {
-        !unit.is_metadata() && self.needed.contains(&unit.ino)
+        !unit.is_metadata()
+            && self.needed.contains(&unit.ino)
+            && !self.stood_for.contains(&unit.ino)
     }
 
     /// The site at which to strike a rerun so that it stops at `moment`.

@@ -88,6 +88,7 @@ fn plan(trace: &Trace, saved: &Disk, model: Model, family: Family) -> (Vec<Effec
         nodes: 1,
         signals: &[Signal::Term],
         work: &[],
+        stood_for: HashSet::new(),
         routine: HashSet::new(),
         load_sites: Vec::new(),
     };

@@ -35,7 +35,7 @@ pub fn resume_args(runner: Runner, blank: &Disk, series: &Series) -> Result<Opti
     let help = [&ran.exits[0].answer.head[..], &ran.exits[0].log.head].concat();
     // A job that has trained took `--help` for something else, and its output is no help.
     let has_trained = ran.state.trace.changes().filter(|it| it.1.alters_content()).count() > 2;
-    Ok(words(&String::from_utf8_lossy(&help), &glob_of(&series.name())).filter(|_| !has_trained))
+    Ok(words(&String::from_utf8_lossy(&help), glob_of(&series.name())).filter(|_| !has_trained))
 }
 
 /// Files in numbered folders are resumed from by those folders.

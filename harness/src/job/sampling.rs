@@ -12,6 +12,7 @@ const DIVISOR: usize = 3;
 
 pub fn sampling(control: &Trace, read: &Needed) -> Sampling {
     Sampling {
+        treated_elsewhere: None,
         divisor: DIVISOR,
         routine: routine(control, read),
         cuts_after: |failed| matches!(failed, Op::Sync { .. }),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::cache::Cache;
 use super::forks::FreshRun;
+use super::many_files::treated_elsewhere;
 use super::recording::Recording;
 use super::save::{Saved, save};
 use super::target::{MOST_IN_A_ROW, Target};
@@ -134,10 +135,9 @@ pub fn record_control(runner: Runner<'_>) -> Result<Option<Recording<'_, Version
     {
         return Ok(None);
     }
-    Ok(Some(Recording {
-        load_moves_on,
-        ..Recording::new(runner, target, loads, temp_names, words, oracle)
-    }))
+    let mut recording = Recording::new(runner, target, loads, temp_names, words, oracle);
+    recording.sampling.treated_elsewhere = treated_elsewhere(&recording)?;
+    Ok(Some(Recording { load_moves_on, ..recording }))
 }
 
 fn differs(what: &str) -> String {

@@ -3,6 +3,7 @@
 mod cache;
 mod control;
 mod forks;
+mod many_files;
 mod oracle;
 mod recording;
 mod save;

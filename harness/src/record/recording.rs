@@ -10,7 +10,8 @@ use crate::crash::Model;
 use crate::disk::{Ino, Op, ROOT};
 use crate::explain::TempNames;
 use crate::fault::{
-    Family, Masking, Needed, OpKind, Planner, Site, StableWords, commits, inquiry_sites, sites,
+    Family, Masking, Needed, OpKind, Planner, Site, StableWords, Treatments, commits,
+    inquiry_sites, sites, stood_for,
 };
 use crate::history::{Ack, before_exit};
 use crate::ledger::{Doubt, Gap};
@@ -64,6 +65,8 @@ pub struct Sampling {
     pub divisor: usize,
     /// Files that are written just as another is. Their first and last bytes are only sampled.
     pub routine: HashSet<Ino>,
+    /// How a load and a retry treat the save's files, if it has many that it treats alike.
+    pub treated_elsewhere: Option<Treatments>,
     /// Whether the power is also cut after a failure of this operation that the save survives.
     pub cuts_after: fn(&Op) -> bool,
     /// The most runs that are struck one after the other.
@@ -72,7 +75,13 @@ pub struct Sampling {
 
 impl Default for Sampling {
     fn default() -> Self {
-        Self { divisor: 1, routine: HashSet::new(), cuts_after: |_| true, in_a_row: MOST_IN_A_ROW }
+        Self {
+            divisor: 1,
+            routine: HashSet::new(),
+            treated_elsewhere: None,
+            cuts_after: |_| true,
+            in_a_row: MOST_IN_A_ROW,
+        }
     }
 }
 
@@ -121,12 +130,18 @@ impl Recording<'_> {
     pub fn planner<'a>(&'a self, saved: &'a Saved, needed: &Needed, model: Model) -> Planner<'a> {
         let (trace, run) = (&saved.trace, &saved.result.acknowledged);
         let (inodes, options) = (needed.inodes(trace), &self.runner.scenario.options);
+        let elsewhere = self.sampling.treated_elsewhere.as_ref();
+        let stood_for =
+            elsewhere.map(|it| stood_for(trace, needed, &inodes, it)).unwrap_or_default();
+        let mut commits = commits(trace, &inodes, &before_exit(&run.acks));
+        commits.retain(|commit| !stood_for.contains(&trace.events[commit.event].op.ino()));
         Planner {
             units: saved.units(model),
             sites: sites(trace, &self.words, Masking::Random),
             inquiries: inquiry_sites(trace, &self.words, Masking::Random),
             nodes: options.nodes,
-            commits: commits(trace, &inodes, &before_exit(&run.acks)),
+            commits,
+            stood_for,
             needed: inodes,
             staged: needed.staged(trace),
             saved: &saved.disk,

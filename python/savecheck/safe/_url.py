@@ -9,11 +9,11 @@ import os
 import re
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from . import _disk, _full_disk, _lookup, _manifest, _mount, _staging, _stamp, _verify
 from ._errors import log
@@ -21,6 +21,8 @@ from ._key import Key
 from ._parallel import run_all
 from ._staging import Lock
 from ._transfer import abort_uploads, delete_below, download, upload, uploads_below
+
+T = TypeVar("T")
 
 # `Path` turns the two slashes into one.
 _URL = re.compile(r"s3://?([^/]+)/*(.*?)/*", re.DOTALL)
@@ -57,7 +59,12 @@ def fetch(folder: Key, names: list[str], local: Path) -> None:
     run_all((partial(download, folder / name, local / name) for name in names), threaded=True)
 
 
-@_verify.readable.register(Key)
+def _in_place_of(call: Any) -> Callable[[T], T]:
+    """A `Key` is no `Path` to a type checker, which would therefore refuse `register`."""
+    return cast("Callable[[T], T]", call.register(Key))
+
+
+@_in_place_of(_verify.readable)
 @contextmanager
 def _local_copy(source: Key) -> Iterator[Path]:
     """Of an object, or of a checkpoint's manifest and the files that it lists."""
@@ -76,7 +83,7 @@ def _local_copy(source: Key) -> Iterator[Path]:
         yield local
 
 
-@_verify.seems_intact.register(Key)
+@_in_place_of(_verify.seems_intact)
 def _seems_intact(folder: Key) -> bool:
     """An object that is newer than the manifest would have to be read, and so does not count."""
     entries, found = _manifest.read(as_path(folder)).entries, folder.objects()
@@ -88,7 +95,7 @@ def _seems_intact(folder: Key) -> bool:
     )
 
 
-@_disk.remove_tree.register(Key)
+@_in_place_of(_disk.remove_tree)
 def _remove_tree(folder: Key) -> bool:
     if not folder.name.startswith(_staging.PREFIX):
         abort_uploads(folder)
@@ -100,19 +107,19 @@ def _remove_tree(folder: Key) -> bool:
     return True
 
 
-@_disk.create.register(Key)
+@_in_place_of(_disk.create)
 def _create(path: Key, data: bytes = b"\n", *, synced: bool = False) -> None:
     path.write_bytes(data)
 
 
-@_lookup.mode_of.register(Key)
+@_in_place_of(_lookup.mode_of)
 def _mode_of(path: Key, *, follow_symlinks: bool = True) -> int:
     with suppress(FileNotFoundError):
         return path.stat().st_mode if follow_symlinks else 0
     return 0
 
 
-@_staging.holding.register(Key)
+@_in_place_of(_staging.holding)
 @contextmanager
 def _holding(path: Key) -> Iterator[None]:
     _held.add(path)
@@ -123,7 +130,7 @@ def _holding(path: Key) -> Iterator[None]:
         _held.discard(path)
 
 
-@_staging.probing.register(Key)
+@_in_place_of(_staging.probing)
 @contextmanager
 def _probing(folder: Key) -> Iterator[Lock]:
     """As on a mount whose locks bind one host."""
@@ -138,7 +145,7 @@ def _probing(folder: Key) -> Iterator[Lock]:
     yield lock
 
 
-@_staging.seconds_still.register(Key)
+@_in_place_of(_staging.seconds_still)
 def _seconds_still(folder: Key) -> float:
     lock_file = _staging.lock_of(as_path(folder))
     changed: list[Any] = [folder.request("head_object", Key=(folder.parent / lock_file.name).key)]

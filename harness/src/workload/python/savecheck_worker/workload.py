@@ -126,7 +126,7 @@ class Workload:
             from savecheck_worker.threads import race
 
             states = [state, *map(module.state, range(first + 1, first + threads))]
-            race([partial(module.save, each, folder) for each in states], folder)
+            race([partial(module.save, each, folder) for each in states], Path(folder))
             return
         acks = os.environ.pop("SAVECHECK_ACKS", None)
         for version in range(first, int(os.environ.pop("SAVECHECK_LAST_VERSION", first)) + 1):

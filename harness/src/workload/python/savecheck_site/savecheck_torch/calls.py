@@ -37,7 +37,7 @@ def is_watchable() -> bool:
     data = sys.modules.get("torch.utils.data")
     return "SAVECHECK_STATES" in os.environ and not (
         torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call, unused-ignore]
-        or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+        or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())  # type: ignore[no-untyped-call]
         or (data and data.get_worker_info())
     )
 

@@ -11,7 +11,7 @@ import logging
 import os
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import FrameType, ModuleType
 from typing import Any
 
@@ -30,8 +30,7 @@ DEAD_ENDS = (type, ModuleType, logging.Logger, torch.Tensor, torch.optim.Optimiz
 MODULES_OWN = frozenset(vars(torch.nn.Module()))
 
 
-@functools.cache
-def _kind(of: type) -> object:
+def _kind_of(of: type) -> object:
     if issubclass(of, torch.nn.Module):
         return MODULE
     if any(base.__name__ == "GradScaler" for base in of.__mro__):
@@ -40,6 +39,9 @@ def _kind(of: type) -> object:
         return MAPPING if issubclass(of, dict) else SEQUENCE
     is_plain = of.__dictoffset__ != 0 and of.__module__ != "builtins"
     return OBJECT if is_plain and not issubclass(of, DEAD_ENDS) else None
+
+
+_kind: Callable[[type], object] = functools.cache(_kind_of)
 
 
 def _variables(frame: FrameType) -> dict[str, Any]:

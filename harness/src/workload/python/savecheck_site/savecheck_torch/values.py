@@ -99,6 +99,6 @@ def generators() -> dict[str, int]:
     if numpy_random := sys.modules.get("numpy.random"):
         state = numpy_random.get_state(legacy=False)["state"]
         states["numpy"] = zlib.crc32(of_leaves(list(leaves(state))).encode())
-    if torch.cuda.is_initialized():
+    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
         states["cuda"] = _checksum(torch.cuda.get_rng_state())
     return states
