@@ -59,7 +59,6 @@ def by_hand(workload: str) -> Json:
         return False
 
     def tally(folder: Path, spoil: Callable[[Path], Iterator[None]]) -> list[Any]:
-        files = sorted(filter(Path.is_file, folder.rglob("*")))
         tried = [(it, inspected(folder), is_refused(folder)) for it in files for _ in spoil(it)]
         missed = sorted({it.name for it, answer, _ in tried if answer == "whole"})
         return [
@@ -74,6 +73,8 @@ def by_hand(workload: str) -> Json:
         for thread in threading.enumerate():
             if not thread.daemon and thread is not threading.current_thread():
                 thread.join(5)
+        # Before any load, which may leave a file of its own.
+        files = sorted(filter(Path.is_file, folder.rglob("*")))
         return {
             "whole": inspected(folder),
             "cut": tally(folder, cuts),
@@ -114,7 +115,8 @@ Written by `.venv/bin/python reports/inspect_table.py`, from the ready scenarios
 ## Cut and missing files
 
 One checkpoint is saved. Each of its files is then cut to seven lengths, and removed. A cell says
-how often `inspect` does not exit 0, and then how often the loader raises.
+how often `inspect` does not exit 0, and then how often the loader raises. It cannot tell that a
+file is missing where the rest is whole in itself, as weights without a configuration are.
 
 {table(["Scenario", "As saved", "Cut", "Missing"], spoilt)}
 

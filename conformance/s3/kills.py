@@ -83,7 +83,7 @@ def main(count: int, loader: Pool) -> None:
     uploads = s3.list_multipart_uploads(Bucket=BUCKET).get("Uploads", [])
     print(f"{count} kills, {unacknowledged} after a commit, {unfinished} with an unfinished upload")
     print(f"after one more save: {len(left)} objects and {len(uploads)} unfinished uploads")
-    assert len(left) == 2 * 4, [each["Key"] for each in left]
+    assert len(left) == 2 * 4 and not uploads, [each["Key"] for each in left + uploads]
 
 
 if __name__ == "__main__":

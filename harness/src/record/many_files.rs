@@ -8,7 +8,9 @@ use crate::error::Result;
 use crate::fault::{Treatments, stood_for, treatments};
 use crate::workload::{Epoch, clear_tmp};
 
-/// `None` if the save has no such files. The retry follows a kill just after the last is written.
+/// `None` if the save has no such files, or if a load reads them before the save has gone on to
+/// commit them, since it may check one less well than the others. That load and the retry follow a
+/// kill just after the last is written.
 pub fn treated_elsewhere<O>(recording: &Recording<O>) -> Result<Option<Treatments>> {
     let Recording { runner, target, loads, needed, .. } = recording;
     let trace = &target.control.trace;
@@ -20,6 +22,11 @@ pub fn treated_elsewhere<O>(recording: &Recording<O>) -> Result<Option<Treatment
     let Some((last, _)) = last else { return Ok((!many.is_empty()).then(Treatments::new)) };
     let mut left = applied(trace, Moment::before(last + 1));
     clear_tmp(&mut left);
+    let early = runner.load(&left, Epoch::Load)?.state.trace;
+    let is_written = |ino| trace.changes().any(|(_, it)| it.ino() == ino && it.alters_content());
+    if early.events.iter().map(|it| it.op.ino()).any(|ino| many.contains(&ino) && is_written(ino)) {
+        return Ok(None);
+    }
     let retry = save(*runner, &left, target.version, None, Epoch::Attempt(1))?;
     let others = [&loads[1].trace, &retry.trace].map(|run| treatments(run, needed));
     // The retry numbers its own new files as the save did those that it had yet to make.

@@ -59,14 +59,20 @@ def download(source: Key, target: Path) -> bool:
     return True
 
 
-def uploads_below(folder: Key) -> Iterator[Any]:
+def _uploads(folder: Key, prefix: str) -> Iterator[list[Any]]:
     after: dict[str, str] = {}
     while True:
-        page = folder.request("list_multipart_uploads", Prefix=folder.prefix, **after)
-        yield from page.get("Uploads", [])
+        page = folder.request("list_multipart_uploads", Prefix=prefix, **after)
+        yield [each for each in page.get("Uploads", []) if each["Key"].startswith(folder.prefix)]
         if not page.get("IsTruncated"):
             return
         after = {"KeyMarker": page["NextKeyMarker"], "UploadIdMarker": page["NextUploadIdMarker"]}
+
+
+def uploads_below(folder: Key) -> list[Any]:
+    found = [each for page in _uploads(folder, folder.prefix) for each in page]
+    # MinIO takes a prefix for a whole key.
+    return found or next(_uploads(folder, ""))
 
 
 def abort_uploads(folder: Key, is_chosen: Callable[[str], object] = lambda _: True) -> None:
