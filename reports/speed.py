@@ -179,7 +179,10 @@ class Bench(Timer):
     def inspect(self) -> Iterator[Row]:
         with tempfile.TemporaryDirectory() as folder:
             subprocess.run([sys.executable, "-c", FOUR_GIB], cwd=folder, check=True)
-            commands: list[list[Any]] = [[self.program, "inspect", "."], ["cksum", *os.listdir(folder)]]
+            commands: list[list[Any]] = [
+                [self.program, "inspect", "."],
+                ["cksum", *os.listdir(folder)],
+            ]
             runs = [[timed(command, folder) for command in commands] for _ in range(5)]
         ours, base = (median(seconds for seconds, _ in each) for each in zip(*runs))
         what, basis = "`inspect` on 4 GiB of torch files", f"{ours:.2f} s and {base:.2f} s, cached"

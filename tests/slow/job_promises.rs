@@ -256,7 +256,7 @@ fn making_the_tables_of_a_database_is_no_checkpoint() {
     for habits in ["database never-loads", "database ignores prints"] {
         fails(habits, "--faults kill", "never-resumes");
     }
-    passes("database prints short only-when-told saves-and-stops", "--faults kill,signal");
+    passes("database prints slow only-when-told saves-and-stops", "--faults kill,signal");
 }
 
 #[test]
