@@ -60,7 +60,11 @@ class Bench(Timer):
             f"{it.coverage['trials']} trials in {it.seconds:.1f} s" for it in (bucket, folder)
         )
         yield Row(
-            "The same through s3fs", f"{ratio:.2f}x a folder", "at most 2x", ratio <= 2, basis
+            "Default run on `torch.save` through s3fs",
+            f"{ratio:.2f}x a folder",
+            "at most 2x",
+            ratio <= 2,
+            basis,
         )
 
     def ptrace(self) -> Iterator[Row]:

@@ -55,10 +55,11 @@ const SCRIPTS: &[(&str, &str)] = embedded!("python/":
 /// The safe saver travels with the command, so the interpreter needs nothing of savecheck.
 const SAFE_SAVER: &[(&str, &str)] = embedded!("../../python/savecheck/safe/":
     "__init__.py", "_atomic.py", "_background.py", "_board.py", "_checksum.py", "_disk.py",
-    "_errors.py", "_formats.py", "_full_disk.py", "_layout.py", "_loading.py", "_lookup.py",
-    "_manifest.py", "_mount.py", "_open_files.py", "_parallel.py", "_permissions.py",
-    "_protect.py", "_prune.py", "_ranks.py", "_saving.py", "_seal.py", "_snapshot.py",
-    "_staging.py", "_stamp.py", "_store.py", "_swap.py", "_team.py", "_verify.py",
+    "_errors.py", "_formats.py", "_full_disk.py", "_key.py", "_layout.py", "_loading.py",
+    "_lookup.py", "_manifest.py", "_mount.py", "_open_files.py", "_parallel.py",
+    "_permissions.py", "_protect.py", "_prune.py", "_ranks.py", "_saving.py", "_seal.py",
+    "_snapshot.py", "_staging.py", "_stamp.py", "_store.py", "_swap.py", "_team.py",
+    "_transfer.py", "_url.py", "_verify.py",
 );
 
 #[derive(Deserialize)]

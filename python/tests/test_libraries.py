@@ -15,6 +15,7 @@ from judging import COMMAND, ENV, LIBRARIES, ROOT, Judged, call, changes, extrac
 slow = pytest.mark.slow
 NAMES = sorted({file.stem for file in LIBRARIES.glob("*.*")})
 JOBS = [file.stem for file in (ROOT / "scenarios/jobs").glob("*.toml")]
+BUCKETS = [file.stem for file in (LIBRARIES.parent / "buckets").glob("*.toml")]
 LOST = ("failed", "refused")
 
 
@@ -24,7 +25,7 @@ def ready(name: str, out: Path, *flags: object) -> Judged:
 
 def test_the_list_names_every_ready_scenario() -> None:
     listed = call(COMMAND, "scenarios").stdout.splitlines()
-    assert sorted(line.split()[0] for line in listed) == sorted(NAMES + JOBS)
+    assert sorted(line.split()[0] for line in listed) == sorted(NAMES + JOBS + BUCKETS)
 
 
 def test_an_unknown_name_is_answered_with_the_known_ones(tmp_path: Path) -> None:
