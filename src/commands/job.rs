@@ -54,7 +54,7 @@ pub fn dry_run(settings: &Settings) -> anyhow::Result<Preview> {
     let scenario = settings.scenario(&name_of(&settings.job_words))?;
     let (interruption, meter) = (Interruption::catch()?, Meter::new(&scenario.name));
     let preview =
-        explore::preview(&scenario, &settings.execution(), &|progress| meter.show(progress));
+        explore::dry_run(&scenario, &settings.execution(), &|progress| meter.show(progress));
     drop(meter);
     interruption.pass_on();
     Ok(preview.inspect(|it| print(&render::preview::text(&scenario.name, it)))?)

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::process::Command;
 
 use syn::visit::{self, Visit};
 
@@ -114,6 +115,19 @@ fn a_stage_uses_only_those_before_it_and_none_knows_of_jobs() {
         assert!(later.is_empty(), "{module:?} uses {later:?}");
     }
     assert!(ORDER.iter().all(|stage| found.contains_key(&vec![stage.to_string()])));
+}
+
+/// Elsewhere a job is one arm of a `match` that names each kind of workload.
+#[test]
+fn only_the_jobs_own_files_ask_whether_a_run_is_one() {
+    let asking = Command::new("grep")
+        .args(["-rlE", r"\.job\(\)|(let|matches!).*Workload::Job", "."])
+        .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("harness/src"))
+        .output();
+    let asking = String::from_utf8(asking.unwrap().stdout).unwrap();
+    let is_own = |file: &&str| file.starts_with("./job/") || file.ends_with("/job.rs");
+    let (own, others): (Vec<_>, Vec<_>) = asking.lines().partition(is_own);
+    assert!(!own.is_empty() && others.is_empty(), "{others:?}");
 }
 
 #[test]

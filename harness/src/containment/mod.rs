@@ -10,6 +10,9 @@
 //!   automounted share.
 //! - **Without** the guard refuses such calls itself, and the usual caches are moved to scratch
 //!   space.
+//!
+//! Under FUSE, a signal can interrupt a call that waits for the guard, which gives the program an
+//! `EINTR` that no real disk would. Such a run is repeated, at most twice.
 
 mod attempts;
 mod caches;

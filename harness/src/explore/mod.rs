@@ -1,18 +1,16 @@
 //! The engine's entry points, which lead a scenario through the four stages.
 
-mod launch;
 mod replay;
 mod session;
 
 use std::time::Instant;
 
-use launch::in_a_session;
-pub use launch::preview;
 pub use replay::{Replayed, replay};
 pub use session::Session;
+use session::in_a_session;
 
 use crate::error::Result;
-pub use crate::job::{Preview, Resumption};
+pub use crate::job::{Preview, Resumption, dry_run};
 use crate::progress::{Progress, Watcher};
 use crate::report::{Gathered, Note, ScenarioReport};
 use crate::scenario::{Execution, Scenario};

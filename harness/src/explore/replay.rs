@@ -1,7 +1,7 @@
 //! Runs a finding again, to see whether its failure is still there.
 
-use super::launch::in_a_session;
 use super::session::Session;
+use super::session::in_a_session;
 use crate::disk::Disk;
 use crate::error::{Error, Result};
 use crate::explain::Cause;

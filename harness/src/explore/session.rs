@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::execute::{Executor, RunCache};
 use crate::explain::timeline;
 use crate::fault::Family;
-use crate::job::record_job;
+use crate::job::{directly_or_whole, record_job, unless_direct};
 use crate::ledger::Ledger;
 use crate::progress::{Progress, Watcher};
 use crate::record::{Recording, record_workload};
@@ -17,6 +17,22 @@ use crate::scenario::{Execution, Scenario, Workload};
 use crate::search::{Results, Searched, search};
 use crate::triage::{Shown, Triage};
 use crate::workload::{Pool, Runner};
+
+/// Does `work` on the processes behind the scenario's command, or else on the command.
+pub fn in_a_session<T>(
+    scenario: &Scenario,
+    pool: &Pool,
+    execution: &Execution,
+    deadline: Option<Instant>,
+    watcher: Watcher,
+    work: impl Fn(&Session) -> Result<T>,
+) -> Result<T> {
+    directly_or_whole(scenario, pool, watcher, |own, note| {
+        let session = unless_direct(own, Session::open(own, pool, execution, deadline, watcher))?;
+        let session = session.filter(|_| own == scenario || pool.shared() != Shared::Unknown);
+        session.map(|session| work(&session.noting(note))).transpose()
+    })
+}
 
 pub struct Session<'a> {
     recording: Box<Recording<'a>>,
@@ -35,7 +51,9 @@ impl<'a> Session<'a> {
         let runner = Runner { joins_writes: execution.joins_writes, ..Runner::new(scenario, pool) };
         let recording = match &scenario.workload {
             Workload::Job(command) => record_job(runner, command, deadline, watcher)?,
-            _ => record_workload(runner)?,
+            Workload::Commands { .. } | Workload::Python { .. } | Workload::Program { .. } => {
+                record_workload(runner)?
+            }
         };
         Ok(Self { recording, execution: *execution, cache: RunCache::default() })
     }

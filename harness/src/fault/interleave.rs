@@ -3,6 +3,13 @@
 //! Each run shows where two processes touched the same thing. A new schedule repeats that run up
 //! to such a step and lets the other process in first. Steps that conflict with nothing are never
 //! reordered, since that could change nothing.
+//!
+//! Two kinds of schedule come before all others: a preemption at each commit point, and one before a
+//! reader's first and last access to each thing that the save changes.
+//!
+//! The last preemption of a schedule is placed relative to the process's latest call on a file that
+//! loads read, so a save that probes or logs a varying number of times is still stopped at the same
+//! places. Earlier preemptions, and those before any such call, are placed by counting steps.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 

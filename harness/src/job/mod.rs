@@ -7,6 +7,7 @@
 mod acknowledge;
 mod assess;
 mod clock;
+mod direct;
 mod explain;
 mod flags;
 mod gauges;
@@ -31,6 +32,6 @@ mod survey;
 mod unbroken;
 mod values;
 
-pub use launcher::{Behind, behind};
-pub use preview::{Preview, Resumption, preview};
+pub use direct::{directly_or_whole, dry_run, unless_direct};
+pub use preview::{Preview, Resumption};
 pub use record::record_job;

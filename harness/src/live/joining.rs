@@ -1,4 +1,7 @@
 //! Keeps the trace of a long run short, by joining its small writes as it grows.
+//!
+//! A joined event remembers where each call began, so the plan is the same. But the events are
+//! renumbered, and so a finding's `joins_writes` says which numbering it uses.
 
 use super::State;
 use crate::error::Error;

@@ -1,5 +1,8 @@
 //! Where workloads run: cells, each with namespaces of its own, in which the disk under test is
 //! at the same path and from which no process escapes.
+//!
+//! savecheck chooses the process ids, so that a recovering save never has that of the one that died.
+//! A process is killed before its paused call is answered, or it could make one more call.
 
 mod capture;
 mod cell;

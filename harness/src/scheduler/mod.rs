@@ -2,6 +2,11 @@
 //!
 //! The `Gate` decides whose turn it is, and holds the calls of the others. `Steering` decides when
 //! the turn moves on. Which schedules are worth trying is for the planner to say.
+//!
+//! A schedule is a list of turns, each a process and a number of steps. After the last turn, each
+//! process runs until it exits or blocks. One that repeats the same queries and changes nothing is
+//! taken to be polling, and loses its turn. That is a guess, so the search also tries the schedules
+//! in which it goes on.
 
 mod gate;
 mod steering;

@@ -1,10 +1,11 @@
 //! Which bucket a workload gets, and what to say if it has looked for another.
 
 use super::FOLDER;
+use super::needs::Needs;
 use crate::containment::Outside;
 use crate::disk::keys::Address;
 use crate::error::{Result, refuse};
-use crate::scenario::{JobCommand, Options, Tmpdir};
+use crate::scenario::{Options, Tmpdir};
 use crate::wording::Wording;
 
 const USUAL: &str = "s3://savecheck/checkpoint";
@@ -13,17 +14,14 @@ const SIGNS_OF_A_CLIENT: [&str; 6] =
     [Address::SCHEME, "amazonaws.com", "botocore", "s3fs", "AWS Error", "S3Exception"];
 
 /// `None` unless the model is a bucket with a URL.
-pub fn address(options: &Options, job: Option<&JobCommand>) -> Result<Option<Address>> {
-    let at = job.and_then(|job| job.at.as_deref());
-    let needs_a_path = job.is_some_and(|job| {
-        job.moved || job.chdir.as_ref().is_some_and(|it| it.contains(super::placeholders::DIR))
-    });
+pub fn address(options: &Options, needs: &Needs) -> Result<Option<Address>> {
+    let at = needs.at.as_deref();
     match (options.model.capabilities().has_url, at.unwrap_or(USUAL)) {
         (false, url) if at.is_some() && url.starts_with(Address::SCHEME) => {
             refuse(format!("--at {url} is a bucket, which needs --model s3"))
         }
         (false, _) => Ok(None),
-        _ if needs_a_path || options.tmpdir == Tmpdir::Inside => refuse(
+        _ if needs.a_path || options.tmpdir == Tmpdir::Inside => refuse(
             "under the model s3 the folder is a URL, so `moved`, `chdir` into it and `tmpdir` inside it cannot be given",
         ),
         (true, url) => Address::parse(url, FOLDER).map_or_else(

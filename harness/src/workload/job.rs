@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use super::launch::{VERSION, variable};
+use super::needs::Needs;
 use super::placeholders::{self, DIR, Places, plain_words};
 use super::{Role, Runner};
 use crate::disk::{Disk, scratch_folder};
@@ -67,13 +68,22 @@ impl<'a> Script<'a> {
     }
 }
 
-/// Where `--at` puts the folder, if it is given.
-pub fn second_place(scenario: &Scenario) -> Result<Option<PathBuf>> {
-    let at = scenario.job().and_then(|job| job.at.as_ref());
-    at.map(|at| place_of(at, &scenario.folder)).transpose()
+impl Needs {
+    pub(super) fn of(scenario: &Scenario) -> Self {
+        scenario.job().map_or_else(Self::default, |job| Self {
+            at: job.at.clone(),
+            moves: job.moved,
+            a_path: job.moved || job.chdir.as_ref().is_some_and(|it| it.contains(DIR)),
+            command: job.command.iter().map(|word| word.to_string_lossy()).collect(),
+            python_site: true,
+            other_seeds: true,
+            slurm: job.slurm,
+        })
+    }
 }
 
-fn place_of(at: &str, folder: &Path) -> Result<PathBuf> {
+/// Where `--at` puts the folder.
+pub fn second_place(at: &str, folder: &Path) -> Result<PathBuf> {
     let whole = folder.join(at);
     let above =
         whole.ancestors().skip(1).find_map(|above| Some((above.canonicalize().ok()?, above)));
@@ -210,8 +220,15 @@ impl Runner<'_> {
         words
     }
 
+    /// `None` if no fork can stand in for the job.
+    pub(super) fn job_worker(&self, job: &JobCommand, worker: OsString) -> Option<Vec<OsString>> {
+        let command = self.job_command(job);
+        let script = Script::of(&command)?;
+        Some([script.python, &[worker, "--job".into()], script.target].concat())
+    }
+
     /// The first process of the job, with its placeholders.
-    pub(super) fn job_command(&self, job: &JobCommand) -> Vec<OsString> {
+    fn job_command(&self, job: &JobCommand) -> Vec<OsString> {
         match &job.launched {
             Some(launched) => launched.start[0].argv.iter().map(Into::into).collect(),
             None => self.anchored(job, job.command.clone()),

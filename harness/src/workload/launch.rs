@@ -66,7 +66,7 @@ impl Runner<'_> {
         if ranks > 1 && storage.nodes > 1 {
             env.extend([variable("GROUP_RANK", node), variable("NODE_RANK", node)]);
         }
-        if self.scenario.job().is_some_and(|job| job.slurm) {
+        if self.pool.needs.slurm {
             env.extend(self.slurm_task_variables(rank, ranks));
         }
         // Libraries take these as a sign to go distributed, so a lone save does not get them.

@@ -6,6 +6,7 @@ mod job;
 mod keys;
 mod launch;
 mod message;
+mod needs;
 pub mod placeholders;
 mod pool;
 pub mod program;
@@ -186,7 +187,7 @@ impl<'a> Runner<'a> {
 
     /// Each restart finds the folder at another path than the run before it.
     pub fn is_moved(&self) -> bool {
-        self.restarts % 2 == 1 && !self.stays && self.scenario.job().is_some_and(|job| job.moved)
+        self.restarts % 2 == 1 && !self.stays && self.pool.needs.moves
     }
 
     pub fn is_python(&self) -> bool {
@@ -259,7 +260,7 @@ impl<'a> Runner<'a> {
     pub fn run(&self, disk: &Disk, roles: &[Role], aim: Option<Aim>, epoch: Epoch) -> Result<Ran> {
         let options = &self.scenario.options;
         let ports = self.ports(options.writers + 1)?;
-        let has_other_seed = self.scenario.job().is_some()
+        let has_other_seed = self.pool.needs.other_seeds
             && (self.restarts % 2 == 1) != matches!(epoch, Epoch::Repeat);
         let folder = self.working_folder(roles[0], disk)?;
         let ran = self.pool.with_cell(self.is_moved(), |cell| {

@@ -9,6 +9,7 @@ use rayon::iter::{ParallelBridge, ParallelIterator};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::job::second_place;
+use super::needs::Needs;
 use super::{FOLDER, bucket, gpu};
 use crate::containment::Permits;
 use crate::error::{Error, OnHost, Result};
@@ -24,8 +25,7 @@ pub struct Pool {
     /// For the restarts that are to find the folder at another path.
     moved: Option<(Mutex<Vec<Cell>>, Sandbox)>,
     pub sees_bypass: bool,
-    /// The job's words, in which a URL shows that it uses a bucket.
-    command: String,
+    pub(super) needs: Needs,
     /// When whatever still runs is given up, a little after the time limit.
     pub cutoff: Option<Instant>,
     /// How long a Python worker has taken to get warm.
@@ -46,7 +46,7 @@ impl Pool {
     /// For a workload that runs in `folder`.
     pub fn open(execution: &Execution, options: &Options, folder: &Path) -> Result<Self> {
         let permits = Permits::new(&options.allow_write, options.network, folder)?;
-        let bucket = bucket::address(options, None)?;
+        let bucket = bucket::address(options, &Needs::default())?;
         Self::behind(
             &Walls { permits, folder: folder.into(), at: None, bucket },
             execution,
@@ -56,8 +56,10 @@ impl Pool {
 
     pub fn for_scenario(execution: &Execution, scenario: &Scenario) -> Result<Self> {
         let Scenario { options, folder, .. } = scenario;
-        let bucket = bucket::address(options, scenario.job())?;
-        let at = if bucket.is_some() { None } else { second_place(scenario)? };
+        let needs = Needs::of(scenario);
+        let bucket = bucket::address(options, &needs)?;
+        let at = needs.at.as_ref().filter(|_| bucket.is_none());
+        let at = at.map(|at| second_place(at, folder)).transpose()?;
         let at = at.map(|at| (at, FOLDER.into()));
         let permits = Permits::new(&options.allow_write, scenario.has_network(), folder)?;
         let pool = Self::behind(
@@ -65,15 +67,8 @@ impl Pool {
             execution,
             options,
         )?;
-        let moved =
-            scenario.job().filter(|job| job.moved).map(|_| pool.sandbox.beside()).transpose()?;
-        let words = scenario.job().into_iter().flat_map(|job| &job.command);
-        let command = words.map(|word| word.to_string_lossy()).collect();
-        Ok(Self {
-            moved: moved.map(|(sandbox, cell)| (vec![cell].into(), sandbox)),
-            command,
-            ..pool
-        })
+        let moved = needs.moves.then(|| pool.sandbox.beside()).transpose()?;
+        Ok(Self { moved: moved.map(|(sandbox, cell)| (vec![cell].into(), sandbox)), needs, ..pool })
     }
 
     /// Makes sure that containment has not decided `result`, and says in an error what was kept
@@ -94,7 +89,7 @@ impl Pool {
                 let mut lines = vec![error.worded(wording).trim_end().to_owned()];
                 let advice = bucket::advice(
                     self.sandbox.walls.bucket.as_ref(),
-                    &[&*lines[0], &self.command].concat(),
+                    &[&*lines[0], &self.needs.command].concat(),
                     &outside,
                     wording,
                 );
@@ -133,7 +128,7 @@ impl Pool {
             idle: Mutex::new(vec![cell]),
             sandbox,
             moved: None,
-            command: String::new(),
+            needs: Needs::default(),
             cutoff: execution.time_limit.map(|limit| Instant::now() + limit + TIME_TO_CONFIRM),
             longest_import: Mutex::default(),
             shared: Mutex::default(),

@@ -1,11 +1,12 @@
 //! The warm workers of a Python file: which a run needs, and starting them.
+//!
+//! Two loads never share a fork, since one could change the other's outcome.
 
 use std::ffi::OsString;
 use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
-use super::job::Script;
 use super::launch::{rank_of, variable};
 use super::{Role, Runner, slurm};
 use crate::error::{Error, OnHost, Result};
@@ -67,12 +68,8 @@ impl Runner<'_> {
         let worker = self.layout().lasting().join(PACKAGE).join("__main__.py").into();
         match &self.scenario.workload {
             Workload::Python { file, python } => Some(vec![python.into(), worker, file.into()]),
-            Workload::Job(job) => {
-                let command = self.job_command(job);
-                let script = Script::of(&command)?;
-                Some([script.python, &[worker, "--job".into()], script.target].concat())
-            }
-            _ => None,
+            Workload::Job(job) => self.job_worker(job, worker),
+            Workload::Commands { .. } | Workload::Program { .. } => None,
         }
     }
 
@@ -100,7 +97,7 @@ impl Runner<'_> {
         has_other_seed: bool,
     ) -> Result<Vec<Option<Worker>>> {
         let common = Worker { rank: None, has_other_seed };
-        if (self.worker_argv().is_some() || self.scenario.job().is_some()) && !cell.is_warm() {
+        if (self.worker_argv().is_some() || self.pool.needs.python_site) && !cell.is_warm() {
             unpack_worker(&cell.lasting())
                 .and_then(|()| slurm::unpack_commands(&cell.lasting()))
                 .on_host("write the Python worker to the scratch folder")?;

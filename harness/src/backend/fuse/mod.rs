@@ -1,4 +1,7 @@
 //! The FUSE backend: a mount for each process of a run, all over one live disk.
+//!
+//! On a shared mount, pausing a writer would block the others inside the kernel. So each process has
+//! its own, at the same path in its own namespace, and savecheck implements locks and appends itself.
 
 mod attributes;
 mod bypass;

@@ -1,19 +1,16 @@
 //! Runs a job by the processes behind its command where it can, and otherwise by the command.
 
-use std::time::Instant;
-
-use super::session::Session;
+use super::launcher::{Behind, behind};
+use super::preview::{Preview, preview};
 use crate::error::{Result, refuse};
-use crate::job::{self, Behind, Preview, behind};
 use crate::progress::{Progress, Watcher};
 use crate::report::{Note, Opaque};
-use crate::sandbox::Shared;
 use crate::scenario::{Execution, Scenario};
 use crate::wording::Wording;
 use crate::workload::{Pool, Runner, placeholders};
 
 /// `attempt` gives `None` for processes that do not do what the command does.
-fn directly_or_whole<T>(
+pub fn directly_or_whole<T>(
     scenario: &Scenario,
     pool: &Pool,
     watcher: Watcher,
@@ -46,30 +43,15 @@ fn directly_or_whole<T>(
 }
 
 /// `None` if what has failed is not the user's own command.
-fn unless_direct<T>(scenario: &Scenario, result: Result<T>) -> Result<Option<T>> {
+pub fn unless_direct<T>(scenario: &Scenario, result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if !error.is_hosts() && scenario.as_given() != scenario => Ok(None),
         result => result.map(Some),
     }
 }
 
-pub fn in_a_session<T>(
-    scenario: &Scenario,
-    pool: &Pool,
-    execution: &Execution,
-    deadline: Option<Instant>,
-    watcher: Watcher,
-    work: impl Fn(&Session) -> Result<T>,
-) -> Result<T> {
-    directly_or_whole(scenario, pool, watcher, |own, note| {
-        let session = unless_direct(own, Session::open(own, pool, execution, deadline, watcher))?;
-        let session = session.filter(|_| own == scenario || pool.shared() != Shared::Unknown);
-        session.map(|session| work(&session.noting(note))).transpose()
-    })
-}
-
 /// Runs a job and one restart.
-pub fn preview(scenario: &Scenario, execution: &Execution, watcher: Watcher) -> Result<Preview> {
+pub fn dry_run(scenario: &Scenario, execution: &Execution, watcher: Watcher) -> Result<Preview> {
     scenario.check()?;
     watcher(Progress::Recording);
     let pool = Pool::for_scenario(execution, scenario)?;
@@ -78,8 +60,8 @@ pub fn preview(scenario: &Scenario, execution: &Execution, watcher: Watcher) -> 
         let (runner, notes) =
             (Runner::new(own, &pool), note.iter().map(|it| it.worded(Wording::Command)));
         let forked =
-            job::preview(runner, job).or_else(|error| match runner.forks() && !error.is_hosts() {
-                true => job::preview(runner.fresh(), job),
+            preview(runner, job).or_else(|error| match runner.forks() && !error.is_hosts() {
+                true => preview(runner.fresh(), job),
                 false => Err(error),
             });
         unless_direct(own, forked.map(|it| Preview { notes: notes.collect(), ..it }))
