@@ -266,7 +266,12 @@ def report(table: str) -> str:
 Written by `.venv/bin/python reports/speed.py`, which holds the method and its workloads. Each
 ratio compares two measurements from one run. A *cold import* is the time that a new Python process
 takes to import torch, and a *plain run* is the workload's time without savecheck.
-[The architecture](../docs/architecture.md#speed) says where the time goes.
+
+Starting a process costs far more than the filesystem does, so savecheck starts few. It derives what
+kills, power cuts and damage leave from one trace, reuses a run on any disk that answers its queries
+alike, and forks Python from a worker that has done the imports. What remains is mostly the workload's
+own time: even a quick run of commands saves about 13 times. Each call is a round trip through the
+kernel, so small writes cost more than large ones.
 
 {os.cpu_count()} cores of {cpu}, Linux \
 {platform.release().split("-")[0]}, Python {platform.python_version()}, torch {version("torch")}, \

@@ -69,6 +69,8 @@ enum Command {
     /// Print a script that completes savecheck's commands and flags in a shell
     Completions(commands::completions::Args),
     #[command(hide = true)]
+    Reference,
+    #[command(hide = true)]
     BuiltIn(built_in::Args),
 }
 
@@ -106,6 +108,7 @@ fn main() -> ExitCode {
         Command::Probe(args) => commands::probe::run(&args),
         Command::Doctor => Ok(commands::doctor::run()),
         Command::Completions(args) => Ok(commands::completions::run(&args, &Cli::command())),
+        Command::Reference => Ok(commands::reference::run(&Cli::command())),
         Command::BuiltIn(args) => built_in::play(&args),
     };
     result.unwrap_or_else(|error| exit::complain(&error))

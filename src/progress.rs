@@ -59,7 +59,8 @@ impl Meter {
         };
         let (share, text) = match progress {
             Progress::Expecting(time) => {
-                return self.say(&format!("the check will take about {}", HumanDuration(time)));
+                let time = HumanDuration(time.max(Duration::from_secs(1)));
+                return self.say(&format!("the check will take about {time}"));
             }
             Progress::UnlikeForks(difference) => {
                 return self.say(&format!(

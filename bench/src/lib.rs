@@ -1,4 +1,8 @@
 //! `savecheck bench`: what each strategy costs on a real disk, beside what it guarantees.
+//!
+//! Each round runs every strategy once, in a new order, into an empty folder, so no time includes
+//! deleting an earlier checkpoint. Before each timed part it touches free memory, because a virtual
+//! machine may have handed that back to its host.
 
 mod contenders;
 mod disk;

@@ -1,4 +1,4 @@
-//! Checks the crash models against real ext4, xfs and btrfs. See docs/models.md.
+//! Checks the crash models against real ext4, xfs and btrfs. See conformance/README.md.
 
 mod generate;
 mod judge;

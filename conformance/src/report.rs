@@ -34,7 +34,7 @@ pub fn report(
         format!(
             "# The crash models against the kernel\n\n\
              Written by `savecheck-conformance full` on Linux {version} ({machine}), with the \
-             seeds {seeds:?}. [The manual](../docs/models.md) says how to run it.\n"
+             seeds {seeds:?}. [Its page](../conformance/README.md) says how to run it.\n"
         ),
         counts(
             "Does the model allow what the kernel leaves?",

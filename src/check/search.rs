@@ -1,4 +1,8 @@
 //! Looks for a failure: in the kept regressions, in the whole plan, then in generated cases.
+//!
+//! Each generated payload has a `Session`. The first gets the planner's whole plan. Every one also
+//! gets rows of faults from proptest, which picks each fault by its position in a family's plan, and
+//! shrinks the row and the payload of a failure. All these trials go into one ledger.
 
 use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};

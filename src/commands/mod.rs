@@ -13,6 +13,7 @@ pub mod job;
 pub mod merge;
 pub mod mount;
 pub mod probe;
+pub mod reference;
 pub mod replay;
 pub mod run;
 pub mod scenarios;

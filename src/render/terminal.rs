@@ -2,6 +2,7 @@
 
 use console::{Alignment, measure_text_width, pad_str, style};
 use savecheck_harness::explain::{Mark, Operation};
+use savecheck_harness::fault::Family;
 use savecheck_harness::judge::Guarantee;
 use savecheck_harness::report::{Finding, Pair, ScenarioReport, Standing, Status, Verdict};
 use savecheck_harness::text::grouped;
@@ -163,7 +164,23 @@ fn grid(report: &ScenarioReport) -> String {
                 .collect(),
         );
     }
-    table("  ", &rows) + &format!("  {}\n", style("* required   - not judged or not tested").dim())
+    let legend = legend(report).into_iter().map(|line| format!("  {}\n", style(line).dim()));
+    table("  ", &rows) + &String::from_iter(legend)
+}
+
+/// Explains the grid's signs, and those of its words that the findings use.
+fn legend(report: &ScenarioReport) -> Vec<String> {
+    let is_broken =
+        |guarantee: &Guarantee| report.findings.iter().any(|it| it.guarantee == *guarantee);
+    let broken = Guarantee::ALL.into_iter().filter(is_broken);
+    let has_control = report.families.iter().any(|family| family.fault == Family::Control);
+    ["* required   - not judged or not tested".into()]
+        .into_iter()
+        .chain(has_control.then(|| "control: without any fault".into()))
+        .chain(
+            broken.map(|guarantee| format!("{guarantee} means that {}", words::promise(guarantee))),
+        )
+        .collect()
 }
 
 pub fn coverage(report: &ScenarioReport) -> String {

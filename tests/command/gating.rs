@@ -120,3 +120,11 @@ fn the_committed_schemas_are_current() {
         assert!(committed.unwrap() == current, "run: cargo run -q -- schema {file} > {path}");
     }
 }
+
+#[test]
+fn the_reference_of_options_is_current() {
+    let current = Lab::new().savecheck(&["reference"]).exits(0).stdout;
+    assert_eq!(current.matches("- `--faults ").count(), 1);
+    let is_current = include_str!("../../docs/options.md") == current;
+    assert!(is_current, "run: cargo run -q -- reference > docs/options.md");
+}

@@ -1,4 +1,4 @@
-//! Checks the models of shared storage against two real clients. See docs/storage.md.
+//! Checks the models of shared storage against two real clients. See conformance/README.md.
 
 mod calls;
 mod generate;

@@ -1,4 +1,8 @@
-"""Tells a mounted bucket from a filesystem."""
+"""Tells a mounted bucket from a filesystem.
+
+A mount counts as a bucket if it has no hard links, and either cannot rename a folder or may stand
+in front of a bucket: FUSE, 9p, virtiofs, NFS, or any mount on macOS. exFAT and SMB do not.
+"""
 
 from __future__ import annotations
 
