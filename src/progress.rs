@@ -83,6 +83,9 @@ impl Meter {
                 within(0.05..RECORDED, done, total),
                 format!("finding the checkpoints ({done} of {total} restarts done)"),
             ),
+            Progress::Trying { done, total, .. } if done == total => {
+                (TRIED, "confirming findings".into())
+            }
             Progress::Trying { family, done, total } => {
                 let left = self
                     .time_left(done, total)

@@ -60,6 +60,7 @@ fn ops(disk: &Disk, step: &[&str]) -> Vec<Op> {
             let rename = disk.plan_rename(entry(path), entry(to), RenameMode::Replace);
             vec![Op::Change(rename.unwrap().unwrap())]
         }
+        ("link", Some(ino), [to]) => vec![Op::Change(Change::Link { ino, entry: entry(to) })],
         ("remove", Some(ino), []) => vec![Op::Change(Change::Unlink { ino, entry: entry(path) })],
         _ => panic!("cannot {step:?}"),
     }

@@ -218,6 +218,7 @@ fn a_job_that_saves_by_the_clock_is_judged_by_its_own_saves_or_not_at_all() {
         "deleted-before-saving",
     );
     check("by-the-clock", "--faults kill --max-trials 5").exits(3).says("--progress");
+    check("by-the-clock late-at-first", "--faults kill --max-trials 5").exits(3).says("--progress");
 }
 
 #[test]

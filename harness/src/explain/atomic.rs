@@ -23,7 +23,8 @@ pub(super) fn with_line(
     } else if sources.is_empty() {
         format!("{advice}. In Python, {PYTHON} does that, and in Rust `savecheck_safe::atomic`")
     } else {
-        format!("{advice}. In one line: write to `temp` inside {PYTHON}, from savecheck")
+        let import = "`from savecheck import safe`";
+        format!("write to `temp` inside {PYTHON}, after {import}. By hand: {advice}")
     }
 }
 

@@ -55,9 +55,16 @@ fn unless_moved(evidence: &Evidence, explanation: Option<Explanation>) -> Option
         .filter(|_| evidence.probed.moves_from_tmp)
         .map(|explanation| explanation.files.clone());
     let Some(files) = files else { return explanation };
+    // An unfinished file can have had its new folder blamed.
+    let paths = evidence.paths_after(usize::MAX);
+    let is_inside = |ino: &Ino| paths.ancestry(*ino).any(|entry| entry.folder == files[0]);
+    let written = done(evidence).filter(|it| it.1.alters_content()).map(|it| it.1.ino());
+    let moved = written.filter(is_inside).last().unwrap_or(files[0]);
+    let is_new = evidence.trace.base.find(paths.of(moved)).is_none();
     let summary = format!(
-        "{} is moved from TMPDIR, which is on another filesystem, so the move is a copy over the old file",
-        evidence.name(files[0])
+        "{} is moved from TMPDIR, which is on another filesystem, so the move is a copy {}",
+        evidence.name(moved),
+        if is_new { "under its final name" } else { "over the old file" }
     );
     found(Cause::MovedAcrossFilesystems, &files, summary, Fix::TempBesideCheckpoint)
 }
@@ -158,8 +165,13 @@ pub fn deleted_first(evidence: &Evidence) -> Option<Explanation> {
             .filter(|event| !is_old_aside(event))
             .any(|event| builds(&event.op) && !event.op.change().is_some_and(takes_away))
     };
-    let not_replaced = |ino| {
-        let path = old.of(ino);
+    // A file with several names loses only the one.
+    let old_name = |change: &Change| {
+        let own = change.entries().next().map(|entry| old.of_entry(entry));
+        own.filter(|path| trace.base.find(path) == Some(change.ino()))
+            .unwrap_or_else(|| old.of(change.ino()))
+    };
+    let not_replaced = |path: PathBuf| {
         seen.find(&path).is_none()
             || body_at(&seen, &path) != body_at(evidence.complete, &path)
             || evidence.by_reader()
@@ -167,10 +179,10 @@ pub fn deleted_first(evidence: &Evidence) -> Option<Explanation> {
     let (_, change) = done(evidence).find(|(index, change)| {
         takes_away(change)
             && evidence.holds_read_file(change.ino(), &old)
-            && not_replaced(change.ino())
+            && not_replaced(old_name(change))
             && unfinished_after(*index, change.ino())
     })?;
-    let path = old.of(change.ino());
+    let path = old_name(change);
     let verb = if matches!(change, Change::Unlink { .. }) { "deleted" } else { "moved away" };
     let summary =
         format!("{} is {verb} before the new checkpoint is complete", evidence.masks.quoted(&path));

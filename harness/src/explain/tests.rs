@@ -111,6 +111,10 @@ fn the_old_checkpoint_removed_too_soon() {
     let save = "write tmp new; remove model; rename tmp model";
     let replaced = Case::new("write model old", save, "model").killed_before(4);
     blames(replaced.evidence(), Cause::DeletedBeforeSaving, Fix::RenameOverOld);
+    for twin in ["a", "z"] {
+        let linked = Case::new(&format!("write model old; link model {twin}"), save, "model");
+        blames(linked.killed_before(4).evidence(), Cause::DeletedBeforeSaving, Fix::RenameOverOld);
+    }
     let pruned = Case::new("write s1 old", "remove s1; write s2 new", "s1 s2").killed_before(1);
     blames(pruned.evidence(), Cause::DeletedBeforeSaving, Fix::PruneLast);
 }
@@ -201,7 +205,7 @@ fn the_users_way_round_comes_first_only_where_a_library_makes_the_calls() {
         explain(&case.evidence()).advice(&case.evidence()).unwrap()
     };
     assert!(advice("train.py:3", Some("torch/io.py:7")).contains("In the library: write to"));
-    assert!(advice("in progress, in short/train.py:3", None).starts_with("write to"));
+    assert!(advice("in progress, in short/train.py:3", None).contains("By hand: write to"));
 }
 
 #[test]

@@ -21,10 +21,15 @@ use super::unbroken::Unbroken;
 use crate::error::{Error, Result, refuse};
 use crate::explain::{Explanation, Masks};
 use crate::fault::{Masking, Needed, sites};
+use crate::judge::SaveOutcome;
 use crate::ledger::{Doubt, Gap};
 use crate::record::{Checkpoint, Saved, opened};
 use crate::report::Outline;
 use crate::scenario::JobCommand;
+use crate::workload::Runner;
+
+/// So many restarts are slowed down. A job with more checkpoints varies too much to be missed.
+const MOST_SLOWED: usize = 12;
 
 pub struct Assessment {
     pub habits: Habits,
@@ -253,7 +258,10 @@ impl<'a> Assessor<'a> {
         all.habits.is_steady &= !choice.by_the_clock;
         let is_unclear =
             choice.is_contradicted || study.stops_early_in_a_database(all.habits.total);
-        if is_unclear || study.overshoots(all.habits.has_a_result) {
+        if is_unclear
+            || study.overshoots(all.habits.has_a_result)
+            || self.restarts_save_by_the_clock(study, surveyor)?
+        {
             all.doubts.push(Doubt::Progress);
             // No promise is better than a wrong one, which would be a false alarm.
             (all.habits.measure, all.habits.total, all.habits.routine) =
@@ -291,6 +299,27 @@ impl<'a> Assessor<'a> {
         all.outline = outline(study, all.habits.total, &all.checkpoints);
         (all.habits.points, all.blockers) = (study.points.clone(), surveyor.without.into());
         Ok(all)
+    }
+
+    /// Whether a restart that is slowed down saves more often. Saves then do not count its work.
+    /// Unbroken runs do not show that if they are slow enough to save at every step.
+    fn restarts_save_by_the_clock(&self, study: &Study, surveyor: Surveyor) -> Result<bool> {
+        let Unbroken { control, restarter, .. } = self.unbroken;
+        let (measure, total) = (&study.measure, self.total(&study.measure));
+        if measure.is_independent() {
+            return Ok(false);
+        }
+        let runner = Runner { drag: Some(self.unbroken.drag(total as usize)), ..surveyor.runner };
+        let stops = study.own_points().iter().map(|point| &study.stops[point.stop]);
+        let stops = Vec::from_iter(stops.filter(|stop| stop.ending.has_finished()));
+        let stops = Vec::from_iter(stops.iter().step_by(stops.len().div_ceil(MOST_SLOWED).max(1)));
+        let differs = runner.pool.map(&stops, |stop| {
+            let disk = surveyor.cleared(&left_at(&control.trace, stop.moment));
+            let slow = restarter.run(runner, &disk, None)?;
+            let is_whole = slow.said.outcome == SaveOutcome::Ok;
+            Ok(is_whole && measure.skipped(&restarter.names, &slow, total) != stop.skipped)
+        })?;
+        Ok(differs.contains(&true))
     }
 
     /// The first run under a signal that a restart goes on from, or else one that has saved in vain.

@@ -64,7 +64,10 @@ pub fn dry_run(scenario: &Scenario, execution: &Execution, watcher: Watcher) -> 
                 true => preview(runner.fresh(), job),
                 false => Err(error),
             });
-        unless_direct(own, forked.map(|it| Preview { notes: notes.collect(), ..it }))
+        unless_direct(
+            own,
+            forked.map(|it| Preview { notes: notes.chain(it.notes).collect(), ..it }),
+        )
     });
     let mut preview = pool.contained(previewed, Wording::Command, |_| false)?;
     preview.notes.extend(pool.notes(Wording::Command));

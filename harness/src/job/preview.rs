@@ -14,13 +14,14 @@ use super::series::{Names, Series, shown};
 use super::state::States;
 use super::survey::left_at;
 use super::unbroken::{check_result, run};
-use crate::disk::{Disk, Paths};
+use crate::disk::{Disk, ROOT};
 use crate::error::Result;
 use crate::fault::StableWords;
 use crate::judge::SaveOutcome;
 use crate::record::{blank_disk, opened, save};
-use crate::report::{StateOutline, Unit};
+use crate::report::{Note, StateOutline, Unit};
 use crate::scenario::JobCommand;
+use crate::wording::Wording;
 use crate::workload::{Epoch, Runner};
 
 pub struct Preview {
@@ -147,10 +148,9 @@ pub fn preview(runner: Runner, command: &JobCommand) -> Result<Preview> {
     }
     let ended = tried.as_ref().map(|it| &it.0).filter(|it| it.said.outcome == SaveOutcome::Ok);
     let read = BTreeSet::from_iter(tried.iter().flat_map(|(run, _)| {
-        let paths = Paths::new(&run.trace.base);
-        Vec::from_iter(
-            opened(run, &run.trace.base).into_iter().map(|ino| look.names.shape(&paths.of(ino))),
-        )
+        // By each of its names, where a file has several.
+        let (opened, all) = (opened(run, &run.trace.base), run.trace.base.walk(ROOT).into_iter());
+        Vec::from_iter(all.filter(|it| opened.contains(&it.1)).map(|it| look.names.shape(&it.0)))
     }));
     let is_read = |it: &&Series| read.contains(&it.kind.shape);
     let other = ended.map(|run| reader.result(runner, false, &run.disk)).transpose()?;
@@ -160,6 +160,9 @@ pub fn preview(runner: Runner, command: &JobCommand) -> Result<Preview> {
         |it: &&Series| it.is_appended() && !look.repeated.iter().all(Series::is_appended);
     let checkpoints =
         by_folder(all.iter().filter(|it| is_read(it) && !is_a_log(it)).map(Series::name));
+    let mut read_series = all.iter().filter(|it| is_read(it) && !is_a_log(it)).peekable();
+    let saves_once =
+        read_series.peek().is_some() && read_series.all(|it| it.members.len() <= it.parts());
     let mut unread = by_folder(look.repeated.iter().filter(|it| !is_read(it)).map(Series::name));
     unread.retain(|name| !checkpoints.contains(name));
     Ok(Preview {
@@ -178,6 +181,6 @@ pub fn preview(runner: Runner, command: &JobCommand) -> Result<Preview> {
             .map(shown)
             .collect(),
         estimate: estimate(runner, &control.trace, control.said.took),
-        notes: Vec::new(),
+        notes: Vec::from_iter(saves_once.then(|| Note::SavesOnce.worded(Wording::Command))),
     })
 }

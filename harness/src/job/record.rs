@@ -110,6 +110,7 @@ fn record<'a>(
     ];
 
     let mut notes = unbroken.notes.clone();
+    notes.extend((all.checkpoints.len() == 1).then_some(Note::SavesOnce));
     let other_ranks = match command.resume_ranks {
         Some(ranks) => try_other_ranks(surveyor, blank, ranks, &mut all, &mut notes)?,
         None => None,

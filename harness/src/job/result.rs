@@ -178,8 +178,12 @@ pub fn would_serve(trace: &Trace, first: &Disk, second: &Disk) -> Vec<PathBuf> {
     let last_written: BTreeMap<_, _> =
         written.map(|(event, change)| (change.ino(), event)).collect();
     let size = |ino: Ino| first.get(ino).map_or(0, |inode| inode.size());
+    // A file that is done before the largest is begun, as a configuration is, says nothing of the end.
+    let largest = last_written.keys().copied().max_by_key(|ino| size(*ino));
+    let begun = trace.changes().find(|it| Some(it.1.ino()) == largest).map_or(0, |it| it.0);
+    let is_late = |ino: &Ino| last_written.get(ino).is_some_and(|last| *last >= begun);
     let mut equal = files(first);
-    equal.retain(|(path, ino)| last_written.contains_key(ino) && is_alike(path));
+    equal.retain(|(path, ino)| is_late(ino) && is_alike(path));
     let largest = equal.iter().map(|(_, ino)| size(*ino)).max().unwrap_or(0);
     equal.sort_by_key(|(_, ino)| std::cmp::Reverse((size(*ino) >= largest / 4, last_written[ino])));
     equal.into_iter().take(MOST_SUGGESTED).map(|(path, _)| path).collect()

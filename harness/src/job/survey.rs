@@ -89,11 +89,15 @@ pub fn source<T>(names: &Names, series: &[Series], run: &Observed<T>) -> Option<
 
 impl Surveyor<'_> {
     pub fn restart(&self, disk: &Disk) -> Result<Restart> {
+        self.restarter.restart(self.runner, true, &self.cleared(disk))
+    }
+
+    pub fn cleared(&self, disk: &Disk) -> Disk {
         let names = &self.restarter.names;
         let mut unwanted =
             if self.without.is_empty() { Vec::new() } else { leftovers(names, disk) };
         unwanted.retain(|path| self.without.contains(&names.shape(path)));
-        self.restarter.restart(self.runner, true, &without(disk, &unwanted))
+        without(disk, &unwanted)
     }
 
     /// Of the moments after `first` events.

@@ -116,13 +116,17 @@ impl Unbroken {
     /// A run that is stopped again and again for the time between two of its `saves`. A job that
     /// saves by the clock then saves far more often, so that this does not show only by chance.
     pub fn dragged(&self, runner: Runner, saves: usize) -> Result<Option<Run>> {
+        let (runner, blank) =
+            (Runner { drag: Some(self.drag(saves)), ..runner }, &self.control.trace.base);
+        let ran = save(runner, blank, 1, None, Epoch::Repeat)?;
+        Ok((ran.said.outcome == SaveOutcome::Ok).then_some(ran))
+    }
+
+    pub fn drag(&self, saves: usize) -> Duration {
         let (said, trace) = (&self.control.said, &self.control.trace);
         let span =
             said.first_call.zip(trace.events.last()).map_or(0, |(first, last)| last.time - first);
-        let drag =
-            Duration::from_nanos(span.max(0) as u64 / saves.max(2) as u64).max(SHORTEST_DRAG);
-        let ran = save(Runner { drag: Some(drag), ..runner }, &trace.base, 1, None, Epoch::Repeat)?;
-        Ok((ran.said.outcome == SaveOutcome::Ok).then_some(ran))
+        Duration::from_nanos(span.max(0) as u64 / saves.max(2) as u64).max(SHORTEST_DRAG)
     }
 }
 

@@ -35,6 +35,7 @@ pub enum Note {
         /// Whether the state at a resume is seen well enough to tell wrong data.
         sees_state: bool,
     },
+    SavesOnce,
     /// A difference in a torch file of the result that is not in its tensors.
     BesideTensors(String),
     RefusesOtherRanks {
@@ -86,6 +87,7 @@ impl Note {
             ),
             Self::NoNamespaces => "This host grants no namespaces, so trials ran one at a time, and a process that escapes savecheck's init is not cleaned up.".into(),
             Self::LeavesProcesses => "The save leaves processes running when it exits. They are killed at that moment, so what they would still write is not saved.".into(),
+            Self::SavesOnce => "The job saves only one checkpoint, so replacing or pruning one is not tested. Have it save three or four.".into(),
             Self::Floods => "The save prints a great deal. Only the end of its output is kept.".into(),
             Self::Litter { trials } => {
                 format!("A save that fails leaves files behind ({}).", counted(*trials, "trial"))
@@ -103,7 +105,7 @@ impl Note {
                     format!("Between two unbroken runs, {difference}")
                 });
                 let lack = match sees_state {
-                    true => "what the job ends with is not compared, and `honest` is untested",
+                    true => "what the job ends with is not compared, and no fault tests `honest`",
                     false => "a restart that ends with wrong data cannot be told, and `detectable` is untested",
                 };
                 let names: Vec<_> = would_serve.iter().map(|name| format!("`{name}`")).collect();

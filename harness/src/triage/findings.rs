@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::execute::{Executor, Observation, Then, Trial};
 use crate::explain::{Cause, TempNames, describe, explain, operations};
 use crate::fault::{Fault, Injection, Race};
-use crate::judge::{Guarantee, Witness};
+use crate::judge::{Guarantee, SaveOutcome, Witness};
 use crate::ledger::TrialId;
 use crate::record::save;
 use crate::report::Finding;
@@ -99,6 +99,10 @@ impl<'a> Explainer<'a> {
             explanation = explain(&evidence);
         }
         let Observation { save, save_message, load, reading } = trial.observation(guarantee);
+        // What a save prints when all is well, such as a warning, says nothing of the fault.
+        let is_usual = save == SaveOutcome::Ok
+            && save_message == self.executor.recording.target.control.result.message;
+        let save_message = if is_usual { "" } else { save_message };
         let has_parts = explanation.cause == Cause::IncompleteState
             && self.executor.recording.outline.as_ref().is_some_and(|job| job.state.is_some());
         let dropped = reading.dropped.as_ref().filter(|_| has_parts);

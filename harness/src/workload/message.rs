@@ -77,11 +77,11 @@ pub fn headline(message: &str) -> String {
                 && !line.starts_with("frame #")
                 && ["Error", "Exception:", "error"].iter().any(|word| label.contains(word))
     };
+    // What Python reports as it shuts down, after the error that has ended it.
+    let before_exit = message.lines().take_while(|line| !line.starts_with("Exception ignored "));
     let mut lines = message.lines().filter(|line| !line.trim().is_empty());
-    shortened(
-        lines.clone().rfind(names_error).or(lines.next_back()).unwrap_or_default().trim(),
-        LONGEST_HEADLINE,
-    )
+    let error = before_exit.filter(names_error).last().or_else(|| lines.clone().rfind(names_error));
+    shortened(error.or(lines.next_back()).unwrap_or_default().trim(), LONGEST_HEADLINE)
 }
 
 fn shortened(text: &str, most: usize) -> String {
@@ -136,6 +136,9 @@ mod tests {
             headline("terminate called\n  what():  unexpected pos\nframe #0: c10::Error::Error"),
             "what():  unexpected pos"
         );
+        let at_exit = "Exception ignored in atexit callback: f\nTraceback:\nKeyError: 1";
+        assert_eq!(headline(&format!("{traceback}\n{at_exit}")), "OSError: full");
+        assert_eq!(headline(&format!("{at_exit}\n{traceback}")), "OSError: full");
         assert_eq!(headline("one\ntwo\n"), "two");
     }
 }

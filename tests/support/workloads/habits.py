@@ -170,6 +170,8 @@ while True:
         sys.exit()
     every = 1 if has("from-best") else 4 if has("seldom") else 2
     is_due = time.monotonic() - saved > 0.015 if has("by-the-clock") else step % every == 0
+    # As on a host that is busy at first, where every step of the unbroken runs is late.
+    is_due |= has("late-at-first") and not found
     if is_due and not habits & {"saves-first", "only-when-told"}:
         save()
         saved = time.monotonic()
