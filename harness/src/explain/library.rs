@@ -3,7 +3,7 @@
 use super::{Cause, Evidence, Explanation};
 use crate::disk::Event;
 
-const SAFE_SAVER: &str = "save through savecheck.safe, which has adapters for common trainers";
+const SAFE_SAVER: &str = "save through savecheck.safe: `safe.protect(trainer)` for Hugging Face and Lightning, `safe.dcp` for DCP, or `safe.atomic` around a call whose path you choose";
 
 fn way_round(cause: Cause) -> Option<String> {
     use Cause::*;

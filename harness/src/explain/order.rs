@@ -242,9 +242,11 @@ pub fn pointer_before_data(evidence: &Evidence) -> Option<Explanation> {
     let last_change = |ino: Ino| {
         evidence.control.changes().rfind(|(_, change)| change.ino() == ino).map(|(index, _)| index)
     };
+    let paths = Paths::new(evidence.complete);
     let unfinished: Vec<_> = tree
         .iter()
         .filter(|(path, _, inode)| body_at(&seen, path) != Some(inode.body_digest()))
+        .filter(|(_, ino, _)| evidence.holds_read_file(*ino, &paths))
         .take(64)
         .collect();
     pointers.take(64).find_map(|(pointer_path, pointer, inode)| {

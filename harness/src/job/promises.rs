@@ -307,8 +307,9 @@ impl<'a> Timeline<'a> {
         let (saves, mut lost, mut saved) = (self.saves(series), 0, 0);
         for (done, mark) in (0..).zip(self.marks) {
             // Just before this piece of work ends, `done` pieces are done.
+            // A stop's moment can be steps after its last change.
             let stops =
-                self.stops[..self.up_to(*mark)].iter().filter(|it| it.ending.has_finished());
+                self.stops.iter().filter(|it| it.last_change < *mark && it.ending.has_finished());
             let skipped = stops.map(|stop| stop.skipped).max().unwrap_or(0) + lag;
             let is_there =
                 |save: &&Save| save.done <= done && save.members.iter().all(|it| it.end <= *mark);
@@ -394,5 +395,19 @@ mod tests {
             |reads| judged(reads, |timeline, series| timeline.would_save_most(series, 0));
         assert!(would_save(&[&[1], &[2], &[2], &[2], &[2]]));
         assert!(!would_save(&[&[1], &[2], &[3], &[4]]));
+    }
+
+    #[test]
+    fn a_checkpoint_counts_from_its_last_change_though_nothing_is_written_for_steps_after_it() {
+        judged(&[&[1], &[2], &[3], &[4]], |timeline, series| {
+            let late = |stop: &Stop| Stop {
+                moment: stop.moment + 6,
+                ending: stop.ending.clone(),
+                opened: stop.opened.clone(),
+                ..*stop
+            };
+            let stops = &Vec::from_iter(timeline.stops.iter().map(late));
+            assert!(!Timeline { stops, ..*timeline }.would_save_most(series, 0));
+        });
     }
 }

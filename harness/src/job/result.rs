@@ -1,6 +1,6 @@
 //! What a job ends with: the files that `--result` names, and what `--result-cmd` prints.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use glob::{MatchOptions, Pattern};
 use savecheck_formats::Comparison;
 
 use super::values::{Body, JobResult};
-use crate::disk::{Digest, Disk, Ino, Name, Node, Paths, ROOT, Trace};
+use crate::disk::{Digest, Disk, Ino, Inode, Name, Node, Paths, ROOT, Trace};
 use crate::error::{Error, Result};
 use crate::fault::{Masking, StableWords, without_clock};
 use crate::record::{Cache, Observed, unique_id};
@@ -178,10 +178,12 @@ pub fn would_serve(trace: &Trace, first: &Disk, second: &Disk) -> Vec<PathBuf> {
     let last_written: BTreeMap<_, _> =
         written.map(|(event, change)| (change.ino(), event)).collect();
     let size = |ino: Ino| first.get(ino).map_or(0, |inode| inode.size());
-    // A file that is done before the largest is begun, as a configuration is, says nothing of the end.
-    let largest = last_written.keys().copied().max_by_key(|ino| size(*ino));
-    let begun = trace.changes().find(|it| Some(it.1.ino()) == largest).map_or(0, |it| it.0);
-    let is_late = |ino: &Ino| last_written.get(ino).is_some_and(|last| *last >= begun);
+    // What was already written so near the start, as a configuration is, says nothing of the end.
+    let digest = |ino: Ino| first.get(ino).ok().map(Inode::body_digest);
+    let early = trace.changes().nth(trace.changes().count() / 3).map_or(0, |it| it.0);
+    let known = last_written.iter().filter(|(_, last)| **last < early);
+    let known = BTreeSet::from_iter(known.map(|(ino, _)| digest(*ino)));
+    let is_late = |ino: &Ino| last_written.contains_key(ino) && !known.contains(&digest(*ino));
     let mut equal = files(first);
     equal.retain(|(path, ino)| is_late(ino) && is_alike(path));
     let largest = equal.iter().map(|(_, ino)| size(*ino)).max().unwrap_or(0);

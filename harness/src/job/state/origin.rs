@@ -63,10 +63,16 @@ impl Savers {
         Self(vec![Saver { start: 0, steps: control }.into()])
     }
 
+    /// Whether some run from the start has had the weights of `step` at first. Without a seed they differ.
+    fn begin_with(&self, step: &Step) -> bool {
+        let mut firsts = self.0.iter().filter_map(|saver| saver.step(0));
+        firsts.any(|first| same(&first.before, &step.before, Part::Weights))
+    }
+
     pub fn add(&mut self, usual: &Usual, steps: Steps) {
         let Some(first) = steps.first() else { return };
         let beginning = &usual.control[0].before;
-        let has_first_weights = same(&first.before, beginning, Part::Weights);
+        let has_first_weights = self.begin_with(first);
         let has_resumed = of_part(&first.before, Part::Optimizer).count()
             > of_part(beginning, Part::Optimizer).count();
         let start = match self.with_the_weights_of(&steps, 0) {
@@ -95,8 +101,7 @@ impl Savers {
     pub fn origin(&self, usual: &Usual, own: &[Arc<Step>]) -> Option<Origin> {
         let first = own.first().filter(|_| own.iter().any(|step| moves_weights(step)))?;
         let by_count = usual.control.len().saturating_sub(own.len());
-        let is_as_at_the_start = same(&first.before, &usual.control[0].before, Part::Weights);
-        if by_count == 0 && is_as_at_the_start {
+        if by_count == 0 && self.begin_with(first) {
             return None;
         }
         self.with_the_weights_of(own, by_count).or_else(|| {

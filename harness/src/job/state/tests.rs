@@ -98,3 +98,19 @@ fn a_restart_that_stops_too_soon_has_lost_its_place() {
     restart[0].steps.pop();
     assert_eq!(noisy().dropped(&restart).unwrap().details, [Detail::Steps { own: 2, saved: 3 }]);
 }
+
+#[test]
+fn a_new_start_is_no_resume_from_a_first_step_that_left_the_weights_alone() {
+    let unseeded = || {
+        let mut run = run(0, 5, 6, &[]);
+        for (at, weights) in [(0, [0, 0]), (1, [0, 2])] {
+            let step = std::sync::Arc::get_mut(&mut run[0].steps[at]).unwrap();
+            step.before[0].value = format!("#own {}", weights[0]).into();
+            step.after[0].value = format!("#own {}", weights[1]).into();
+        }
+        run
+    };
+    let states = States::new(&run(0, 0, 1, &[]), &run(0, 3, 2, &[]), 0.0).unwrap();
+    states.add_saver(&unseeded(), false);
+    assert_eq!(states.dropped(&unseeded()), None);
+}
