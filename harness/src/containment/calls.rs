@@ -3,7 +3,7 @@
 use libc::*;
 use serde::{Deserialize, Serialize};
 
-use crate::syscall::{Alteration, Filter, Syscall, When, decode};
+use crate::syscall::{Alteration, Filter, Look, Syscall, When, decode};
 
 const WRITING: u32 = (O_WRONLY | O_RDWR | O_CREAT | O_TRUNC) as u32;
 
@@ -67,6 +67,11 @@ fn add_file_calls(filter: &mut Filter, action: u32) {
     filter.rule(SYS_openat, When::ArgumentHas(2, WRITING), action);
     #[cfg(target_arch = "x86_64")]
     filter.rule(SYS_open, When::ArgumentHas(1, WRITING), action);
+    #[cfg(target_arch = "x86_64")]
+    filter.rule(SYS_access, When::ArgumentHas(1, W_OK as u32), action);
+    for call in [SYS_faccessat, SYS_faccessat2] {
+        filter.rule(call, When::ArgumentHas(2, W_OK as u32), action);
+    }
     filter.rule(SYS_ioctl, When::ArgumentIs(1, FS_IOC_SETFLAGS as u32), action);
     let changes = |call: &c_long| decode(*call, [1 << 32; 6]).is_some_and(|it| changes_a_file(&it));
     for call in (0..512).filter(changes).chain([SYS_openat2, SYS_io_uring_setup]) {
@@ -89,4 +94,8 @@ pub fn changes_a_file(call: &Syscall) -> bool {
         | Syscall::Alter(..) => true,
         _ => false,
     }
+}
+
+pub fn asks_to_write(call: &Syscall) -> bool {
+    matches!(call, Syscall::Look(_, Look::Access(mode)) if mode & W_OK != 0)
 }

@@ -1,5 +1,6 @@
 //! What a restart has cost, and the causes that only further restarts can show.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::explain::{
@@ -123,7 +124,7 @@ impl Reviewer<'_> {
         let end = end.or(self.saved.result.fired_at.filter(|_| self.fault.signal().is_some()))?;
         let save = commits.iter().find(|save| save.contains(&end))?;
         let (events, paths) = (&control.trace.events, Paths::new(&control.disk));
-        let updates = |ino, range: std::ops::Range<usize>| {
+        let updates = |ino, range: Range<usize>| {
             events[range].iter().filter_map(|it| it.op.write()).any(|it| it.ino == ino)
         };
         (save.start..end).find_map(|at| {
@@ -181,7 +182,11 @@ impl Reviewer<'_> {
         let begun = result.fired_at.unwrap_or(usize::MAX).min(self.end());
         // Up to its fault, a run is the one that was not struck.
         let unstruck = &self.target.control;
-        let planned = unstruck.result.course.commits.iter().filter(|save| save.start <= begun);
+        // A save that was cut inside a write never became what it would have.
+        let is_torn = self.fault.moment().is_some_and(|it| it.begun(trace) != it.completed(trace));
+        let has_counted =
+            |save: &&Range<usize>| if is_torn { save.end <= begun } else { save.start <= begun };
+        let planned = unstruck.result.course.commits.iter().filter(has_counted);
         // Or a signal has made it save before its first checkpoint was due.
         let first =
             unstruck.result.course.commits.first().filter(|_| self.fault.signal().is_some());
@@ -205,8 +210,7 @@ impl Reviewer<'_> {
         }
         let save = result.course.commits.iter().rfind(|save| save.end <= self.end());
         let then = left_at(trace, save.map_or(0, |save| save.end));
-        let is_cut = trace.events.iter().any(|event| matches!(event.op, Op::Failed(..)))
-            || self.fault.moment().is_some_and(|it| it.begun(trace) != it.completed(trace));
+        let is_cut = trace.events.iter().any(|event| matches!(event.op, Op::Failed(..))) || is_torn;
         let is_appended = |path: &PathBuf| {
             self.series.iter().any(|it| it.is_appended() && it.kind.shape == self.names.shape(path))
         };

@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::fault::{FileId, Masking, OpKind, StableWords, sites, without_clock};
 use crate::report::Note;
 use crate::sandbox::{Ran, Shared, Termination};
-use crate::workload::{Epoch, FOLDER, Runner, clear_tmp};
+use crate::workload::{Epoch, FOLDER, Runner, clear_tmp, headline};
 
 /// Records with forks only while they behave as separate programs would. Where they do not,
 /// `record` gives `None`.
@@ -34,7 +34,8 @@ pub fn as_programs_run<'a, O>(
                     && runner.forks()
                     && pool.with_cell(false, |cell| Ok(cell.is_warm()))? =>
             {
-                (runner, note) = (runner.fresh(), Some(Note::ForksFail));
+                let said = headline(&error.to_string());
+                (runner, note) = (runner.fresh(), Some(Note::ForksFail(said)));
             }
             Err(error) => return Err(error),
         }

@@ -7,7 +7,8 @@ use crate::wording::Wording;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Note {
-    ForksFail,
+    /// With the line that names the trouble.
+    ForksFail(String),
     ForksDiffer,
     DependsOnOrder {
         newest_first: bool,
@@ -71,8 +72,8 @@ pub enum Idle {
 impl Note {
     pub fn worded(&self, wording: Wording) -> String {
         match self {
-            Self::ForksFail => format!(
-                "The workload fails or hangs when it is forked, so each process was started afresh, as {} spawn does.",
+            Self::ForksFail(said) => format!(
+                "The workload fails or hangs when it is forked, so each process was started afresh, as {} spawn does. In a fork: {said}",
                 wording.setting("isolation")
             ),
             Self::ForksDiffer => "Forks of one import would not do what separate programs do, so each process was started afresh.".into(),

@@ -17,7 +17,8 @@ pub struct Place {
 
 #[derive(Clone, Copy)]
 pub enum Look {
-    Access,
+    /// With the bits of what it asks for, such as `W_OK`.
+    Access(i32),
     Body,
     Xattrs,
     /// It shows the program something that is not modelled.
@@ -218,9 +219,9 @@ pub fn decode(number: c_long, args: [u64; 6]) -> Option<Syscall> {
         SYS_fstat => stat(fd(a), b),
         SYS_newfstatat => stat(flagged(d), c),
         SYS_statx => Stat { place: flagged(c), result: e, layout: StatLayout::Statx },
-        SYS_chdir => Look(path(a, true), self::Look::Access),
-        SYS_faccessat => Look(at(a, b, true), self::Look::Access),
-        SYS_faccessat2 => Look(flagged(d), self::Look::Access),
+        SYS_chdir => Look(path(a, true), self::Look::Access(X_OK)),
+        SYS_faccessat => Look(at(a, b, true), self::Look::Access(c as i32)),
+        SYS_faccessat2 => Look(flagged(d), self::Look::Access(c as i32)),
         SYS_readlinkat => Look(at(a, b, false), self::Look::Body),
         SYS_execve => Execute(path(a, true)),
         SYS_execveat => Execute(flagged(e)),

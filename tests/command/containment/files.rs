@@ -61,6 +61,20 @@ fn an_export_is_named_and_discarded_unless_it_is_allowed() {
 }
 
 #[test]
+fn a_program_that_asks_first_is_told_that_it_may_write() {
+    if lacks_overlays() {
+        return;
+    }
+    let (lab, elsewhere) = (Lab::new(), Lab::new());
+    let [folder, missing] = [".", "missing"].map(|name| elsewhere.path(name).display().to_string());
+    let rest =
+        format!("assert os.access({folder:?}, os.W_OK) and not os.access({missing:?}, os.W_OK)");
+    for backend in ["auto", "ptrace"] {
+        job(&lab, &rest, &format!("--backend {backend}"), "{dir}").exits(0);
+    }
+}
+
+#[test]
 fn files_beside_a_relocated_folder_can_be_replaced_and_stay_as_they_are() {
     if lacks_overlays() {
         return;

@@ -88,7 +88,7 @@ pub fn watch_bypass(
                         answer(note_sync(&call, &locks.live, &locks.mount))
                     }
                     _ if caller == init => answer(Ok(true)),
-                    _ => answer(guard.check(Tracee(caller), number, call.data.args).map(|()| true)),
+                    _ => answer(guard.check(Tracee(caller), number, call.data.args)),
                 }
             }
         }

@@ -143,7 +143,10 @@ impl Tracer {
         let (number, arguments) = (registers.number(), registers.arguments().map(|it| *it));
         self.live.set_caller(self.actor, Caller::Outside(thread.as_raw()));
         let mut visit = self.visit(thread);
-        let action = self.guard.check(Tracee(thread), number, arguments).and_then(|()| {
+        let action = self.guard.check(Tracee(thread), number, arguments).and_then(|goes_on| {
+            if !goes_on {
+                return Ok(Action::Answer(0));
+            }
             // What is not about files stops only for the guard.
             decode(number, arguments).map_or(Ok(Action::Pass), |call| visit.translate(call))
         });

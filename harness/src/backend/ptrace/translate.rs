@@ -312,7 +312,7 @@ impl Visit<'_> {
         let call = self.call()?;
         // The kernel gives the answer, an error included.
         match look {
-            Look::Access => call.access(ino, libc::F_OK)?,
+            Look::Access(_) => call.access(ino, libc::F_OK)?,
             Look::Body => drop(call.link_target(ino)),
             Look::Xattrs => drop(call.with_xattrs(ino)),
             Look::Unknown => call.see_unknown(),

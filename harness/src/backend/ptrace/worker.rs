@@ -45,8 +45,10 @@ fn check(guard: &Guard, thread: Pid) -> nix::Result<()> {
         return kill(thread, Signal::SIGKILL);
     };
     let arguments = registers.arguments().map(|argument| *argument);
-    if let Err(errno) = guard.check(Tracee(thread), registers.number(), arguments) {
-        answer(thread, registers, -(errno as i64))?;
+    match guard.check(Tracee(thread), registers.number(), arguments) {
+        Ok(true) => {}
+        Ok(false) => answer(thread, registers, 0)?,
+        Err(errno) => answer(thread, registers, -(errno as i64))?,
     }
     ptrace::cont(thread, None)
 }

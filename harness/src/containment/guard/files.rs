@@ -52,6 +52,11 @@ fn is_about_a_process(path: &Path) -> bool {
         || path == Path::new("/proc/sys/kernel/ns_last_pid")
 }
 
+fn is_the_kernels(path: &Path) -> bool {
+    ["/proc", "/sys", "/dev"].iter().any(|top| path.starts_with(top))
+        && !path.starts_with(SHARED_MEMORY)
+}
+
 impl Inspection<'_> {
     pub fn file_call(&mut self, call: Syscall) -> Result<(), Errno> {
         let (place, effect) = match call {
@@ -68,6 +73,17 @@ impl Inspection<'_> {
             _ => return Ok(()),
         };
         self.at(place, effect)
+    }
+
+    /// Whether a view that still has `place` read-only would let the run write there. A program that
+    /// asks first would otherwise go a way of its own, such as to a new cache at each start.
+    pub fn would_cover(&mut self, place: Place, mode: i32) -> bool {
+        let Ok(Location::Host(path)) = self.place(place, false) else { return false };
+        self.guard.shared.writes == Writes::Discarded
+            && !is_the_kernels(&path)
+            && self.sight.is_read_only(&path)
+            && self.sight.reach(&path).exists()
+            && eaccess(&path, AccessFlags::from_bits_truncate(mode)).is_ok()
     }
 
     pub fn at(&mut self, place: Place, effect: Effect) -> Result<(), Errno> {
@@ -162,9 +178,7 @@ impl Inspection<'_> {
             (_, Err(errno)) => return Err(*errno),
             _ => {}
         }
-        let is_kernels = kind.is_ok_and(|kind| kind.is_block_device())
-            || ["/proc", "/sys", "/dev"].iter().any(|top| path.starts_with(top))
-                && !path.starts_with(SHARED_MEMORY);
+        let is_kernels = kind.is_ok_and(|kind| kind.is_block_device()) || is_the_kernels(path);
         if self.guard.shared.permits.allows(path) {
             self.allow(path, effect)
         } else if is_bytecode(path) {

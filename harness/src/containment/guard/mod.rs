@@ -20,7 +20,7 @@ use network::is_socket_call;
 
 use super::attempts::{Attempts, Ending};
 use super::caches::{StandIns, caches};
-use super::calls::{Watch, changes_a_file};
+use super::calls::{Watch, asks_to_write, changes_a_file};
 use super::copy::{copy, mark_as_removed};
 use super::effect::Effect;
 use super::locate::{SHARED_MEMORY, Sight, below, nearest_folder};
@@ -29,7 +29,7 @@ use super::view::View;
 use super::{Containment, Writes};
 use crate::disk::empty_folder;
 use crate::live::Live;
-use crate::syscall::{Place, Tracee, decode};
+use crate::syscall::{Look, Place, Syscall, Tracee, decode};
 
 /// In a cell's folder.
 const STAND_INS: &str = "caches";
@@ -115,8 +115,13 @@ impl Guard {
         path.strip_prefix(&self.shared.scratch).is_ok_and(|inside| !inside.starts_with(KEPT))
     }
 
-    /// Lets a call go on to the kernel, or gives the error for it. The thread waits meanwhile.
-    pub fn check(&self, tracee: Tracee, number: c_long, arguments: [u64; 6]) -> Result<(), Errno> {
+    /// Whether a call goes on to the kernel, has succeeded without it, or fails. The thread waits meanwhile.
+    pub fn check(
+        &self,
+        tracee: Tracee,
+        number: c_long,
+        arguments: [u64; 6],
+    ) -> Result<bool, Errno> {
         let call = match number {
             // Its flags are in a structure, and begin it.
             libc::SYS_openat2 => {
@@ -125,23 +130,24 @@ impl Guard {
             }
             _ => decode(number, arguments),
         };
-        if !self.watch.is_needed()
-            || call.as_ref().is_some_and(|it| !self.watch.files || !changes_a_file(it))
-        {
-            return Ok(());
+        let matters =
+            |call: &Syscall| self.watch.files && (changes_a_file(call) || asks_to_write(call));
+        if !self.watch.is_needed() || call.as_ref().is_some_and(|it| !matters(it)) {
+            return Ok(true);
         }
         let sight = Sight { tracee, live: &self.live, disk: &self.premises.disk };
         let mut inspection = Inspection { guard: self, state: &mut self.state.lock(), sight };
         match call {
-            Some(call) => inspection.file_call(call),
-            None if is_socket_call(number) => inspection.socket_call(number, arguments),
-            None if number == libc::SYS_ioctl => inspection
-                .at(Place { from: arguments[0] as i32, path: None, follow: true }, Effect::Alter),
-            None => {
-                inspection.state.attempts.has_ring |= number == libc::SYS_io_uring_setup;
-                Ok(())
+            Some(Syscall::Look(place, Look::Access(mode))) => {
+                return Ok(!inspection.would_cover(place, mode));
             }
+            Some(call) => inspection.file_call(call)?,
+            None if is_socket_call(number) => inspection.socket_call(number, arguments)?,
+            None if number == libc::SYS_ioctl => inspection
+                .at(Place { from: arguments[0] as i32, path: None, follow: true }, Effect::Alter)?,
+            None => inspection.state.attempts.has_ring |= number == libc::SYS_io_uring_setup,
         }
+        Ok(true)
     }
 
     /// Whether the run must be given up, and started again.
