@@ -68,6 +68,11 @@ impl Meter {
                     clean(difference)
                 ));
             }
+            Progress::ForkFailed(said) => {
+                let said = clean(said);
+                return self
+                    .say(&format!("trying fresh processes, which are slower. In a fork: {said}"));
+            }
             Progress::RunWhole(why) => {
                 return self.say(&format!("the check will take longer. {why}"));
             }

@@ -18,6 +18,8 @@ pub enum Progress<'a> {
     },
     /// A job is no longer run in such forks, since a fresh process differed from them in this way.
     UnlikeForks(&'a str),
+    /// With the line that names the trouble. Fresh processes are tried next.
+    ForkFailed(&'a str),
     /// Why a job's command is run whole each time, and not by the processes that it starts.
     RunWhole(&'a str),
     Found(&'a Finding),

@@ -7,25 +7,23 @@ use crate::disk::Source;
 
 const PYTHON: &str = "`with safe.atomic(path) as temp:`";
 
-/// `advice` is `fix` in words, and gets the one line that applies it, if there is one.
+/// `fix` in words, with the one line that applies it. `None` if there is no such line.
 pub(super) fn with_line(
-    advice: String,
     fix: &Fix,
     explanation: &Explanation,
     evidence: &Evidence,
-) -> String {
+) -> Option<String> {
     let sources = Vec::from_iter(evidence.trace.events.iter().filter_map(|event| {
         let is_blamed = explanation.files.contains(&event.op.change()?.ino());
         Some((event.source.as_deref()?, is_blamed))
     }));
-    if !cures(fix, explanation, evidence) || !can_be_wrapped(&sources, evidence) {
-        advice
-    } else if sources.is_empty() {
+    (cures(fix, explanation, evidence) && can_be_wrapped(&sources, evidence)).then_some(())?;
+    let (advice, import) = (fix.worded(), "`from savecheck import safe`");
+    Some(if sources.is_empty() {
         format!("{advice}. In Python, {PYTHON} does that, and in Rust `savecheck_safe::atomic`")
     } else {
-        let import = "`from savecheck import safe`";
         format!("write to `temp` inside {PYTHON}, after {import}. By hand: {advice}")
-    }
+    })
 }
 
 fn cures(fix: &Fix, explanation: &Explanation, evidence: &Evidence) -> bool {

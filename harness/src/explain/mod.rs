@@ -143,11 +143,11 @@ impl Explanation {
     /// The fix in words, for the storage under test and for whoever can apply it.
     pub fn advice(&self, evidence: &Evidence) -> Option<String> {
         let fix = self.fix.clone()?.on(evidence.options.storage());
-        let advice = match library::users_fix(self, evidence) {
+        let without_a_line = || match library::users_fix(self, evidence) {
             Some(own) => format!("{own}. In the library: {}", fix.worded()),
             None => fix.worded(),
         };
-        Some(atomic::with_line(advice, &fix, self, evidence))
+        Some(atomic::with_line(&fix, self, evidence).unwrap_or_else(without_a_line))
     }
 }
 

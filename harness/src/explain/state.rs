@@ -6,6 +6,8 @@ use super::{Cause, Explanation, Fix};
 use crate::text::counted;
 use crate::training::{Detail, Dropped, Generator, Part};
 
+const SCHEDULE: &str = "save `scheduler.state_dict()`, and call `scheduler.load_state_dict(...)`; make the scheduler before you load the optimizer, and step it before you save";
+
 const MOST_NAMED: usize = 2;
 
 fn joined(items: impl IntoIterator<Item = String>, last: &str) -> String {
@@ -93,7 +95,7 @@ fn lines(dropped: &Dropped) -> Vec<&'static str> {
             "save `torch.cuda.get_rng_state()` on each rank, and call `torch.cuda.set_rng_state(...)` just before the loop"
         }
         (_, Part::Random) => {
-            "save `torch.get_rng_state()` on each rank, and call `torch.set_rng_state(...)` after all else that draws from it, as making a `DataLoader`'s iterator does"
+            "save `torch.get_rng_state()` on each rank, and call `torch.set_rng_state(...)` after all else that draws from it, as making a `DataLoader`'s iterator does. With `persistent_workers=True` only a restart makes that again, so turn it off"
         }
         (Detail::AccumulatedGradients, _) => {
             "save only right after `optimizer.step()`, and never between the batches of one step"
@@ -113,15 +115,15 @@ fn lines(dropped: &Dropped) -> Vec<&'static str> {
         (_, Part::Optimizer) => {
             "save `optimizer.state_dict()`, and call `optimizer.load_state_dict(...)`, for each optimizer and likewise for a gradient scaler"
         }
-        (_, Part::LearningRate) => {
-            "save `scheduler.state_dict()`, and call `scheduler.load_state_dict(...)`; make the scheduler before you load the optimizer, and step it before you save"
-        }
+        (_, Part::LearningRate) => SCHEDULE,
         (_, Part::Data) => {
             "save the epoch and the place in it, seed each epoch's order as `sampler.set_epoch(epoch)` does, and skip the batches that are done; or save and load the `state_dict()` of torchdata's `StatefulDataLoader`"
         }
     };
     let lines = BTreeSet::from_iter(dropped.details.iter().map(|it| (it.part(), line(it))));
     let mut lines = Vec::from_iter(lines.into_iter().map(|it| it.1));
+    // A schedule that differs only later is an omission of its own.
+    lines.extend(dropped.other_parts.contains(&Part::LearningRate).then_some(SCHEDULE));
     lines.dedup();
     lines
 }

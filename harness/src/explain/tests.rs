@@ -199,13 +199,15 @@ fn a_cut_record_that_the_next_save_appends_to() {
 fn the_users_way_round_comes_first_only_where_a_library_makes_the_calls() {
     let advice = |own: &str, library: Option<&str>| {
         let mut case = Case::new("write a old; write b old", "write a new", "a b").killed_before(1);
+        // With ranks, no one line cures it.
+        case.options.ranks = 2;
         let source = Source { own: Some(own.into()), library: library.map(Into::into) };
         let source = Some(std::sync::Arc::new(source));
         case.trace.events.iter_mut().for_each(|event| event.source.clone_from(&source));
         explain(&case.evidence()).advice(&case.evidence()).unwrap()
     };
     assert!(advice("train.py:3", Some("torch/io.py:7")).contains("In the library: write to"));
-    assert!(advice("in progress, in short/train.py:3", None).contains("By hand: write to"));
+    assert!(advice("in progress, in short/train.py:3", None).starts_with("write to"));
 }
 
 #[test]

@@ -7,7 +7,7 @@ use crate::progress::{Progress, Watcher};
 use crate::report::{Note, Opaque};
 use crate::scenario::{Execution, Scenario};
 use crate::wording::Wording;
-use crate::workload::{Pool, Runner, placeholders};
+use crate::workload::{Pool, Runner, headline, placeholders};
 
 /// `attempt` gives `None` for processes that do not do what the command does.
 pub fn directly_or_whole<T>(
@@ -57,16 +57,18 @@ pub fn dry_run(scenario: &Scenario, execution: &Execution, watcher: Watcher) -> 
     let pool = Pool::for_scenario(execution, scenario)?;
     let previewed = directly_or_whole(scenario, &pool, &|_| (), |own, note| {
         let Some(job) = own.job() else { return refuse("--dry-run is for a job") };
-        let (runner, notes) =
-            (Runner::new(own, &pool), note.iter().map(|it| it.worded(Wording::Command)));
-        let forked =
-            preview(runner, job).or_else(|error| match runner.forks() && !error.is_hosts() {
-                true => preview(runner.fresh(), job),
-                false => Err(error),
-            });
+        let (runner, mut notes) = (Runner::new(own, &pool), Vec::from_iter(note));
+        let previewed = preview(runner, job).or_else(|error| {
+            if !runner.forks() || error.is_hosts() {
+                return Err(error);
+            }
+            notes.push(Note::ForksFail(headline(&error.to_string())));
+            preview(runner.fresh(), job)
+        });
+        let notes = notes.iter().map(|note| note.worded(Wording::Command));
         unless_direct(
             own,
-            forked.map(|it| Preview { notes: notes.chain(it.notes).collect(), ..it }),
+            previewed.map(|it| Preview { notes: notes.chain(it.notes).collect(), ..it }),
         )
     });
     let mut preview = pool.contained(previewed, Wording::Command, |_| false)?;

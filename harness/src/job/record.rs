@@ -37,7 +37,11 @@ pub fn record_job<'a>(
     let runner = Runner { joins_writes: false, ..runner };
     let on = |storage| {
         as_programs_run(Runner { storage, ..runner }, |runner| {
-            record(runner, command, deadline, watcher)
+            record(runner, command, deadline, watcher).inspect_err(|error| {
+                if runner.forks() && !error.is_hosts() {
+                    watcher(Progress::ForkFailed(&headline(&error.to_string())));
+                }
+            })
         })
     };
     let error = match on(runner.storage) {

@@ -98,9 +98,16 @@ impl<'a> Study<'a> {
             let is_read = |save: &Save| self.stops.iter().any(|stop| stop.opens(save.members));
             saves.len() > points.len() && saves.iter().all(is_read)
         };
+        // A restart opens the lock of a save that has died, to clear it away.
+        let is_a_lock = |series: &Series| {
+            series.first().bytes <= LARGEST_MARKER
+                && roles.finished.find(&series.last().path).is_none()
+        };
         let is_resumed = |(place, series): &(usize, &Series)| {
             points.iter().any(|point| point.trigger.is_some_and(|it| it.0 == *place))
-                || timeline.is_source_of(points, series) && !is_a_history(series)
+                || timeline.is_source_of(points, series)
+                    && !is_a_history(series)
+                    && !is_a_lock(series)
         };
         let mut resumed =
             Vec::from_iter(roles.series.iter().enumerate().filter(is_resumed).map(|it| it.1));

@@ -111,7 +111,7 @@ impl Note {
                 };
                 let names: Vec<_> = would_serve.iter().map(|name| format!("`{name}`")).collect();
                 let advice = match &names[..] {
-                    [] => "No file is the same after two runs: seed the job, or give --result with --tolerance".into(),
+                    [] => "No file has the same name and content after two runs: seed the job, or give --result with --tolerance".into(),
                     _ => format!("These are the same after two runs, and would serve as --result: {}", names.join(", ")),
                 };
                 format!("{why}, so {lack}. {advice}.")
