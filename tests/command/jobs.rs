@@ -187,6 +187,24 @@ fn a_name_with_the_time_in_it_keeps_the_forks_and_a_real_difference_is_told() {
 }
 
 #[test]
+fn a_library_that_keeps_the_arguments_as_it_is_imported_has_those_of_each_fork() {
+    if lacks_python() {
+        return;
+    }
+    let lab = Lab::new();
+    lab.write("library/words.py", "import sys\nWORDS = sys.argv");
+    let count = "import pathlib, words
+step = pathlib.Path(words.WORDS[1], 'step')
+for done in range(int(step.read_text()) if step.exists() else 0, 3):
+    step.write_text(str(done + 1))";
+    lab.write("own/count.py", count);
+    let check =
+        "PYTHONPATH=$PWD/library $SAVECHECK job --faults kill -- python3 own/count.py {dir}";
+    let done = lab.shell(check).exits(1).says("overwritten in place");
+    assert!(!done.stderr.contains("fresh process"), "{}", done.stderr);
+}
+
+#[test]
 fn the_help_of_job_lists_only_what_a_job_takes() {
     let help = |command| Lab::new().savecheck(&[command, "--help"]).exits(0).stdout;
     let (job, run) = (help("job"), help("run"));

@@ -222,6 +222,13 @@ fn a_job_that_saves_by_the_clock_is_judged_by_its_own_saves_or_not_at_all() {
 }
 
 #[test]
+fn a_restart_that_refuses_a_finished_job_is_blamed_for_just_that() {
+    if !lacks_python() {
+        fails("prints refuses-when-done", &format!("--faults kill {STEPS}"), "fails-when-done");
+    }
+}
+
+#[test]
 fn a_result_that_cannot_be_compared_is_no_pass() {
     if lacks_python() {
         return;

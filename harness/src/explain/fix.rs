@@ -74,6 +74,7 @@ pub enum Fix {
     /// The words that the job's own help suggests.
     ResumeWith(String),
     StartAsTheJobDoes,
+    FinishWhenDone,
     RelativePaths,
     ReshardOrRefuse,
     MendRestart,
@@ -215,6 +216,7 @@ impl Fix {
             Restore(lines) => return lines.join(". Also "),
             Resume => "load the newest checkpoint at the start, and go on from its step. If the job needs a flag for that, give it with --resume-args",
             ResumeWith(words) => return format!("its --help shows a flag for that: give savecheck --resume-args '{words}', and your real restarts that flag"),
+            FinishWhenDone => "when no step is left, do what remains, such as the export, and exit 0",
             StartAsTheJobDoes => "where there is no checkpoint of its own yet, have a restart begin as the first run does, from the same weights and seed",
             RelativePaths => "store paths relative to the checkpoint's folder, or forget one that is no longer there",
             ReshardOrRefuse => "save in a form that any number of ranks can load, as torch.distributed.checkpoint does; or store the number of ranks, and refuse another",

@@ -94,6 +94,7 @@ pub enum Cause {
     NeverResumes,
     TooMuchLost,
     StartsDifferently,
+    FailsWhenDone,
     DependsOnPath,
     DependsOnRanks,
     DiskNotShared,

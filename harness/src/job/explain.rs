@@ -172,6 +172,12 @@ pub fn pruned_the_newest(path: &Path, ino: Ino) -> Explanation {
     }
 }
 
+pub fn fails_when_done() -> Explanation {
+    let summary =
+        "a restart fails once all the steps are done, as after a kill just before the job ends";
+    explanation(Cause::FailsWhenDone, summary.into(), Fix::FinishWhenDone)
+}
+
 pub fn removed_when_done(path: &Path, ino: Ino) -> Explanation {
     let summary = format!(
         "the job removes `{}` at its end, and a restart then does its work again",

@@ -81,6 +81,9 @@ fn record<'a>(
     let blank = &blank_disk(runner)?;
     let unbroken = Unbroken::run(runner, command, blank)?;
     let (control, restarter) = (&unbroken.control, &unbroken.restarter);
+    if runner.pool.shared() == Shared::Memory {
+        watcher(Progress::UnlikeForks("a library makes shared memory as it is imported"));
+    }
     watcher(Progress::Expecting(estimate(runner, &control.trace, unbroken.again.said.took)));
     let temp_names = TempNames::between(&control.trace, &unbroken.again.trace);
     let masks = temp_names.masks([&control.trace]);

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::explain::{
-    blocked_by, cuts_what_it_reads, in_two_commits, pruned_the_newest, removed_when_done,
-    rows_not_cut_back, too_much_lost, wrong_though_whole,
+    blocked_by, cuts_what_it_reads, fails_when_done, in_two_commits, pruned_the_newest,
+    removed_when_done, rows_not_cut_back, too_much_lost, wrong_though_whole,
 };
 use super::progress::{Measure, done_by};
 use super::series::{Names, Series};
@@ -52,6 +52,9 @@ impl Reviewer<'_> {
             _ if pruned.is_some() => pruned,
             Outcome::Wrong | Outcome::Refused if has_restarted => match self.blocker(left)? {
                 Some(path) => Some(blocked_by(&self.names.shape(&path), left.find(&path))),
+                None if outcome == Outcome::Refused && self.fails_when_done(total)? => {
+                    Some(fails_when_done())
+                }
                 None => cuts_what_it_reads(self.loaded)
                     .or_else(|| self.between_two_commits())
                     .map_or_else(|| self.by_the_last_save(left, outcome), |it| Ok(Some(it)))?,
@@ -70,12 +73,17 @@ impl Reviewer<'_> {
         self.fault.moment().unwrap_or(Moment::End).completed(&self.saved.trace)
     }
 
-    fn setback(&self, total: u64) -> Option<Setback> {
-        let (result, answer) = (&self.saved.result, self.loaded.said.answer);
-        let reached = match self.saved.is_part {
+    /// How much work the run had done when it ended.
+    fn reached(&self) -> Option<u64> {
+        let result = &self.saved.result;
+        Some(match self.saved.is_part {
             true => result.acknowledged.acks.first()?.version,
             false => self.target.version - 1 + done_by(&result.course.marks, self.end()),
-        };
+        })
+    }
+
+    fn setback(&self, total: u64) -> Option<Setback> {
+        let (reached, answer) = (self.reached()?, self.loaded.said.answer);
         let resumed = match answer {
             Answer::Version(version) => version,
             Answer::Nothing => 0,
@@ -86,6 +94,24 @@ impl Reviewer<'_> {
         let [reached, resumed] =
             [reached, resumed.min(reached)].map(|it| self.measure.in_units(it.min(total)));
         (*self.measure != Measure::Nothing).then_some(Setback { reached, resumed })
+    }
+
+    /// Whether the run was stopped inside a write.
+    fn is_torn(&self) -> bool {
+        let trace = &self.saved.trace;
+        self.fault.moment().is_some_and(|it| it.begun(trace) != it.completed(trace))
+    }
+
+    /// Whether no step was left, nothing is damaged, and a restart refuses the finished job too.
+    fn fails_when_done(&self, total: u64) -> Result<bool> {
+        let is_intact = self.fault.injected.is_none()
+            && self.fault.without_losses().is_none()
+            && !self.fault.strikes_afterwards()
+            && !self.is_torn();
+        let is_done = self.measure.is_independent() && self.reached() >= Some(total);
+        Ok(is_intact
+            && is_done
+            && (self.answer_on)(&self.target.control.disk)? == self.loaded.said.answer)
     }
 
     /// If the job has removed the newest checkpoint of a series, and kept an older one or, at its end, none.
@@ -183,7 +209,7 @@ impl Reviewer<'_> {
         // Up to its fault, a run is the one that was not struck.
         let unstruck = &self.target.control;
         // A save that was cut inside a write never became what it would have.
-        let is_torn = self.fault.moment().is_some_and(|it| it.begun(trace) != it.completed(trace));
+        let is_torn = self.is_torn();
         let has_counted =
             |save: &&Range<usize>| if is_torn { save.end <= begun } else { save.start <= begun };
         let planned = unstruck.result.course.commits.iter().filter(has_counted);

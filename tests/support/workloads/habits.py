@@ -128,6 +128,8 @@ layers = list({f"layer {number}" for number in range(9)}) if has("set-order") el
 found = None if has("never-loads") else load()
 found = found[1] if found and has("lazy") else found
 step, weights, used = found if found and not has("ignores") else (0, [0] * 9, 0)
+if has("refuses-when-done") and step == STEPS:
+    sys.exit("nothing to resume")
 step = first = 0 if has("forgets-step") else step
 warnings, writers, saved = [], [], time.monotonic()
 if habits & {"saves-in-handler", "stops", "saves-and-stops", "overwrites-and-stops", "breaks"}:

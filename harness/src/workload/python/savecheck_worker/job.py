@@ -32,6 +32,7 @@ class Job:
     def warm(self, watch: Watch) -> None:
         """None of the user's own code runs here, since it may read its arguments or its rank."""
         file = _source_of(self._target) if self._is_module else self._target
+        sys.argv[:] = [self._target]
         # Asking the driver whether there is a GPU would make CUDA unusable in every fork.
         with watch.watching(), _set("PYTORCH_NVML_BASED_CUDA_CHECK", "1"):
             _import_libraries(file, self.project.owns, set())
@@ -39,7 +40,8 @@ class Job:
     def play(self) -> None:
         if "tempfile" in sys.modules:
             vars(sys.modules["tempfile"])["tempdir"] = None
-        sys.argv = [self._target, *json.loads(os.environ.pop("SAVECHECK_ARGUMENTS"))]
+        # In place, since a library may have kept the list when it was imported.
+        sys.argv[:] = [self._target, *json.loads(os.environ.pop("SAVECHECK_ARGUMENTS"))]
         if os.environ.pop("SAVECHECK_TELL_SOURCE", None):
             tell_source_lines(self.project)
         os.environ.pop("SAVECHECK_ROLE", None)
