@@ -269,9 +269,9 @@ takes to import torch, and a *plain run* is the workload's time without savechec
 
 Starting a process costs far more than the filesystem does, so savecheck starts few. It derives what
 kills, power cuts and damage leave from one trace, reuses a run on any disk that answers its queries
-alike, and forks Python from a worker that has done the imports. What remains is mostly the workload's
-own time: even a quick run of commands saves about 13 times. Each call is a round trip through the
-kernel, so small writes cost more than large ones.
+alike, and forks Python from a worker that has done the imports. What remains is mostly the
+workload's own time: even a quick run of commands saves about 13 times. Each call is a round trip
+through the kernel, so small writes cost more than large ones.
 
 {os.cpu_count()} cores of {cpu}, Linux \
 {platform.release().split("-")[0]}, Python {platform.python_version()}, torch {version("torch")}, \
