@@ -223,8 +223,19 @@ fn a_job_that_saves_by_the_clock_is_judged_by_its_own_saves_or_not_at_all() {
 
 #[test]
 fn a_restart_that_refuses_a_finished_job_is_blamed_for_just_that() {
+    if lacks_python() {
+        return;
+    }
+    for habits in ["prints refuses-when-done", "prints refuses-when-done locks-saves"] {
+        fails(habits, &format!("--faults kill {STEPS}"), "fails-when-done");
+    }
+}
+
+#[test]
+fn the_lock_of_a_save_is_no_checkpoint() {
     if !lacks_python() {
-        fails("prints refuses-when-done", &format!("--faults kill {STEPS}"), "fails-when-done");
+        let done = passes("prints locks-saves", &format!("--faults kill {STEPS}"));
+        assert!(!done.says("`last`, in 4 saves").stdout.contains("saving"));
     }
 }
 

@@ -28,9 +28,6 @@ use crate::report::Outline;
 use crate::scenario::JobCommand;
 use crate::workload::Runner;
 
-/// So many restarts are slowed down. A job with more checkpoints varies too much to be missed.
-const MOST_SLOWED: usize = 12;
-
 pub struct Assessment {
     pub habits: Habits,
     pub series: Vec<Series>,
@@ -301,8 +298,8 @@ impl<'a> Assessor<'a> {
         Ok(all)
     }
 
-    /// Whether a restart that is slowed down saves more often. Saves then do not count its work.
-    /// Unbroken runs do not show that if they are slow enough to save at every step.
+    /// Whether a restart that is slowed down saves more often, or fails and so cannot tell. Saves then
+    /// do not count its work. Unbroken runs do not show that if they save at every step.
     fn restarts_save_by_the_clock(&self, study: &Study, surveyor: Surveyor) -> Result<bool> {
         let Unbroken { control, restarter, .. } = self.unbroken;
         let (measure, total) = (&study.measure, self.total(&study.measure));
@@ -312,12 +309,11 @@ impl<'a> Assessor<'a> {
         let runner = Runner { drag: Some(self.unbroken.drag(total as usize)), ..surveyor.runner };
         let stops = study.own_points().iter().map(|point| &study.stops[point.stop]);
         let stops = Vec::from_iter(stops.filter(|stop| stop.ending.has_finished()));
-        let stops = Vec::from_iter(stops.iter().step_by(stops.len().div_ceil(MOST_SLOWED).max(1)));
         let differs = runner.pool.map(&stops, |stop| {
             let disk = surveyor.cleared(&left_at(&control.trace, stop.moment));
             let slow = restarter.run(runner, &disk, None)?;
-            let is_whole = slow.said.outcome == SaveOutcome::Ok;
-            Ok(is_whole && measure.skipped(&restarter.names, &slow, total) != stop.skipped)
+            let has_failed = slow.said.outcome != SaveOutcome::Ok;
+            Ok(has_failed || measure.skipped(&restarter.names, &slow, total) != stop.skipped)
         })?;
         Ok(differs.contains(&true))
     }

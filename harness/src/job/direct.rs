@@ -4,10 +4,11 @@ use super::launcher::{Behind, behind};
 use super::preview::{Preview, preview};
 use crate::error::{Result, refuse};
 use crate::progress::{Progress, Watcher};
+use crate::record::failure_of_a_fork;
 use crate::report::{Note, Opaque};
 use crate::scenario::{Execution, Scenario};
 use crate::wording::Wording;
-use crate::workload::{Pool, Runner, headline, placeholders};
+use crate::workload::{Pool, Runner, placeholders};
 
 /// `attempt` gives `None` for processes that do not do what the command does.
 pub fn directly_or_whole<T>(
@@ -59,10 +60,7 @@ pub fn dry_run(scenario: &Scenario, execution: &Execution, watcher: Watcher) -> 
         let Some(job) = own.job() else { return refuse("--dry-run is for a job") };
         let (runner, mut notes) = (Runner::new(own, &pool), Vec::from_iter(note));
         let previewed = preview(runner, job).or_else(|error| {
-            if !runner.forks() || error.is_hosts() {
-                return Err(error);
-            }
-            notes.push(Note::ForksFail(headline(&error.to_string())));
+            notes.push(Note::ForksFail(failure_of_a_fork(runner, error)?));
             preview(runner.fresh(), job)
         });
         let notes = notes.iter().map(|note| note.worded(Wording::Command));

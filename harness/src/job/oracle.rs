@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::acknowledge::Habits;
 use super::explain::{
-    JOB, cuts_what_it_reads, depends_on_path, depends_on_ranks, starts_differently,
+    JOB, cuts_what_it_reads, depends_on_path, depends_on_ranks, fails_when_done, starts_differently,
 };
 use super::other_ranks::{Fate, OtherRanks};
 use super::restart::{Deviation, Ending, Restart, Restarter, Run};
@@ -120,17 +120,6 @@ impl Oracle for Job {
         fault: &Fault,
         loaded: &Loaded,
     ) -> Result<Review> {
-        if fault.family() == Family::Control {
-            let of_ranks = self.other_ranks.as_ref().map(|it| depends_on_ranks(it.ranks()));
-            let explanation = of_ranks.or(self.by_its_launch(load, loaded)?);
-            let explanation =
-                explanation.or(cuts_what_it_reads(loaded)).or(self.never_resumes.clone());
-            return Ok(Review {
-                breaks_atomic: self.never_resumes.is_some(),
-                explanation,
-                setback: None,
-            });
-        }
         let answer_on =
             &|disk: &_| Ok(self.load(Load { disk, use_cache: true, ..load }, None)?.0.said.answer);
         let (names, measure) = (&self.restarter.names, &self.habits.measure);
@@ -147,6 +136,15 @@ impl Oracle for Job {
             loaded,
             answer_on,
         };
+        if fault.family() == Family::Control {
+            let of_ranks = self.other_ranks.as_ref().map(|it| depends_on_ranks(it.ranks()));
+            let explanation = (of_ranks.or(self.by_its_launch(load, loaded)?))
+                .or(cuts_what_it_reads(loaded))
+                .or(self.never_resumes.clone())
+                .or(reviewer.fails_when_done(self.habits.total)?.then(fails_when_done));
+            let breaks_atomic = self.never_resumes.is_some();
+            return Ok(Review { breaks_atomic, explanation, setback: None });
+        }
         let review = reviewer.review(load.disk, self.habits.total)?;
         let has_restarted = loaded.questions.is_some() && loaded.said.answer != Answer::Nothing;
         let of_the_launch = has_restarted.then(|| self.by_its_launch(load, loaded)).transpose()?;

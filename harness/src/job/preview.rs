@@ -158,11 +158,9 @@ pub fn preview(runner: Runner, command: &JobCommand) -> Result<Preview> {
     let told = &control.said.training;
     let is_a_log =
         |it: &&Series| it.is_appended() && !look.repeated.iter().all(Series::is_appended);
-    let checkpoints =
-        by_folder(all.iter().filter(|it| is_read(it) && !is_a_log(it)).map(Series::name));
-    let mut read_series = all.iter().filter(|it| is_read(it) && !is_a_log(it)).peekable();
-    let saves_once =
-        read_series.peek().is_some() && read_series.all(|it| it.members.len() <= it.parts());
+    let sources = Vec::from_iter(all.iter().filter(|it| is_read(it) && !is_a_log(it)));
+    let checkpoints = by_folder(sources.iter().map(|it| it.name()));
+    let saves_once = !sources.is_empty() && sources.iter().all(|it| it.members.len() <= it.parts());
     let mut unread = by_folder(look.repeated.iter().filter(|it| !is_read(it)).map(Series::name));
     unread.retain(|name| !checkpoints.contains(name));
     Ok(Preview {

@@ -36,13 +36,8 @@ pub fn record_job<'a>(
     // A job's checkpoint can end between any two of its calls.
     let runner = Runner { joins_writes: false, ..runner };
     let on = |storage| {
-        as_programs_run(Runner { storage, ..runner }, |runner| {
-            record(runner, command, deadline, watcher).inspect_err(|error| {
-                if runner.forks() && !error.is_hosts() {
-                    watcher(Progress::ForkFailed(&headline(&error.to_string())));
-                }
-            })
-        })
+        let runner = Runner { storage, ..runner };
+        as_programs_run(runner, watcher, |runner| record(runner, command, deadline, watcher))
     };
     let error = match on(runner.storage) {
         Err(error) if runner.storage.is_unusual() && !error.is_hosts() => error,

@@ -190,3 +190,19 @@ pub fn would_serve(trace: &Trace, first: &Disk, second: &Disk) -> Vec<PathBuf> {
     equal.sort_by_key(|(_, ino)| std::cmp::Reverse((size(*ino) >= largest / 4, last_written[ino])));
     equal.into_iter().take(MOST_SUGGESTED).map(|(path, _)| path).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::script;
+
+    #[test]
+    fn only_a_late_file_that_both_runs_end_with_would_serve() {
+        let run = |stamp| {
+            let steps = "write config a; write last 1; write last 2; write last 3; write copy a";
+            script::run(&script::disk(""), &format!("{steps}; write time {stamp}"))
+        };
+        let ((trace, first), (_, second)) = (run(1), run(2));
+        assert_eq!(would_serve(&trace, &first, &second), [Path::new("last")]);
+    }
+}

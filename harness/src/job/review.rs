@@ -52,9 +52,7 @@ impl Reviewer<'_> {
             _ if pruned.is_some() => pruned,
             Outcome::Wrong | Outcome::Refused if has_restarted => match self.blocker(left)? {
                 Some(path) => Some(blocked_by(&self.names.shape(&path), left.find(&path))),
-                None if outcome == Outcome::Refused && self.fails_when_done(total)? => {
-                    Some(fails_when_done())
-                }
+                None if self.fails_when_done(total)? => Some(fails_when_done()),
                 None => cuts_what_it_reads(self.loaded)
                     .or_else(|| self.between_two_commits())
                     .map_or_else(|| self.by_the_last_save(left, outcome), |it| Ok(Some(it)))?,
@@ -103,15 +101,17 @@ impl Reviewer<'_> {
     }
 
     /// Whether no step was left, nothing is damaged, and a restart refuses the finished job too.
-    fn fails_when_done(&self, total: u64) -> Result<bool> {
+    pub fn fails_when_done(&self, total: u64) -> Result<bool> {
         let is_intact = self.fault.injected.is_none()
             && self.fault.without_losses().is_none()
             && !self.fault.strikes_afterwards()
             && !self.is_torn();
         let is_done = self.measure.is_independent() && self.reached() >= Some(total);
+        let answer = self.loaded.said.answer;
         Ok(is_intact
             && is_done
-            && (self.answer_on)(&self.target.control.disk)? == self.loaded.said.answer)
+            && self.outcome(answer) == Outcome::Refused
+            && (self.answer_on)(&self.target.control.disk)? == answer)
     }
 
     /// If the job has removed the newest checkpoint of a series, and kept an older one or, at its end, none.

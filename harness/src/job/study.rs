@@ -89,6 +89,12 @@ impl<'a> Study<'a> {
         done_by(&self.marks, self.stops[point.stop].last_change)
     }
 
+    /// A restart opens the lock of a save that has died, to clear it away.
+    fn is_a_lock(&self, series: &Series) -> bool {
+        series.first().bytes <= LARGEST_MARKER
+            && self.roles.finished.find(&series.last().path).is_none()
+    }
+
     fn resumed_series(&self) -> Vec<&'a Series> {
         let (roles, timeline, points) = (self.roles, self.timeline(), self.own_points());
         let named = Vec::from_iter(roles.series.iter().filter(|it| roles.is_named(it)));
@@ -98,16 +104,11 @@ impl<'a> Study<'a> {
             let is_read = |save: &Save| self.stops.iter().any(|stop| stop.opens(save.members));
             saves.len() > points.len() && saves.iter().all(is_read)
         };
-        // A restart opens the lock of a save that has died, to clear it away.
-        let is_a_lock = |series: &Series| {
-            series.first().bytes <= LARGEST_MARKER
-                && roles.finished.find(&series.last().path).is_none()
-        };
         let is_resumed = |(place, series): &(usize, &Series)| {
             points.iter().any(|point| point.trigger.is_some_and(|it| it.0 == *place))
                 || timeline.is_source_of(points, series)
                     && !is_a_history(series)
-                    && !is_a_lock(series)
+                    && !self.is_a_lock(series)
         };
         let mut resumed =
             Vec::from_iter(roles.series.iter().enumerate().filter(is_resumed).map(|it| it.1));
@@ -210,7 +211,7 @@ impl<'a> Study<'a> {
     }
 
     pub fn unread(&self) -> impl Iterator<Item = &'a Series> {
-        self.unused().filter(|series| !self.roles.survey.reads(series))
+        self.unused().filter(|it| !self.roles.survey.reads(it) && !self.is_a_lock(it))
     }
 
     /// Whether one of those would have saved most of the work that restarts repeat.

@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use super::recording::Recording;
 use crate::disk::{Digest, Disk, Trace};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::fault::{FileId, Masking, OpKind, StableWords, sites, without_clock};
+use crate::progress::{Progress, Watcher};
 use crate::report::Note;
 use crate::sandbox::{Ran, Shared, Termination};
 use crate::workload::{Epoch, FOLDER, Runner, clear_tmp, headline};
@@ -16,6 +17,7 @@ use crate::workload::{Epoch, FOLDER, Runner, clear_tmp, headline};
 /// `record` gives `None`.
 pub fn as_programs_run<'a, O>(
     mut runner: Runner<'a>,
+    watcher: Watcher,
     record: impl Fn(Runner<'a>) -> Result<Option<Recording<'a, O>>>,
 ) -> Result<Recording<'a, O>> {
     let (pool, mut note) = (runner.pool, None);
@@ -29,17 +31,19 @@ pub fn as_programs_run<'a, O>(
                 let is_untried = runner.scenario.options.ranks > 1 && pool.shared() < Shared::Rank;
                 pool.note_shared(if is_untried { Shared::Rank } else { Shared::Unknown });
             }
-            Err(error)
-                if !error.is_hosts()
-                    && runner.forks()
-                    && pool.with_cell(false, |cell| Ok(cell.is_warm()))? =>
-            {
-                let said = headline(&error.to_string());
+            Err(error) => {
+                let said = failure_of_a_fork(runner, error)?;
+                watcher(Progress::ForkFailed(&said));
                 (runner, note) = (runner.fresh(), Some(Note::ForksFail(said)));
             }
-            Err(error) => return Err(error),
         }
     }
+}
+
+/// What a fork has said, if a fresh process might not end with `error`. Otherwise that error.
+pub fn failure_of_a_fork(runner: Runner, error: Error) -> Result<String> {
+    let has_forked = runner.forks() && runner.pool.with_cell(false, |cell| Ok(cell.is_warm()))?;
+    if has_forked && !error.is_hosts() { Ok(headline(&error.to_string())) } else { Err(error) }
 }
 
 pub struct FreshRun(Ran);

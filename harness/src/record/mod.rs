@@ -14,7 +14,7 @@ mod workload;
 
 pub use cache::{Cache, Observed, unique_id};
 pub use control::blank_disk;
-pub use forks::{FreshRun, as_programs_run};
+pub use forks::{FreshRun, as_programs_run, failure_of_a_fork};
 pub use oracle::{Load, LoadKind, Loaded, Oracle, Reading, Review, opened};
 pub use recording::{Checkpoint, Recording, Sampling};
 pub use save::{Course, Reader, SaveResult, Saved, save};

@@ -27,6 +27,10 @@ pub fn record_workload(runner: Runner<'_>) -> Result<Box<Recording<'_>>> {
     Ok(Box::new(recording))
 }
 
+fn record(runner: Runner<'_>) -> Result<Recorded<'_>> {
+    as_programs_run(runner, &|_| (), record_control)
+}
+
 /// Tells a save that is wrong from one that only the storage stops.
 fn on_its_storage(runner: Runner<'_>) -> Result<Recorded<'_>> {
     let (recorded, storage) = (in_the_worst_order(runner), runner.storage);
@@ -34,8 +38,7 @@ fn on_its_storage(runner: Runner<'_>) -> Result<Recorded<'_>> {
         return recorded;
     }
     let order = recorded.as_ref().map_or(runner.order, |it| it.runner.order);
-    let local =
-        as_programs_run(Runner { storage: Storage::default(), order, ..runner }, record_control);
+    let local = record(Runner { storage: Storage::default(), order, ..runner });
     let Some(mut local) = local.ok().filter(is_sound) else { return recorded };
     let (target, mut disk) = (local.target.clone(), blank_disk(local.runner)?);
     local.runner.storage = storage;
@@ -54,7 +57,7 @@ fn on_its_storage(runner: Runner<'_>) -> Result<Recorded<'_>> {
 /// A save that prunes by listing order fails with the order of tmpfs or of btrfs, even if it works
 /// with the seeded order.
 fn in_the_worst_order(runner: Runner<'_>) -> Result<Recorded<'_>> {
-    let seeded = as_programs_run(runner, record_control)?;
+    let seeded = record(runner)?;
     let (runner, Target { version, control, .. }) = (seeded.runner, &*seeded.target);
     let lists = control.trace.inquiries.iter().any(|it| it.kind == InquiryKind::List);
     if !lists || !is_sound(&seeded) {
@@ -67,7 +70,7 @@ fn in_the_worst_order(runner: Runner<'_>) -> Result<Recorded<'_>> {
         Ok(seeded.oracle.answer_on(runner, &saved.disk)? != Answer::Version(*version))
     })?;
     let Some(worst) = goes_wrong.iter().position(|is_wrong| *is_wrong) else { return Ok(seeded) };
-    let mut recording = as_programs_run(Runner { order: orders[worst], ..runner }, record_control)?;
+    let mut recording = record(Runner { order: orders[worst], ..runner })?;
     recording.notes.extend(seeded.notes);
     recording.notes.insert(Note::DependsOnOrder { newest_first: orders[worst].reversed });
     Ok(recording)

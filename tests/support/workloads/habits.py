@@ -83,12 +83,16 @@ def save(in_place=False):
     else:
         if has("deletes-first"):
             (out / "last").unlink(missing_ok=True)
+        if has("locks-saves"):
+            (out / "saving").write_text("1")
         for wait in [12, 12, 12] if has("retries") else []:
             try:
                 return store("last", state)
             except OSError:
                 time.sleep(wait)
         store("last", state, in_place)
+        if has("locks-saves"):
+            (out / "saving").unlink()
 
 
 def frozen():
@@ -114,6 +118,9 @@ if has("cache"):
     if not (out / "cache").exists():
         store("cache", [0] * 9000)
     (out / "cache").read_text()
+if has("locks-saves") and (out / "saving").exists():
+    (out / "saving").read_text()
+    (out / "saving").unlink()
 for name in habits & {"history", "last"}:
     if (out / name).exists():
         (out / name).read_text()
