@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from statistics import median
@@ -34,6 +35,20 @@ for step in range(4):
     torch.save(state, f"step-{step}.pt")
 """
 TMPFS = "/dev/shm"
+
+
+@contextmanager
+def tensorboard() -> Iterator[None]:
+    """Apart from the other packages, since frameworks start to use it once it is there."""
+    folder = ROOT / "target/tools/tensorboard"
+    install = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--no-deps", *TENSORBOARD]
+    subprocess.run([*install, "--target", folder], check=True)
+    with patch.dict(os.environ, PYTHONPATH=str(folder)):
+        yield
+
+
+def logging_trainer(folder: str) -> list[Any]:
+    return [sys.executable, TRAINER, "--report_to", "tensorboard", "--output_dir", folder]
 
 
 class Bench(Timer):
@@ -76,50 +91,31 @@ class Bench(Timer):
         figure = f"{traced / fuse:.2f}x FUSE"
         yield Row("The same run on ptrace", figure, "at most 2x", traced <= 2 * fuse, basis)
 
-    def job(self) -> Iterator[Row]:
-        # Apart from the other packages, since frameworks start to use it once it is there.
-        install = [
-            sys.executable,
-            "-m",
-            "uv",
-            "pip",
-            "install",
-            "--quiet",
-            "--no-deps",
-            *TENSORBOARD,
-        ]
-        subprocess.run([*install, "--target", ROOT / "target/tools/tensorboard"], check=True)
-        with patch.dict(os.environ, PYTHONPATH=str(ROOT / "target/tools/tensorboard")):
-            yield from self._job()
-
-    def _job(self) -> Iterator[Row]:
-        def trainer(folder: str) -> list[Any]:
-            return [sys.executable, TRAINER, "--report_to", "tensorboard", "--output_dir", folder]
-
+    def _trainer(self, what: str, flags: str, most: int) -> tuple[Run, Row]:
         def plain() -> float:
             with tempfile.TemporaryDirectory() as folder:
-                return timed(trainer(folder), folder)[0]
-
-        def check(flags: str) -> Run:
-            return self.run(
-                ["--result", WEIGHTS, *flags.split(), "--", *trainer("{dir}")], "", "job"
-            )
+                return timed(logging_trainer(folder), folder)[0]
 
         once = median(plain() for _ in range(3))
-        kills, quick = check("--faults kill"), check("--depth quick")
-        for what, run, most in [("under `kill`", kills, 6), ("in all families, quick", quick, 30)]:
-            ratio = run.seconds / once
-            basis = f"{run.coverage['trials']} trials in {run.seconds:.0f} s; the job {once:.1f} s"
-            figure, target = f"{ratio:.1f} plain runs", f"at most {most}"
-            yield Row(
-                f"The `Trainer` job with TensorBoard, {what}", figure, target, ratio <= most, basis
-            )
+        words = ["--result", WEIGHTS, *flags.split(), "--", *logging_trainer("{dir}")]
+        run = self.run(words, "", "job")
+        basis = f"{run.coverage['trials']} trials in {run.seconds:.0f} s; the job {once:.1f} s"
+        what = f"The `Trainer` job with TensorBoard, {what}"
+        return run, at_most(what, run.seconds / once, most, " plain runs", basis)
 
-        with tempfile.TemporaryDirectory() as folder:
+    def families(self) -> Iterator[Row]:
+        with tensorboard():
+            yield self._trainer("in all families, quick", "--depth quick", 30)[1]
+
+    def job(self) -> Iterator[Row]:
+        with tensorboard():
+            kills, row = self._trainer("under `kill`", "--faults kill", 6)
+        yield row
+        with tensorboard(), tempfile.TemporaryDirectory() as folder:
             options = ["--jobs", str(os.cpu_count()), "--result-file", f"{{out}}/{WEIGHTS}"]
             options += ["--modes", "before", "--max-points", "8"]
-            command = [sys.executable, "-m", "ckpt_chaos", "run", *options, "--", *trainer("{out}")]
-            seconds, _ = timed(command, folder)
+            command = [sys.executable, "-m", "ckpt_chaos", "run", *options, "--"]
+            seconds, _ = timed([*command, *logging_trainer("{out}")], folder)
             points = len(list(Path(folder).rglob("result.json")))
         ours, theirs = kills.coverage["trials"] / kills.seconds, points / seconds
         yield Row(
@@ -237,6 +233,7 @@ PARTS = (
     "bucket",
     "ptrace",
     "job",
+    "families",
     "containment",
     "watching",
     "launchers",

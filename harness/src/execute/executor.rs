@@ -43,6 +43,8 @@ pub struct Executor<'a> {
     cache: &'a RunCache,
     /// Whether a cached run may be used in place of a new one.
     use_cache: bool,
+    /// Whether it matters only that a trial fails, and not why.
+    only_confirms: bool,
     pub model: Model,
 }
 
@@ -81,7 +83,8 @@ impl RunCache {
 impl<'a> Executor<'a> {
     pub fn new(recording: &'a Recording<'a>, cache: &'a RunCache, use_cache: bool) -> Self {
         let runner = recording.runner;
-        Self { runner, recording, cache, use_cache, model: runner.scenario.options.model }
+        let model = runner.scenario.options.model;
+        Self { runner, recording, cache, use_cache, only_confirms: false, model }
     }
 
     pub fn options(&self) -> &'a Options {
@@ -122,9 +125,9 @@ impl<'a> Executor<'a> {
         }
     }
 
-    /// This executor with no cache and no forks.
+    /// This executor as it confirms a failure: with no cache and no forks.
     pub fn fresh(self) -> Self {
-        Self { runner: self.runner.fresh(), ..self.uncached() }
+        Self { runner: self.runner.fresh(), only_confirms: true, ..self.uncached() }
     }
 
     /// This executor for the runs that follow `faults` earlier ones.
@@ -380,7 +383,8 @@ impl<'a> Executor<'a> {
         // A restart is costly, and once one has failed the other order can only tell why.
         let has_failed =
             matches!(first.said.answer, Answer::Refusal { as_when_empty: false } | Answer::Other);
-        let is_settled = has_failed && self.use_cache && self.recording.oracle.load_kind().resumes;
+        let explains = !self.use_cache && !self.only_confirms;
+        let is_settled = has_failed && !explains && self.recording.oracle.load_kind().resumes;
         if !lists || is_settled || first.said.answer == Answer::Hung {
             return Ok(first);
         }

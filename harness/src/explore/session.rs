@@ -14,7 +14,7 @@ use crate::record::{Recording, record_workload};
 use crate::report::{Finding, Gathered, Note};
 use crate::sandbox::Shared;
 use crate::scenario::{Execution, Scenario, Workload};
-use crate::search::{Results, Searched, search};
+use crate::search::{Results, Searched, ToTriage, search};
 use crate::triage::{Shown, Triage};
 use crate::workload::{Pool, Runner};
 
@@ -77,9 +77,8 @@ impl<'a> Session<'a> {
     ) -> Result<Gathered> {
         let (scenario, shard) = (self.recording.runner.scenario, self.execution.shard);
         let mut triage = Triage::new(self.executor(), shown, watcher);
-        let add = &mut |suspects| triage.add(suspects);
         let Searched { mut results, families, plan } =
-            search(self.executor(), families, shard, deadline, watcher, add)?;
+            search(self.executor(), families, shard, deadline, watcher, &mut triage)?;
         watcher(Progress::Confirming);
         let notes = &results.notes | &self.notes();
         let (findings, ledger) = (triage.close(&mut results.ledger)?, results.ledger);

@@ -41,8 +41,14 @@ pub struct Searched {
     pub plan: String,
 }
 
-/// Receives each family's suspects once all are known, except those with several faults in a row.
-pub type ToTriage<'a> = &'a mut dyn FnMut(Vec<Suspect>) -> Result<()>;
+/// The stage that takes over the suspects.
+pub trait ToTriage: Send {
+    /// Gets each family's suspects once all are known, and last those with several faults in a row.
+    fn add(&mut self, suspects: Vec<Suspect>) -> Result<()>;
+
+    /// Does its slow work on the suspects so far, while the follow-ups are struck.
+    fn catch_up(&mut self) -> Result<()>;
+}
 
 struct Planned<'a> {
     id: TrialId,
@@ -72,7 +78,7 @@ pub fn search(
     shard: Option<Shard>,
     deadline: Option<Instant>,
     watcher: Watcher,
-    triage: ToTriage,
+    triage: &mut dyn ToTriage,
 ) -> Result<Searched> {
     let is_tried =
         |family: &Family| *family != Family::Control && family.can_strike(executor.model);
@@ -88,7 +94,7 @@ impl Search<'_> {
         &self,
         shard: Option<Shard>,
         deadline: Option<Instant>,
-        triage: ToTriage,
+        triage: &mut dyn ToTriage,
     ) -> Result<Searched> {
         let (executor, options) = (&self.executor, self.executor.options());
         let (recording, cap) = (executor.recording, options.max_trials.unwrap_or(usize::MAX));
@@ -103,7 +109,7 @@ impl Search<'_> {
             results.ledger.omit(Family::Control, None, Omitted::Gap(Gap::Doubt(*doubt)), 1);
         }
         let is_sound = results.suspects.is_empty() || recording.allows_for_control;
-        triage(std::mem::take(&mut results.suspects))?;
+        triage.add(std::mem::take(&mut results.suspects))?;
 
         let plan = |family: &Family| {
             // Each error in a run of several saves is also judged at the next acknowledgement.
@@ -151,13 +157,17 @@ impl Search<'_> {
             if let Some(gap) = recording.gap {
                 results.ledger.omit(family, None, Omitted::Gap(gap), 1);
             }
-            triage(
+            triage.add(
                 results.suspects.extract_if(.., |suspect| suspect.pair.fault == family).collect(),
             )?;
         }
         families.sort_by_key(|run| run.family);
-        self.strike_follow_ups(cap, shard, &mut limits, &mut results)?;
-        triage(std::mem::take(&mut results.suspects))?;
+        let (caught_up, struck) = executor.runner.pool.side_by_side(
+            || triage.catch_up(),
+            || self.strike_follow_ups(cap, shard, &mut limits, &mut results),
+        );
+        struck.and(caught_up)?;
+        triage.add(std::mem::take(&mut results.suspects))?;
         let faults: Vec<_> = plans.iter().map(|(family, plan)| (family, &plan.faults)).collect();
         Ok(Searched { results, families, plan: format!("{:032x}", Hasher::of(faults)) })
     }

@@ -14,10 +14,11 @@ use crate::error::Result;
 use crate::execute::Executor;
 use crate::fault::is_single;
 use crate::interruption::unless_interrupted;
+use crate::judge::Guarantee;
 use crate::ledger::{Ledger, Pair};
 use crate::progress::{Progress, Watcher};
 use crate::report::Finding;
-use crate::search::Suspect;
+use crate::search::{Suspect, ToTriage};
 
 /// Which findings a front end will show. The others need only to be confirmed.
 #[derive(Clone, Copy)]
@@ -35,6 +36,8 @@ pub struct Triage<'a> {
     /// All the suspects that a confirmed trial speaks for.
     confirmed: Vec<Suspect>,
     findings: Vec<Finding>,
+    /// The guarantees that have broken in fresh processes too.
+    trusted: BTreeSet<Guarantee>,
 }
 
 impl Shown<'_> {
@@ -46,13 +49,8 @@ impl Shown<'_> {
     }
 }
 
-impl<'a> Triage<'a> {
-    pub fn new(executor: Executor<'a>, shown: Shown<'a>, watcher: Watcher<'a>) -> Self {
-        let (confirmed, findings) = Default::default();
-        Self { executor, explainer: Explainer::new(executor), shown, watcher, confirmed, findings }
-    }
-
-    pub fn add(&mut self, mut suspects: Vec<Suspect>) -> Result<()> {
+impl ToTriage for Triage<'_> {
+    fn add(&mut self, mut suspects: Vec<Suspect>) -> Result<()> {
         // A second fault on top of a first one's damage only shows the same flaw again.
         let alone = self.confirmed.iter().filter(|it| is_single(&it.faults)).map(|it| it.pair);
         let alone: BTreeSet<_> = alone.collect();
@@ -82,6 +80,23 @@ impl<'a> Triage<'a> {
         Ok(())
     }
 
+    fn catch_up(&mut self) -> Result<()> {
+        let is_doubted = |it: &&Suspect| !self.trusted.contains(&it.pair.guarantee);
+        let doubted = Vec::from_iter(self.confirmed.iter().filter(is_doubted).cloned());
+        let trusted = unless_interrupted(confirmed_without_forks(self.executor, &doubted))?;
+        let all = || doubted.iter().map(|it| it.pair.guarantee).collect();
+        self.trusted.extend(trusted.unwrap_or_else(all));
+        Ok(())
+    }
+}
+
+impl<'a> Triage<'a> {
+    pub fn new(executor: Executor<'a>, shown: Shown<'a>, watcher: Watcher<'a>) -> Self {
+        let (confirmed, findings, trusted) = Default::default();
+        let explainer = Explainer::new(executor);
+        Self { executor, explainer, shown, watcher, confirmed, findings, trusted }
+    }
+
     fn finding(
         &self,
         Confirmed { suspect, trial }: &Confirmed,
@@ -103,9 +118,8 @@ impl<'a> Triage<'a> {
 
     /// Enters what is confirmed, in fresh processes too if the trials ran in forks.
     pub fn close(mut self, ledger: &mut Ledger) -> Result<Vec<Finding>> {
-        let trusted = unless_interrupted(confirmed_without_forks(self.executor, &self.confirmed))?;
-        let is_trusted =
-            |pair: Pair| trusted.as_ref().is_none_or(|it| it.contains(&pair.guarantee));
+        self.catch_up()?;
+        let is_trusted = |pair: Pair| self.trusted.contains(&pair.guarantee);
         let pairs =
             self.confirmed.iter().map(|suspect| suspect.pair).filter(|pair| is_trusted(*pair));
         ledger.confirmed.extend(pairs.map(|pair| (pair.guarantee, pair.fault)));

@@ -159,7 +159,7 @@ impl Pool {
         one_run.map_or(Duration::MAX, |time| time * 10 + Duration::from_secs(30))
     }
 
-    /// Does `aside` while `main` has all the jobs but one, or after it if there is only one.
+    /// Does both at once, sharing the jobs, or `aside` after `main` if there is only one job.
     pub fn side_by_side<A: Send, B: Send>(
         &self,
         main: impl FnOnce() -> A + Send,

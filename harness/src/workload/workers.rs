@@ -38,6 +38,7 @@ const PYTHON_SOURCES: &[(&str, &str)] = &sources![
         "addresses.py",
         "digest.py",
         "fork.py",
+        "garbage.py",
         "job.py",
         "sharing.py",
         "sources.py",

@@ -82,10 +82,26 @@ def tell_source_lines(project: Project) -> None:
         elif event == "return" and noted_frames.get(threading.get_ident()) == id(frame):
             note(frame.f_back)
 
+    def pause(module: FrameType) -> Any:
+        """An import makes far more calls than a save, so all of it has one place."""
+        if sys.getprofile() is not profile:
+            return None
+        note(module.f_back)
+        sys.setprofile(None)
+        module.f_trace_lines = False
+        return resume
+
+    def resume(_: FrameType, event: str, __: object) -> Any:
+        if event == "return":
+            sys.setprofile(profile)
+        return resume
+
     def trace(frame: FrameType, event: str, _: object) -> Any:
         """Leaving a `with` and making an object call into C unannounced, so the user's lines count
         too, and those of a library's functions that sound like they handle files."""
         code = frame.f_code
+        if event == "call" and code.co_name == "<module>" and _is_a_library(frame):
+            return pause(frame)
         if event == "call" and not project.owns(code.co_filename) and not _handles_files(code):
             return None
         note(frame.f_back if event == "return" else frame)
@@ -118,6 +134,11 @@ def _is_pure(function: Any) -> bool:
     if owner is sys.modules["builtins"]:
         return function.__name__ not in ("open", "print")
     return type(owner) in PURE_TYPES
+
+
+def _is_a_library(module: FrameType) -> bool:
+    is_installed = "-packages/" in module.f_code.co_filename
+    return is_installed and module.f_globals.get("__name__") != "__main__"
 
 
 def _handles_files(code: Any) -> bool:
