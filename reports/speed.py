@@ -160,7 +160,7 @@ class Bench(Timer):
     def launchers(self) -> Iterator[Row]:
         def check(*words: object) -> float:
             flags = ["--faults", "kill", "--depth", "quick"]
-            return self.run([*flags, *words], "", "job").seconds
+            return self.run([*flags, *map(str, words)], "", "job").seconds
 
         tools, job = Path(sys.executable).parent, [TRAINER, "--output_dir", "{dir}"]
         fsdp2 = [TRAINER.with_name("job_fsdp2.py"), "{dir}"]
