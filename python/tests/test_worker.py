@@ -1,10 +1,8 @@
 """The worker's own logic, without savecheck around it."""
 
-import gc
 import sys
 
 import pytest
-from savecheck_worker.garbage import rare_collections
 from savecheck_worker.job import _import_libraries
 from savecheck_worker.sources import Project
 from savecheck_worker.workload import Workload
@@ -40,15 +38,3 @@ def test_a_job_is_warmed_with_its_libraries_and_none_of_its_own_code(tmp_path, m
     _import_libraries(str(own / "train.py"), Project(str(own)).owns, set())
     assert "some_library" in sys.modules
     assert "my_helpers" not in sys.modules
-
-
-def test_imports_leave_the_collector_as_it_was_or_as_they_set_it():
-    usual = gc.get_threshold()
-    with rare_collections():
-        assert gc.get_threshold() > usual
-    assert gc.get_threshold() == usual
-    with rare_collections():
-        gc.set_threshold(5)
-    own = gc.get_threshold()
-    gc.set_threshold(*usual)
-    assert own[0] == 5

@@ -38,7 +38,6 @@ const PYTHON_SOURCES: &[(&str, &str)] = &sources![
         "addresses.py",
         "digest.py",
         "fork.py",
-        "garbage.py",
         "job.py",
         "sharing.py",
         "sources.py",

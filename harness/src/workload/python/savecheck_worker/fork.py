@@ -19,7 +19,6 @@ import sys
 from collections.abc import Callable
 
 from savecheck_worker.addresses import give_own_addresses, use_up_free_memory
-from savecheck_worker.garbage import rare_collections
 from savecheck_worker.sharing import Watch
 from savecheck_worker.warmth import Lessons, libc, make_forks_cheap, rehearse
 
@@ -60,7 +59,7 @@ def serve(
 
     def learn() -> None:
         if lessons.has_news():
-            with watch.watching(), rare_collections():
+            with watch.watching():
                 took_memory = lessons.adopt()
             channel.send(watch.report())
             if took_memory:

@@ -15,7 +15,6 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 
-from savecheck_worker.garbage import rare_collections
 from savecheck_worker.sharing import Watch
 from savecheck_worker.sources import Project, tell_source_lines
 
@@ -35,7 +34,7 @@ class Job:
         file = _source_of(self._target) if self._is_module else self._target
         sys.argv[:] = [self._target]
         # Asking the driver whether there is a GPU would make CUDA unusable in every fork.
-        with watch.watching(), _set("PYTORCH_NVML_BASED_CUDA_CHECK", "1"), rare_collections():
+        with watch.watching(), _set("PYTORCH_NVML_BASED_CUDA_CHECK", "1"):
             _import_libraries(file, self.project.owns, set())
 
     def play(self) -> None:

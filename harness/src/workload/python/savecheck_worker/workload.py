@@ -8,7 +8,6 @@ from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 
-from savecheck_worker.garbage import rare_collections
 from savecheck_worker.sources import Project, tell_source_lines
 
 # A fresh process is mostly its imports, so the rarer ones are made where they are needed.
@@ -65,8 +64,7 @@ class Workload:
                 f"{Path(self.file).name} does not define state(version). To check a training script"
                 f" as it is, use: savecheck job -- python {Path(self.file).name} ..."
             )
-        with rare_collections():
-            exec(code, vars(module))
+        exec(code, vars(module))
         for signature in ("state(version)", "save(state, dir)", "load(dir)"):
             if not callable(getattr(module, signature.partition("(")[0], None)):
                 sys.exit(f"{Path(self.file).name} does not define {signature}")
