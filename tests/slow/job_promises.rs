@@ -184,6 +184,22 @@ fn a_restart_from_the_checkpoint_of_a_handler_is_killed_too() {
 }
 
 #[test]
+fn signals_come_early_in_work_that_only_the_control_does_slowly() {
+    if !lacks_python() {
+        let habits = "computes numbered fives prunes-as-text saves-and-stops";
+        fails(habits, "--faults kill,signal", "pruned-wrong-checkpoint");
+    }
+}
+
+#[test]
+fn the_exports_of_a_job_that_saves_only_on_a_signal_are_not_its_checkpoints() {
+    if !lacks_python() {
+        let habits = "slow only-when-told saves-and-stops exports";
+        check(habits, "--faults signal --max-trials 4").exits(3).says("--progress");
+    }
+}
+
+#[test]
 fn a_baseline_for_incomplete_state_excuses_nothing_that_a_signal_adds() {
     if lacks_python() {
         return;

@@ -3,7 +3,6 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -175,11 +174,12 @@ impl<'a> Executor<'a> {
         fault: &Fault,
     ) -> Result<Result<(Fault, Arc<Saved>), Miss>> {
         let (control, words) = (&target.control.trace, &self.recording.words);
-        let work = target.control.result.course.work.iter().find(|work| {
-            matches!(&fault.injected, Some(Injection::SignalInWork { cue, .. }) if *cue == work.cue)
-        });
-        let work = work.map_or(Duration::ZERO, |work| work.lasts);
-        let rerun = |injection: Option<Injection>| {
+        let work_in = |saved: &Saved| match &fault.injected {
+            Some(Injection::SignalInWork { cue, .. }) => saved.result.course.lasts(cue),
+            _ => None,
+        };
+        let mut work = work_in(&target.control).unwrap_or_default();
+        let rerun = |injection: Option<Injection>, work| {
             let aim = injection.map(|injection| Aim {
                 warning: fault.warning.clone(),
                 work,
@@ -192,7 +192,7 @@ impl<'a> Executor<'a> {
             let Recording { control, finished, .. } = self.recording;
             let saved = match (&fault.derived, control, finished) {
                 (None, Some(control), _) => control.clone(),
-                (None, None, _) if !self.use_cache => rerun(None)?,
+                (None, None, _) if !self.use_cache => rerun(None, work)?,
                 (_, _, Some(finished)) if fault.strikes_afterwards() => finished.clone(),
                 _ => target.control.clone(),
             };
@@ -214,8 +214,8 @@ impl<'a> Executor<'a> {
             // Ranks that share a mount cannot be told apart, so only the bytes can be counted.
             site.take_if(|_| !mode.can_schedule() && !is_alone);
         }
-        for _ in 0..MOST_AIMS {
-            let saved = rerun(Some(injection.clone()))?;
+        for misses in 0..MOST_AIMS {
+            let saved = rerun(Some(injection.clone()), work)?;
             if saved.result.shares_a_mapping && fault.race().is_some() {
                 return Ok(Err(Miss::Gap(Gap::Unmodelled(Blind::SharedMapping))));
             } else if saved.result.fired {
@@ -223,8 +223,11 @@ impl<'a> Executor<'a> {
             } else if saved.hangs() {
                 break;
             }
-            // The work may have been over before the signal was due.
-            if let Injection::SignalInWork { percent, .. } = &mut injection {
+            // The work was over before the signal was due. Halving alone would put every such
+            // signal into the work's second half.
+            if let Some(own) = work_in(&saved).filter(|own| misses == 0 && *own < work) {
+                work = own;
+            } else if let Injection::SignalInWork { percent, .. } = &mut injection {
                 *percent /= 2;
             }
             let nearer = injection.site().and_then(|site| {

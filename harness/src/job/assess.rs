@@ -318,10 +318,12 @@ impl<'a> Assessor<'a> {
         Ok(differs.contains(&true))
     }
 
-    /// The first run under a signal that a restart goes on from, or else one that has saved in vain.
+    /// The first run under a signal that a restart goes on from, or else one that has saved in vain,
+    /// or else one whose save is read although no work of it could be counted.
     fn signalled(&self, study: &Study) -> Result<Option<Signalled>> {
         let Unbroken { control, restarter, .. } = self.unbroken;
-        let (runner, names, mut in_vain) = (self.surveyor.runner, &restarter.names, None);
+        let (runner, names) = (self.surveyor.runner, &restarter.names);
+        let (mut in_vain, mut uncounted) = (None, None);
         for aim in probe::aims(runner, names, control, &study.measure, study.tail) {
             let Some(run) = probe::saving(runner, names, control, &self.series, aim)? else {
                 continue;
@@ -337,9 +339,16 @@ impl<'a> Assessor<'a> {
             if skips || is_wrong || measure == Measure::Nothing {
                 return Ok(Some(Signalled { run, restart, measure }));
             }
-            in_vain = in_vain.or(has_worked.then_some(Signalled { run, restart, measure }));
+            let read = opened(&restart.run, &run.disk);
+            let is_read = (run.trace.changes())
+                .any(|(at, change)| Some(at) >= run.said.fired_at && read.contains(&change.ino()));
+            if has_worked {
+                in_vain = in_vain.or(Some(Signalled { run, restart, measure }));
+            } else if is_read && !measure.is_independent() && marks(&run) == 0 {
+                uncounted = Some(Signalled { run, restart, measure: Measure::Nothing });
+            }
         }
-        Ok(in_vain)
+        Ok(in_vain.or(uncounted))
     }
 
     fn of_a_job_that_saves_on_signal(

@@ -117,7 +117,7 @@ fn record<'a>(
         Some(ranks) => try_other_ranks(surveyor, blank, ranks, &mut all, &mut notes)?,
         None => None,
     };
-    let Unbroken { mut control, restarter, .. } = unbroken;
+    let Unbroken { mut control, mut again, restarter, .. } = unbroken;
     if let Some(right) = restarter
         .right
         .as_ref()
@@ -128,6 +128,11 @@ fn record<'a>(
     }
     let outline = Outline { state: restarter.states.as_ref().map(States::outline), ..all.outline };
     all.habits.acknowledge_control(&restarter.names, &mut control);
+    // The control tells its source lines, which makes Python work many times as long.
+    all.habits.acknowledge(&restarter.names, &mut again, None);
+    for work in &mut control.said.course.work {
+        work.lasts = again.said.course.lasts(&work.cue).unwrap_or(work.lasts).min(work.lasts);
+    }
     let (control, words) = (Saved::new(control), restarter.names.words.clone());
     let job = Job {
         restarter,

@@ -12,7 +12,7 @@ use crate::crash::{Model, Moment, Unit, Units, applied, part, settled};
 use crate::disk::{Change, Digest, Disk, Ino, Op, Time, Trace};
 use crate::error::{Error, Result};
 use crate::explain::actor_name;
-use crate::fault::{Aim, Injection, Race, Work};
+use crate::fault::{Aim, Cue, Injection, Race, Work};
 use crate::history::{AFTER_EXIT, Ack, Acknowledged, before_exit};
 use crate::judge::SaveOutcome;
 use crate::live::{Item, Receipt, Sign};
@@ -70,6 +70,13 @@ pub struct Course {
     pub work: Vec<Work>,
     /// For each piece of work that it has done, how many events came before it.
     pub marks: Vec<usize>,
+}
+
+impl Course {
+    /// How long the work after `cue` has taken.
+    pub fn lasts(&self, cue: &Cue) -> Option<Duration> {
+        self.work.iter().find(|work| work.cue == *cue).map(|work| work.lasts)
+    }
 }
 
 #[derive(Clone)]

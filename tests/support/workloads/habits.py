@@ -164,6 +164,8 @@ while True:
         weights[place] = weights[place] * 3 + step + noise + int(str(layer)[-1])
         if has("slow") or has("by-the-clock"):
             time.sleep(0.002 * random.SystemRandom().random() + 0.01 * has("background"))
+    for _ in range(150_000 if has("computes") else 0):
+        pass
     step, used = step + 1, step % 4 + 1
     if has("prints"):
         print("step", step)
@@ -189,6 +191,8 @@ while True:
 
 for thread in writers:
     thread.join()
+for shard in (1, 2) if has("exports") else ():
+    (out / f"export-{shard}").write_text("shard")
 if has("only-a-marker"):
     (out / "done").touch()
 elif not has("saves-first"):
