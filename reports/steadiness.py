@@ -1,4 +1,4 @@
-"""Checks each ready job, and two that save by the clock, under many seeds: steadiness.py [RUNS]
+"""Checks each ready job, and two that save by the clock, under seeds: steadiness.py FIRST END
 
 Prints each job's exit statuses, and fails if one has several. Run it while the host is busy.
 """
@@ -42,10 +42,11 @@ def status(savecheck: str, name: str, seed: int) -> int:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runs", type=int, nargs="?", default=20)
+    parser.add_argument("first", type=int)
+    parser.add_argument("end", type=int)
     parser.add_argument("--bin", type=os.path.abspath, default=ROOT / "target/release/savecheck")
     arguments = parser.parse_args()
-    runs = [(name, seed) for seed in range(arguments.runs) for name in COMMANDS]
+    runs = [(name, seed) for seed in range(arguments.first, arguments.end) for name in COMMANDS]
     seen: dict[str, Counter[int]] = defaultdict(Counter)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for (name, _), code in zip(runs, pool.map(lambda run: status(arguments.bin, *run), runs)):
