@@ -324,7 +324,7 @@ impl<'a> Assessor<'a> {
         let Unbroken { control, restarter, .. } = self.unbroken;
         let (runner, names) = (self.surveyor.runner, &restarter.names);
         let (mut in_vain, mut uncounted) = (None, None);
-        for aim in probe::aims(runner, names, control, &study.measure, study.tail) {
+        for aim in probe::aims(runner, self.unbroken, &study.measure, study.tail) {
             let Some(run) = probe::saving(runner, names, control, &self.series, aim)? else {
                 continue;
             };

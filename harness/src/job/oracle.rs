@@ -138,10 +138,12 @@ impl Oracle for Job {
         };
         if fault.family() == Family::Control {
             let of_ranks = self.other_ranks.as_ref().map(|it| depends_on_ranks(it.ranks()));
-            let explanation = (of_ranks.or(self.by_its_launch(load, loaded)?))
+            let mut explanation = (of_ranks.or(self.by_its_launch(load, loaded)?))
                 .or(cuts_what_it_reads(loaded))
-                .or(self.never_resumes.clone())
-                .or(reviewer.fails_when_done(self.habits.total)?.then(fails_when_done));
+                .or(self.never_resumes.clone());
+            if explanation.is_none() && reviewer.fails_when_done(self.habits.total)? {
+                explanation = Some(fails_when_done());
+            }
             let breaks_atomic = self.never_resumes.is_some();
             return Ok(Review { breaks_atomic, explanation, setback: None });
         }

@@ -4,6 +4,7 @@ use super::acknowledge::work;
 use super::progress::Measure;
 use super::restart::Run;
 use super::series::{Names, Series};
+use super::unbroken::Unbroken;
 use crate::error::Result;
 use crate::fault::{Aim, Family, Injection, Masking, sites};
 use crate::record::save;
@@ -13,19 +14,14 @@ use crate::workload::{Epoch, Runner};
 const PERCENTS: [u8; 6] = [50, 25, 75, 12, 37, 6];
 
 /// Where to send each of the chosen signals, the surest place first. `tail` ends the job's work.
-pub fn aims(
-    runner: Runner,
-    names: &Names,
-    control: &Run,
-    measure: &Measure,
-    tail: usize,
-) -> Vec<Aim> {
-    let options = &runner.scenario.options;
+pub fn aims(runner: Runner, unbroken: &Unbroken, measure: &Measure, tail: usize) -> Vec<Aim> {
+    let Unbroken { control, again, restarter, .. } = unbroken;
+    let (options, names) = (&runner.scenario.options, &restarter.names);
     let changes =
         Vec::from_iter(control.trace.changes().map(|it| it.0).filter(|event| *event < tail));
     let sites = sites(&control.trace, &names.words, Masking::Random);
     let site = changes.get(changes.len() * 2 / 3).and_then(|event| sites[*event].clone());
-    let stretches = work(measure, names, control, &[]);
+    let stretches = work(measure, names, again, &[]);
     let mut aims = Vec::new();
     for &signal in options.signals.iter().filter(|_| options.faults.contains(&Family::Signal)) {
         aims.extend(

@@ -128,7 +128,6 @@ fn record<'a>(
     }
     let outline = Outline { state: restarter.states.as_ref().map(States::outline), ..all.outline };
     all.habits.acknowledge_control(&restarter.names, &mut control);
-    // The control tells its source lines, which makes Python work many times as long.
     all.habits.acknowledge(&restarter.names, &mut again, None);
     for work in &mut control.said.course.work {
         work.lasts = again.said.course.lasts(&work.cue).unwrap_or(work.lasts).min(work.lasts);

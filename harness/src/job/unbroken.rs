@@ -24,6 +24,8 @@ const MOST_FILES_LISTED: usize = 12;
 const SHORTEST_DRAG: Duration = Duration::from_millis(3);
 
 pub struct Unbroken {
+    /// It tells its source lines, which makes Python work many times as long. So signals are timed
+    /// by `again`.
     pub control: Run,
     /// With other process ids, another hash seed and, if names may show it, another time.
     pub again: Run,

@@ -35,6 +35,8 @@ pub struct Triage<'a> {
     watcher: Watcher<'a>,
     /// All the suspects that a confirmed trial speaks for.
     confirmed: Vec<Suspect>,
+    /// How many of those have had their turn in fresh processes.
+    caught_up: usize,
     findings: Vec<Finding>,
     /// The guarantees that have broken in fresh processes too.
     trusted: BTreeSet<Guarantee>,
@@ -82,7 +84,8 @@ impl ToTriage for Triage<'_> {
 
     fn catch_up(&mut self) -> Result<()> {
         let is_doubted = |it: &&Suspect| !self.trusted.contains(&it.pair.guarantee);
-        let doubted = Vec::from_iter(self.confirmed.iter().filter(is_doubted).cloned());
+        let new = &self.confirmed[std::mem::replace(&mut self.caught_up, self.confirmed.len())..];
+        let doubted = Vec::from_iter(new.iter().filter(is_doubted).cloned());
         let trusted = unless_interrupted(confirmed_without_forks(self.executor, &doubted))?;
         let all = || doubted.iter().map(|it| it.pair.guarantee).collect();
         self.trusted.extend(trusted.unwrap_or_else(all));
@@ -94,7 +97,7 @@ impl<'a> Triage<'a> {
     pub fn new(executor: Executor<'a>, shown: Shown<'a>, watcher: Watcher<'a>) -> Self {
         let (confirmed, findings, trusted) = Default::default();
         let explainer = Explainer::new(executor);
-        Self { executor, explainer, shown, watcher, confirmed, findings, trusted }
+        Self { executor, explainer, shown, watcher, confirmed, caught_up: 0, findings, trusted }
     }
 
     fn finding(
