@@ -135,6 +135,35 @@ fn stores_through_a_mapping_are_a_gap_only_if_the_load_depends_on_them() {
 }
 
 #[test]
+fn a_mapped_file_that_is_renamed_into_place_is_a_gap_only_if_it_may_get_more_stores() {
+    if lacks_python() || !works("fuse with namespaces") {
+        return;
+    }
+    let judged = |before: &str, after: &str| {
+        let workload = format!(
+            "
+import mmap, os
+def state(version): return bytes([version]) * 5000
+def save(state, dir):
+    fd = os.open(dir / 'new', os.O_CREAT | os.O_RDWR)
+    os.ftruncate(fd, len(state))
+    with mmap.mmap(fd, 0) as model:
+        model[:] = state
+        {before}
+        os.rename(dir / 'new', dir / 'model')
+        {after}
+def load(dir): return (dir / 'model').read_bytes()"
+        );
+        Lab::new().python(&workload, &[], KILLS)
+    };
+    judged("model.flush()", "").exits(0).holds("atomic/kill");
+    for before in ["model.flush()", ""] {
+        let done = judged(before, "model[0] = 255; model[0] = state[0]");
+        done.exits(3).says("the order of those stores").breaks("");
+    }
+}
+
+#[test]
 fn stores_that_only_the_next_save_depends_on_are_a_gap_too() {
     if lacks_python() {
         return;

@@ -56,20 +56,16 @@ impl Executor<'_> {
         let body = |disk: &Disk, ino| disk.get(ino).ok().map(Inode::body_digest);
         let mut unfinished: BTreeSet<_> =
             control.trace.events.iter().filter_map(stored_to).collect();
-        // A file that is changed in place can have other stores even if it ends as it began.
+        // A file that is changed in place can have other stores even if it ends as it is now.
         unfinished.retain(|&ino| {
-            let is_in_place = control.trace.base.get(ino).is_ok();
+            let is_in_place = is_stored_in_place(&control.trace, ino);
             body(&trial.disk, ino)
                 .is_some_and(|left| is_in_place || Some(left) != body(&control.disk, ino))
         });
         let published = trial.saved.result.struck.filter(|ino| {
             matches!(site.kind, OpKind::Rename | OpKind::Link) && unfinished.contains(ino)
         });
-        let naming = control.trace.changes().filter(|(_, change)| {
-            matches!(change, Change::Rename { .. } | Change::Link { .. })
-                && Some(change.ino()) == published
-        });
-        for (event, _) in naming {
+        for event in published.into_iter().flat_map(|ino| namings(&control.trace, ino)) {
             let later = self.killed_before(trial, event + 1)?;
             if let Some(other) = self.with_other_stores(&later, &unfinished)? {
                 return Ok(Some(other));
@@ -137,6 +133,20 @@ impl Executor<'_> {
 
 fn stored_to(event: &Event) -> Option<Ino> {
     event.op.write().filter(|write| write.mapped).map(|write| write.ino)
+}
+
+/// The events that give `ino` a further name.
+fn namings(trace: &Trace, ino: Ino) -> impl Iterator<Item = usize> {
+    let names = move |change: &Change| {
+        matches!(change, Change::Rename { .. } | Change::Link { .. }) && change.ino() == ino
+    };
+    trace.changes().filter(move |(_, change)| names(change)).map(|(event, _)| event)
+}
+
+/// Whether `ino` was there before the save, or got its name before its last page was written back.
+fn is_stored_in_place(trace: &Trace, ino: Ino) -> bool {
+    let is_stored_after = |event| trace.events[event..].iter().any(|it| stored_to(it) == Some(ino));
+    trace.base.get(ino).is_ok() || namings(trace, ino).last().is_some_and(is_stored_after)
 }
 
 /// The file that the save was about to store to, if `trial` is a kill that is derived from its trace.
