@@ -238,6 +238,17 @@ fn a_job_that_saves_by_the_clock_is_judged_by_its_own_saves_or_not_at_all() {
 }
 
 #[test]
+fn a_best_model_that_is_written_after_its_checkpoint_is_named() {
+    if lacks_python() {
+        return;
+    }
+    let flags = format!("--faults kill --result best {STEPS}");
+    fails("prints numbered exports-best", &flags, "not-committed-together")
+        .says("write `best` before the checkpoint");
+    passes("prints numbered exports-best-first", &flags).says("as `error` is");
+}
+
+#[test]
 fn a_restart_that_refuses_a_finished_job_is_blamed_for_just_that() {
     if lacks_python() {
         return;

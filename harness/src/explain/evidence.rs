@@ -147,7 +147,14 @@ impl Evidence<'_> {
 
     /// Only the facts, for where no rule fits.
     pub fn unexplained(&self) -> Explanation {
-        Explanation { cause: Cause::Unknown, summary: facts(self), fix: None, files: Vec::new() }
+        // One that blames files has had its test, like those of the rules.
+        let reviewed = self.reviewed.filter(|it| it.files.is_empty()).cloned();
+        reviewed.unwrap_or_else(|| Explanation {
+            cause: Cause::Unknown,
+            summary: facts(self),
+            fix: None,
+            files: Vec::new(),
+        })
     }
 
     /// The first file that an explanation blames, as a report names it.

@@ -83,6 +83,7 @@ pub enum Fix {
     ExportOnlyWhenDone,
     SkipWhenDone,
     CutRowsBack,
+    BeforeTheCheckpoint(String),
     OneTransaction,
     /// The way round something that only this storage does, which needs nothing that it lacks.
     ForStorage(&'static str),
@@ -212,7 +213,7 @@ impl Fix {
             KeepType => "store it in a form that keeps its type, or convert it back on load",
             SaveValue => "save it, and restore it on load",
             SaveWholeState => "save every part of the state, and restore each on load",
-            SaveTrainingState => "save and restore all that the next step depends on: every random generator, the position in the data, the optimizer, the scheduler and the scaler",
+            SaveTrainingState => "save and restore all that the loop carries from step to step, such as the best metric so far, a count for early stopping, a random generator, the position in the data or the optimizer",
             Restore(lines) => return lines.join(". Also "),
             Resume => "load the newest checkpoint at the start, and go on from its step. If the job needs a flag for that, give it with --resume-args",
             ResumeWith(words) => return format!("its --help shows a flag for that: give savecheck --resume-args '{words}', and your real restarts that flag"),
@@ -226,6 +227,7 @@ impl Fix {
             ExportOnlyWhenDone => "write the result only once every step is done; after a signal, save a checkpoint and exit",
             SkipWhenDone => "keep the last checkpoint, or exit at once where the result is there",
             CutRowsBack => "store the file's length in the checkpoint, and cut the file back to that on resume",
+            BeforeTheCheckpoint(name) => return format!("write {name} before the checkpoint of the same step"),
             OneTransaction => "write all of a checkpoint in one transaction",
             ForStorage(way_round) => way_round,
         }

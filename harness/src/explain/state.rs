@@ -63,7 +63,7 @@ pub fn differences(dropped: &Dropped) -> String {
     };
     let when = match dropped.first_step {
         first if first == dropped.step => "the first after the resume".into(),
-        first => format!("having resumed with step {first}"),
+        first => format!("in a restart that began at step {first}"),
     };
     let parts = Vec::from_iter(dropped.parts().into_iter().map(of_part));
     format!("at step {}, {when}, {}", dropped.step, parts.join("; "))
@@ -95,7 +95,7 @@ fn lines(dropped: &Dropped) -> Vec<&'static str> {
             "save `torch.cuda.get_rng_state()` on each rank, and call `torch.cuda.set_rng_state(...)` just before the loop"
         }
         (_, Part::Random) => {
-            "save `torch.get_rng_state()` on each rank, and call `torch.set_rng_state(...)` after all else that draws from it, as making a `DataLoader`'s iterator does. With `persistent_workers=True` only a restart makes that again, so turn it off"
+            "save `torch.get_rng_state()` on each rank, and call `torch.set_rng_state(...)` at the point of the loop where you saved it. Making a `DataLoader`'s iterator draws from it, so restore it before that if you saved between epochs, and after that if within one. If the loader has `persistent_workers=True`, turn that off"
         }
         (Detail::AccumulatedGradients, _) => {
             "save only right after `optimizer.step()`, and never between the batches of one step"

@@ -29,7 +29,10 @@ pub const JOB: RunKind = RunKind {
             || reviewed(Cause::PrunedWrongCheckpoint).or_else(|| ordered_by_listing(evidence));
         // Ranks can also spoil a checkpoint by racing, which the common rules tell.
         let alone = || lacks_state(evidence).filter(|_| evidence.options.ranks == 1);
-        goes_back.then(by_order).flatten().or(evidence.reviewed.cloned()).or_else(alone)
+        // The common rules know a pointer from its data, and so have the better name for that.
+        let sure =
+            evidence.reviewed.filter(|it| !matches!(it.fix, Some(Fix::BeforeTheCheckpoint(_))));
+        goes_back.then(by_order).flatten().or(sure.cloned()).or_else(alone)
     },
     rule: |evidence| match evidence.fault().family() {
         Family::Control => lacks_state(evidence),
@@ -106,6 +109,14 @@ pub fn rows_not_cut_back(path: &Path) -> Explanation {
         shown(path)
     );
     explanation(Cause::IncompleteState, summary, Fix::CutRowsBack)
+}
+
+pub fn written_too_late(path: &Path) -> Explanation {
+    let name = format!("`{}`", shown(path));
+    let summary = format!(
+        "{name} is written after the checkpoint that counts it as done, so a restart from between the two never writes it"
+    );
+    explanation(Cause::NotCommittedTogether, summary, Fix::BeforeTheCheckpoint(name))
 }
 
 /// For a restart that goes wrong on a checkpoint whose save was complete.

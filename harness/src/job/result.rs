@@ -188,6 +188,9 @@ pub fn would_serve(trace: &Trace, first: &Disk, second: &Disk) -> Vec<PathBuf> {
     equal.retain(|(path, ino)| is_late(ino) && is_alike(path));
     let largest = equal.iter().map(|(_, ino)| size(*ino)).max().unwrap_or(0);
     equal.sort_by_key(|(_, ino)| std::cmp::Reverse((size(*ino) >= largest / 4, last_written[ino])));
+    // One of each series is enough, and leaves room for a smaller export.
+    let mut series = BTreeSet::new();
+    equal.retain(|(path, _)| series.insert(path.to_string_lossy().replace(char::is_numeric, "")));
     equal.into_iter().take(MOST_SUGGESTED).map(|(path, _)| path).collect()
 }
 
@@ -204,5 +207,13 @@ mod tests {
         };
         let ((trace, first), (_, second)) = (run(1), run(2));
         assert_eq!(would_serve(&trace, &first, &second), [Path::new("last")]);
+    }
+
+    #[test]
+    fn numbered_checkpoints_do_not_crowd_out_an_export() {
+        let saves = (1..=6).map(|step| format!("write at{step} {step}0000000; "));
+        let steps = String::from_iter(saves) + "write best a; write final b";
+        let (trace, disk) = script::run(&script::disk(""), &steps);
+        assert_eq!(would_serve(&trace, &disk, &disk), ["at6", "final", "best"].map(Path::new));
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::explain::{
     blocked_by, cuts_what_it_reads, fails_when_done, in_two_commits, pruned_the_newest,
-    removed_when_done, rows_not_cut_back, too_much_lost, wrong_though_whole,
+    removed_when_done, rows_not_cut_back, too_much_lost, written_too_late, wrong_though_whole,
 };
 use super::progress::{Measure, done_by};
 use super::series::{Names, Series};
@@ -253,6 +253,32 @@ impl Reviewer<'_> {
                 return Ok(Some(rows_not_cut_back(&path)));
             }
         }
-        Ok(None)
+        match outcome == Outcome::Wrong && !self.fault.strikes_afterwards() {
+            true => Ok(self.follows_its_checkpoint(left, begun)?.as_deref().map(written_too_late)),
+            false => Ok(None),
+        }
+    }
+
+    /// A file that was due before the step after `begun`, that the restart never writes, and with which
+    /// it ends well. The best model so far is often such a file.
+    fn follows_its_checkpoint(&self, left: &Disk, begun: usize) -> Result<Option<PathBuf>> {
+        let Saved { result, trace, disk: finished, .. } = &*self.target.control;
+        let ends = result.course.commits.iter().map(|save| save.end);
+        let bounds = ends.chain(result.course.marks.iter().copied());
+        let Some(until) = bounds.clone().filter(|at| *at > begun).min() else { return Ok(None) };
+        let since = bounds.filter(|at| *at <= begun).max().unwrap_or(0);
+        let [saved, due] = [since, until].map(|event| left_at(trace, event));
+        let body = |disk: &Disk, path: &Path| Some(disk.get(disk.find(path)?).ok()?.body_digest());
+        let is_late = |path: &PathBuf| {
+            let is_as_left = |disk| body(disk, path) == body(left, path);
+            [&saved, &self.loaded.disk].into_iter().all(is_as_left)
+                && ![&due, finished].into_iter().any(is_as_left)
+        };
+        let files = due.walk(ROOT).into_iter().filter(|(.., inode)| !inode.is_folder());
+        let late = Vec::from_iter(files.map(|(path, ..)| path).filter(is_late));
+        let mut completed = left.clone();
+        late.iter().for_each(|path| completed.graft(path, &due));
+        let cures = !late.is_empty() && is_whole(self.outcome((self.answer_on)(&completed)?));
+        Ok(late.into_iter().next().filter(|_| cures))
     }
 }

@@ -184,7 +184,11 @@ while True:
     # As on a host that is busy at first, where every step of the unbroken runs is late.
     is_due |= has("late-at-first") and not found
     if is_due and not habits & {"saves-first", "only-when-told"}:
+        if has("exports-best-first") and step <= 4:
+            store("best", weights)
         save()
+        if has("exports-best") and step <= 4:
+            store("best", weights)
         saved = time.monotonic()
     if warnings and has("breaks"):
         break
