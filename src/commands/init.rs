@@ -90,7 +90,7 @@ fn for_a_job(args: &Args, flags: &ArgMatches, file: &Path) -> anyhow::Result<Exi
     create_new(
         file,
         &format!(
-            "# The keys are the flags in `savecheck job --help`.\n{}",
+            "# The keys are the flags in `savecheck job --help`. A list looks like [\"a.pt\", \"b.pt\"].\n{}",
             String::from_iter(lines)
         ),
     )?;

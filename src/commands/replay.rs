@@ -1,5 +1,6 @@
 //! `savecheck replay`.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -99,12 +100,11 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         }
         Replayed::Gone { others } => {
             print(&format!("The failure is gone: no trial breaks {pair} in that way.\n"));
-            others.iter().for_each(|other| {
+            for summary in BTreeSet::from_iter(others.iter().map(|other| &other.summary)) {
                 print(&format!(
-                    "It still breaks in another, which `savecheck run` shows: {}\n",
-                    other.summary
-                ))
-            });
+                    "It still breaks in another way, which `savecheck run` shows: {summary}\n"
+                ));
+            }
             print(if args.extract.is_some() {
                 "There is no damaged folder to extract.\n"
             } else {

@@ -24,7 +24,7 @@ pub enum Cost {
 
 fn fault(family: Family) -> Option<&'static str> {
     Some(match family {
-        Family::Control => "a clean stop",
+        Family::Control => "a stop just after a save",
         Family::Kill => "a kill",
         Family::Enospc => "a full disk",
         Family::Signal => "a signal",
@@ -53,6 +53,8 @@ pub fn cost(family: &FamilyReport) -> Option<Cost> {
     let harm = harms.into_iter().find(|(outcome, _)| has(*outcome) && is(Status::Broken));
     let goes_back = breaks(Guarantee::Durable) || family.fault == Family::Control;
     match (harm.map(|(_, cost)| cost), family.worst_loss) {
+        // The trials that were not run might have lost more.
+        (None, _) if family.untested.is_some() => None,
         (None | Some(Cost::GoesBack), Some(steps)) => Some(Cost::Loses(steps)),
         (Some(cost), _) => Some(cost),
         (None, None) if goes_back => Some(Cost::GoesBack),

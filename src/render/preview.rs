@@ -29,8 +29,12 @@ pub fn text(name: &str, preview: &Preview) -> String {
         (Some(None), _) => "as you named it".into(),
         (Some(Some(difference)), _) => format!("after the restart, {difference}"),
         (None, Some(files)) => format!("none is named; these would serve as --result: {files}"),
-        (None, None) => "none is named".into(),
+        (None, None) => "none is named; give --result for the files that it must end with".into(),
     };
+    let check = format!(
+        "would take about {}; --faults and --depth shorten it",
+        HumanDuration(preview.estimate)
+    );
     let rows = [
         ("ranks", (preview.ranks > 1).then(|| preview.ranks.to_string())),
         ("checkpoints", some(&preview.checkpoints).or(Some("none was read".into()))),
@@ -39,7 +43,7 @@ pub fn text(name: &str, preview: &Preview) -> String {
         ("state", preview.state.as_ref().map(losses::state)),
         ("restart", Some(restart)),
         ("result", Some(result)),
-        ("a check", Some(format!("would take about {}", HumanDuration(preview.estimate)))),
+        ("a check", Some(check)),
     ];
     let rows = rows.into_iter().filter_map(|(label, text)| Some(vec![label.into(), clean(&text?)]));
     let notes =

@@ -98,7 +98,7 @@ pub fn coverage(report: &ScenarioReport) -> String {
         "{}, {}, {} in {:.1} s (model {}, depth {}, seed {}, backend {})",
         counted(coverage.trials, "trial"),
         counted(coverage.states, "state"),
-        counted(coverage.loads, "load"),
+        counted(coverage.loads, if report.job.is_some() { "restart" } else { "load" }),
         report.seconds,
         options.model,
         options.depth,
@@ -119,14 +119,24 @@ pub fn remarks(report: &ScenarioReport) -> Vec<String> {
         remarks.map(|remark| remark.map(|remark| format!("{}: {remark}", family.fault)))
     };
     let notes = report.notes.iter().map(|note| format!("note: {note}"));
-    report.families.iter().flat_map(of_family).flatten().chain(notes).collect()
+    let families = report.families.iter().flat_map(of_family).flatten();
+    families.chain(how_to_test_honest(report)).chain(notes).collect()
+}
+
+/// A job's first gate often has `kill` alone, and a killed job reports nothing.
+fn how_to_test_honest(report: &ScenarioReport) -> Option<String> {
+    let lacks_errors = !report.scenario.options.faults.contains(&Family::Error);
+    let is_untested = report.guarantees.get(&Guarantee::Honest) == Some(&Status::Untested);
+    (report.job.is_some() && report.verdict == Verdict::Pass && is_untested && lacks_errors).then(
+        || "honest: untested: it needs a fault that the job could ignore, as `error` is".into(),
+    )
 }
 
 /// How a load detects damage, where that is the whole story.
 fn refusal(report: &ScenarioReport, family: &FamilyReport) -> Option<String> {
     let commonest = family.outcomes.iter().find(|outcome| outcome.load == Outcome::Refused)?;
     let has_finding = report.findings.iter().any(|finding| finding.fault == family.fault);
-    (!has_finding).then(|| format!("the load refuses with: {}", commonest.load_message))
+    (!has_finding).then(|| format!("the load refuses, as it may, with: {}", commonest.load_message))
 }
 
 pub fn against_baseline(report: &ScenarioReport) -> Vec<String> {
@@ -188,7 +198,7 @@ pub fn differences(finding: &Finding) -> Option<String> {
         let also = if others.is_empty() {
             others
         } else {
-            format!("; at other steps or as a result: {others}")
+            format!("; at other steps, or following from that: {others}")
         };
         return Some(listed(parts) + &also);
     }

@@ -148,9 +148,10 @@ impl Idle {
         match self {
             Self::NothingToStrike => "the save does nothing that such a fault can strike".into(),
             Self::NoRaceApplies => format!(
-                "no chosen race applies: `ranks` needs {} above 1, and `rivals` needs {} above 1",
+                "no chosen race applies: `ranks` needs {} above 1, and `rivals` needs {} above 1 and to be in {}",
                 wording.setting("ranks"),
-                wording.setting("writers")
+                wording.setting("writers"),
+                wording.setting("races")
             ),
         }
     }

@@ -161,7 +161,7 @@ impl Diagnosis<'_> {
         let steps = trial.review.setback.filter(|_| has_steps).map(|it| counted(it.loss(), "step"));
         Ok(match (reading.answer, evidence.load) {
             (_, Outcome::Wrong) if reading.answer != Answer::Nothing => {
-                "the right data: wrong data is loaded, with no error".into()
+                "all later work: wrong data is loaded, with no error".into()
             }
             _ if trial.hang().is_some() => {
                 "the time until someone ends the process that hangs".into()
