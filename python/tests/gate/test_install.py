@@ -59,8 +59,9 @@ def does_the_main_job(root: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     call("sh", "-c", replay, status=1)
     job = [sys.executable, CHECKOUT / "scenarios/jobs/job_plain_loop_fixed.py", "{dir}"]
     assert "loses at most" in call("savecheck", "job", "--faults=kill", "--depth=quick", "--", *job)
-    bucket = ["s3_pyarrow_stream", "--faults=error", "--python", sys.executable]
-    assert "model s3" in call("savecheck", "scenarios", "run", *bucket, status=1)
+    bucket = ["s3_pyarrow_copy", "--faults=error", "--python", sys.executable]
+    output = call("savecheck", "scenarios", "run", *bucket, status=1)
+    assert "model s3" in output and "swallowed-error" in output
 
 
 def test_the_wheel(source: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
