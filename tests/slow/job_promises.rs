@@ -200,6 +200,14 @@ fn the_exports_of_a_job_that_saves_only_on_a_signal_are_not_its_checkpoints() {
 }
 
 #[test]
+fn the_shards_of_a_cache_do_not_pass_a_job_that_ignores_what_its_handler_saves() {
+    if !lacks_python() {
+        let habits = "slow only-when-told saves-and-stops cache-in-shards ignores";
+        check(habits, "--faults signal --max-trials 4").exits(3).says("--progress");
+    }
+}
+
+#[test]
 fn a_baseline_for_incomplete_state_excuses_nothing_that_a_signal_adds() {
     if lacks_python() {
         return;

@@ -26,6 +26,8 @@ use crate::workload::{Epoch, Runner, clear_tmp};
 
 /// A save that does not make the same calls in every run gets this many runs to reach a site.
 const MOST_AIMS: usize = 10;
+/// How often a signal that has come after its work is sent again. It is a fault there too.
+const MOST_LATE: usize = 4;
 
 /// The runs so far.
 #[derive(Default)]
@@ -216,9 +218,11 @@ impl<'a> Executor<'a> {
         }
         for misses in 0..MOST_AIMS {
             let saved = rerun(Some(injection.clone()), work)?;
+            let is_late =
+                misses < MOST_LATE && is_late(&injection, &saved.result) && !saved.hangs();
             if saved.result.shares_a_mapping && fault.race().is_some() {
                 return Ok(Err(Miss::Gap(Gap::Unmodelled(Blind::SharedMapping))));
-            } else if saved.result.fired {
+            } else if saved.result.fired && !is_late {
                 return Ok(Ok((Fault { injected: Some(injection), ..fault.clone() }, saved)));
             } else if saved.hangs() {
                 break;
@@ -433,4 +437,10 @@ impl<'a> Executor<'a> {
             }),
         })
     }
+}
+
+/// Whether a signal that was meant for the job's work has come only in the save after it, or later.
+fn is_late(injection: &Injection, result: &SaveResult) -> bool {
+    let Injection::SignalInWork { cue, .. } = injection else { return false };
+    result.fired_at.is_some_and(|event| result.course.is_over(cue, event))
 }

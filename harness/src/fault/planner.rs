@@ -152,7 +152,10 @@ impl Planner<'_> {
                 candidates.add(claim, Injection::Signal { site: site.clone(), signal });
             }
         }
-        let parts = SIGNALS_IN_WORK.div_ceil(self.work.len().max(1));
+        // Only the clock can find each step of a job that does not tell of them.
+        let has_steps = self.work.iter().any(|work| matches!(work.cue, Cue::Step(_)));
+        let signals = if has_steps { SIGNALS_IN_WORK } else { SIGNALS_IN_WORK * 2 };
+        let parts = signals.div_ceil(self.work.len().max(1));
         let kept = thin(Vec::from_iter(0..self.work.len()), SIGNALS_IN_WORK, rng);
         for (index, Work { cue, .. }) in self.work.iter().enumerate() {
             for (part, &signal) in (0..parts).flat_map(|it| std::iter::repeat(it).zip(self.signals))

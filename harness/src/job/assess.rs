@@ -258,6 +258,7 @@ impl<'a> Assessor<'a> {
         if is_unclear
             || study.overshoots(all.habits.has_a_result)
             || self.restarts_save_by_the_clock(study, surveyor)?
+            || self.resumes_only_its_cache(study)?
         {
             all.doubts.push(Doubt::Progress);
             // No promise is better than a wrong one, which would be a false alarm.
@@ -318,13 +319,35 @@ impl<'a> Assessor<'a> {
         Ok(differs.contains(&true))
     }
 
+    /// Whether restarts only skip the pieces of what may be a cache, and a signal after the last piece
+    /// makes the job save something else. Nothing then counts the work that this save holds.
+    fn resumes_only_its_cache(
+        &self,
+        Study { roles, measure, checkpoints, tail, .. }: &Study,
+    ) -> Result<bool> {
+        let is_work =
+            |it: &&Series| roles.is_state(it) || roles.is_a_result(it) || roles.is_named(it);
+        if measure.is_independent() || checkpoints.iter().any(is_work) {
+            return Ok(false);
+        }
+        let Unbroken { control, restarter, .. } = self.unbroken;
+        let (runner, last) =
+            (self.surveyor.runner, checkpoints.iter().max_by_key(|it| it.last().end));
+        for aim in probe::aims(runner, self.unbroken, measure, last.copied(), *tail) {
+            if probe::saving(runner, &restarter.names, control, &self.series, aim)?.is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// The first run under a signal that a restart goes on from, or else one that has saved in vain,
     /// or else one whose save is read although no work of it could be counted.
     fn signalled(&self, study: &Study) -> Result<Option<Signalled>> {
         let Unbroken { control, restarter, .. } = self.unbroken;
         let (runner, names) = (self.surveyor.runner, &restarter.names);
         let (mut in_vain, mut uncounted) = (None, None);
-        for aim in probe::aims(runner, self.unbroken, &study.measure, study.tail) {
+        for aim in probe::aims(runner, self.unbroken, &study.measure, None, study.tail) {
             let Some(run) = probe::saving(runner, names, control, &self.series, aim)? else {
                 continue;
             };

@@ -13,15 +13,24 @@ use crate::workload::{Epoch, Runner};
 /// How far into the work the signal comes. A handler may not be there yet, or the work be over.
 const PERCENTS: [u8; 6] = [50, 25, 75, 12, 37, 6];
 
-/// Where to send each of the chosen signals, the surest place first. `tail` ends the job's work.
-pub fn aims(runner: Runner, unbroken: &Unbroken, measure: &Measure, tail: usize) -> Vec<Aim> {
+/// Where to send each of the chosen signals, the surest place first. The job's work begins `after`
+/// a series, if one is given, and `tail` ends it.
+pub fn aims(
+    runner: Runner,
+    unbroken: &Unbroken,
+    measure: &Measure,
+    after: Option<&Series>,
+    tail: usize,
+) -> Vec<Aim> {
     let Unbroken { control, again, restarter, .. } = unbroken;
     let (options, names) = (&runner.scenario.options, &restarter.names);
     let changes =
         Vec::from_iter(control.trace.changes().map(|it| it.0).filter(|event| *event < tail));
     let sites = sites(&control.trace, &names.words, Masking::Random);
     let site = changes.get(changes.len() * 2 / 3).and_then(|event| sites[*event].clone());
-    let stretches = work(measure, names, again, &[]);
+    let written = names.written(&again.trace);
+    let last = after.and_then(|series| written.members(&series.kind).last());
+    let stretches = work(measure, names, again, last.map(|it| it.start..it.end).as_slice());
     let mut aims = Vec::new();
     for &signal in options.signals.iter().filter(|_| options.faults.contains(&Family::Signal)) {
         aims.extend(

@@ -77,6 +77,14 @@ impl Course {
     pub fn lasts(&self, cue: &Cue) -> Option<Duration> {
         self.work.iter().find(|work| work.cue == *cue).map(|work| work.lasts)
     }
+
+    /// Whether a save has ended the work after `cue` before `event`. A step's work goes on past one.
+    pub fn is_over(&self, cue: &Cue, event: usize) -> bool {
+        let work = self.work.iter().find(|work| work.cue == *cue && !matches!(cue, Cue::Step(_)));
+        let ends =
+            |work: &Work| self.commits.iter().any(|it| (work.event..event).contains(&it.start));
+        work.is_some_and(ends)
+    }
 }
 
 #[derive(Clone)]
@@ -362,5 +370,14 @@ mod tests {
     #[test]
     fn a_version_that_was_not_asked_for_is_refused() {
         assert!(matches!(acks(&[(0, 5, 1)], SaveOutcome::Ok), Err(Error::Workload(_))));
+    }
+
+    #[test]
+    fn work_is_over_once_the_next_save_has_begun_unless_it_is_a_step() {
+        let work = |cue| Work { cue, event: 3, lasts: Duration::ZERO };
+        let work = vec![work(Cue::Start), work(Cue::Step(1))];
+        let course = Course { commits: vec![0..3, 5..8], work, ..Course::default() };
+        assert_eq!([4, 5, 6].map(|event| course.is_over(&Cue::Start, event)), [false, false, true]);
+        assert!(!course.is_over(&Cue::Step(1), 6));
     }
 }

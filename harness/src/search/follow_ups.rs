@@ -141,6 +141,9 @@ impl<'a> FollowUps<'a> {
         // A handler's checkpoint lies between the control's, and has a name or a step that none has.
         let (struck, paths) = (&trial.saved, Paths::new(&trace.base));
         let since = struck.result.fired_at.filter(|_| trial.family() == Family::Signal);
+        // A save that the signal came into is the job's own.
+        let own_save = |at| struck.result.course.commits.iter().find(|it| it.contains(&at));
+        let since = since.map(|at| own_save(at).filter(|it| it.start < at).map_or(at, |it| it.end));
         let later = struck.trace.changes().filter(|(event, _)| since.is_some_and(|at| *event > at));
         let later: HashSet<_> = later.map(|(_, change)| change.ino()).collect();
         let read = opened(&trial.loaded, &trace.base).into_iter().filter(|ino| later.contains(ino));
@@ -198,6 +201,11 @@ impl NextSave {
             Purpose::Resume { of_a_handler } => 4 + usize::from(of_a_handler),
             Purpose::Handler(..) => 6,
         }
+    }
+
+    /// Each checkpoint that a handler saves has its own name or step, so none stands for another.
+    pub fn may_be_left_out(&self) -> bool {
+        !matches!(self.purpose, Purpose::Resume { of_a_handler: true })
     }
 
     pub fn is_struck_by(&self, family: Family) -> bool {

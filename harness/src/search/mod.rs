@@ -274,7 +274,8 @@ impl Search<'_> {
                     let taken = &mut taken[next.purpose()];
                     *taken += 1;
                     let room = cap.saturating_sub(so_far + planned.len());
-                    let room = if *taken <= effort.trials { room } else { 0 };
+                    let room =
+                        if *taken > effort.trials && next.may_be_left_out() { 0 } else { room };
                     let plan = next.plan(&self.executor, family, effort, room);
                     results.ledger.omit(family, Some(&next.chain), Omitted::Sampled, plan.left_out);
                     // One trial can lead to a follow-up for each purpose, whose ids must differ.

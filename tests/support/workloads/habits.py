@@ -118,6 +118,10 @@ if has("cache"):
     if not (out / "cache").exists():
         store("cache", [0] * 9000)
     (out / "cache").read_text()
+for shard in [f"tokens-{number}" for number in range(3)] if has("cache-in-shards") else []:
+    if not (out / shard).exists():
+        store(shard, shard)
+    (out / shard).read_text()
 if has("locks-saves") and (out / "saving").exists():
     (out / "saving").read_text()
     (out / "saving").unlink()
