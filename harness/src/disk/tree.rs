@@ -50,6 +50,10 @@ impl Disk {
         path.as_ref().iter().try_fold(ROOT, |folder, name| self.lookup(folder, name).ok())
     }
 
+    pub fn body_at(&self, path: &Path) -> Option<Digest> {
+        self.get(self.find(path)?).ok().map(Inode::body_digest)
+    }
+
     /// Everything below `top`, by relative path, each folder before what it holds.
     pub fn walk(&self, top: Ino) -> Vec<(PathBuf, Ino, &Inode)> {
         let mut found = Vec::new();

@@ -23,10 +23,6 @@ fn seen(evidence: &Evidence) -> Disk {
     }
 }
 
-fn body_at(disk: &Disk, path: &Path) -> Option<u128> {
-    disk.get(disk.find(path)?).ok().map(Inode::body_digest)
-}
-
 /// Whether something that was there before the save is part of the old checkpoint. A temp file that
 /// an earlier attempt left is not, and shows itself by being written again and then renamed.
 fn is_old_checkpoint<'a>(evidence: &Evidence<'a>) -> impl Fn(Ino) -> bool + 'a {
@@ -173,7 +169,7 @@ pub fn deleted_first(evidence: &Evidence) -> Option<Explanation> {
     };
     let not_replaced = |path: PathBuf| {
         seen.find(&path).is_none()
-            || body_at(&seen, &path) != body_at(evidence.complete, &path)
+            || seen.body_at(&path) != evidence.complete.body_at(&path)
             || evidence.by_reader()
     };
     let (_, change) = done(evidence).find(|(index, change)| {
@@ -235,8 +231,8 @@ pub fn pointer_before_data(evidence: &Evidence) -> Option<Explanation> {
                 || evidence.opened_by_reader().any(|ino| Some(ino) == seen.find(path)))
     };
     let pointers = tree.iter().filter(|(path, ino, inode)| {
-        let updated = body_at(&seen, path) == Some(inode.body_digest())
-            && body_at(base, path) != Some(inode.body_digest());
+        let updated = seen.body_at(path) == Some(inode.body_digest())
+            && base.body_at(path) != Some(inode.body_digest());
         inode.size() <= PAGE && !inode.is_folder() && is_followed(path, *ino, inode) && updated
     });
     let last_change = |ino: Ino| {
@@ -245,7 +241,7 @@ pub fn pointer_before_data(evidence: &Evidence) -> Option<Explanation> {
     let paths = Paths::new(evidence.complete);
     let unfinished: Vec<_> = tree
         .iter()
-        .filter(|(path, _, inode)| body_at(&seen, path) != Some(inode.body_digest()))
+        .filter(|(path, _, inode)| seen.body_at(path) != Some(inode.body_digest()))
         .filter(|(_, ino, _)| evidence.holds_read_file(*ino, &paths))
         .take(64)
         .collect();
@@ -279,7 +275,7 @@ fn changed(evidence: &Evidence) -> Vec<(PathBuf, Ino, u128)> {
     files
         .map(|(path, ino, inode)| (path, ino, inode.body_digest()))
         .filter(|(path, ino, new)| {
-            evidence.is_read(*ino) && body_at(&evidence.trace.base, path) != Some(*new)
+            evidence.is_read(*ino) && evidence.trace.base.body_at(path) != Some(*new)
         })
         .collect()
 }
@@ -301,8 +297,8 @@ fn source(
         let rewritten = spans.is_some_and(|(read, altered)| altered.start < read.end);
         return Some(((Some(ino) != old || rewritten).then_some(0), ino));
     }
-    let (ino, body) = (seen.find(path)?, body_at(seen, path));
-    if body == body_at(&trace.base, path) {
+    let (ino, body) = (seen.find(path)?, seen.body_at(path));
+    if body == trace.base.body_at(path) {
         return Some((None, ino));
     }
     let (written, _) = trace
@@ -353,7 +349,7 @@ pub fn mixed_versions(evidence: &Evidence) -> Option<Explanation> {
 pub fn unfinished(evidence: &Evidence) -> Option<Explanation> {
     let (base, seen) = (&evidence.trace.base, seen(evidence));
     let mut not_new = changed(evidence);
-    not_new.retain(|(path, _, new)| body_at(&seen, path) != Some(*new));
+    not_new.retain(|(path, _, new)| seen.body_at(path) != Some(*new));
     // Its first new part is there under its final name, though the file is not complete.
     let (part, ino) = not_new.iter().find_map(|(path, ino, _)| {
         Some((

@@ -2,7 +2,7 @@
 
 use super::faults::no_file_sync;
 use super::{Cause, Evidence, Explanation, Fix, found, litter};
-use crate::disk::{Change, Disk, Ino, Inode, Op, ROOT};
+use crate::disk::{Change, Ino, Inode, Op, ROOT};
 use crate::judge::{SaveOutcome, is_whole};
 
 /// The files that are neither as before the save nor as after it.
@@ -10,9 +10,8 @@ fn unfinished(evidence: &Evidence) -> Vec<Ino> {
     let (base, complete) = (&evidence.trace.base, evidence.complete);
     let files = evidence.left.walk(ROOT).into_iter().filter(|(.., inode)| !inode.is_folder());
     let damaged = files.filter(|(path, _, inode)| {
-        let body = |disk: &Disk| disk.get(disk.find(path)?).ok().map(Inode::body_digest);
-        body(complete).is_some()
-            && ![body(base), body(complete)].contains(&Some(inode.body_digest()))
+        complete.body_at(path).is_some()
+            && ![base.body_at(path), complete.body_at(path)].contains(&Some(inode.body_digest()))
     });
     damaged.map(|(_, ino, _)| ino).collect()
 }

@@ -268,9 +268,8 @@ impl Reviewer<'_> {
         let Some(until) = bounds.clone().filter(|at| *at > begun).min() else { return Ok(None) };
         let since = bounds.filter(|at| *at <= begun).max().unwrap_or(0);
         let [saved, due] = [since, until].map(|event| left_at(trace, event));
-        let body = |disk: &Disk, path: &Path| Some(disk.get(disk.find(path)?).ok()?.body_digest());
         let is_late = |path: &PathBuf| {
-            let is_as_left = |disk| body(disk, path) == body(left, path);
+            let is_as_left = |disk: &Disk| disk.body_at(path) == left.body_at(path);
             [&saved, &self.loaded.disk].into_iter().all(is_as_left)
                 && ![&due, finished].into_iter().any(is_as_left)
         };
