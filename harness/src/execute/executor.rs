@@ -13,7 +13,8 @@ use crate::crash::{Model, applied, part, settled};
 use crate::disk::{Digest, Disk};
 use crate::error::{OnHost, Result};
 use crate::fault::{
-    Aim, Derivation, Failure, Family, Fault, Injection, Plan, Planner, Race, Site, Span,
+    Aim, Derivation, Failure, Family, Fault, Injection, Plan, Planner, Race, SHORTEST_WORK, Site,
+    Span, Timing,
 };
 use crate::history::Answer;
 use crate::interruption::check_time;
@@ -26,8 +27,9 @@ use crate::workload::{Epoch, Runner, clear_tmp};
 
 /// A save that does not make the same calls in every run gets this many runs to reach a site.
 const MOST_AIMS: usize = 10;
-/// How often a signal that has come after its work is sent again. It is a fault there too.
-const MOST_LATE: usize = 4;
+/// How often a signal that has come after its work is sent earlier. By then it has no delay left,
+/// so work that it still misses is shorter than the host's quickest answer.
+const MOST_LATE: usize = 8;
 
 /// The runs so far.
 #[derive(Default)]
@@ -216,12 +218,15 @@ impl<'a> Executor<'a> {
             // Ranks that share a mount cannot be told apart, so only the bytes can be counted.
             site.take_if(|_| !mode.can_schedule() && !is_alone);
         }
+        let most_late = if work < SHORTEST_WORK { 0 } else { MOST_LATE };
         for misses in 0..MOST_AIMS {
             let saved = rerun(Some(injection.clone()), work)?;
             let is_late =
-                misses < MOST_LATE && is_late(&injection, &saved.result) && !saved.hangs();
+                misses < most_late && is_late(&injection, &saved.result) && !saved.hangs();
             if saved.result.shares_a_mapping && fault.race().is_some() {
                 return Ok(Err(Miss::Gap(Gap::Unmodelled(Blind::SharedMapping))));
+            } else if saved.result.timing == Timing::HeldUp && !saved.hangs() {
+                return Ok(Err(Miss::Gap(Gap::Unmodelled(Blind::BusyHost))));
             } else if saved.result.fired && !is_late {
                 return Ok(Ok((Fault { injected: Some(injection), ..fault.clone() }, saved)));
             } else if saved.hangs() {
@@ -439,8 +444,9 @@ impl<'a> Executor<'a> {
     }
 }
 
-/// Whether a signal that was meant for the job's work has come only in the save after it, or later.
+/// Whether a signal that was meant for the job's work has come only in the step or save after it.
 fn is_late(injection: &Injection, result: &SaveResult) -> bool {
     let Injection::SignalInWork { cue, .. } = injection else { return false };
-    result.fired_at.is_some_and(|event| result.course.is_over(cue, event))
+    result.timing == Timing::StepWasOver
+        || result.fired_at.is_some_and(|event| result.course.is_over(cue, event))
 }

@@ -86,6 +86,7 @@ pub struct Evidence<'a> {
     pub probed: Probed,
     /// What the oracle has found out by itself.
     pub reviewed: Option<&'a Explanation>,
+    pub last_resort: Option<&'a Explanation>,
     /// Whether the control goes wrong on this storage, though not on a local disk.
     pub works_only_locally: bool,
     pub refusals: Vec<Refusal>,
@@ -148,7 +149,7 @@ impl Evidence<'_> {
     /// Only the facts, for where no rule fits.
     pub fn unexplained(&self) -> Explanation {
         // One that blames files has had its test, like those of the rules.
-        let reviewed = self.reviewed.filter(|it| it.files.is_empty()).cloned();
+        let reviewed = self.reviewed.filter(|it| it.files.is_empty()).or(self.last_resort).cloned();
         reviewed.unwrap_or_else(|| Explanation {
             cause: Cause::Unknown,
             summary: facts(self),

@@ -69,6 +69,7 @@ impl Case {
             needed: self.read.clone(),
             fired_at: None,
             reviewed: None,
+            last_resort: None,
             first_load: Outcome::Refused,
             next_saves: Vec::new(),
             differences: &[],

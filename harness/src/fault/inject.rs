@@ -10,6 +10,9 @@ use super::kinds::{Anchor, Cue, Failure, FreedSpace, Injection, Span, Warning};
 use super::site::{OpKind, Site, StableWords, Tracker};
 use crate::disk::{Change, Disk, Ino, Paths};
 
+/// Even an idle host cannot aim a signal at work that is shorter.
+pub const SHORTEST_WORK: Duration = Duration::from_millis(1);
+
 /// An injection, with what it takes to find its site.
 #[derive(Clone)]
 pub struct Aim {
@@ -30,7 +33,20 @@ impl Aim {
 pub struct Alarm {
     pub cue: Cue,
     pub delay: Duration,
+    /// How much later than that it may come, if its work can be aimed at.
+    pub leeway: Option<Duration>,
     pub signal: Signal,
+}
+
+/// How well an alarm's signal has hit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Timing {
+    #[default]
+    AsAimed,
+    /// It was on time, but the job had gone on to its next step.
+    StepWasOver,
+    /// The host sent it after its leeway, and so perhaps into another step.
+    HeldUp,
 }
 
 /// A call that is about to be made.
@@ -84,6 +100,7 @@ pub struct Injector {
     warner: Option<Box<Injector>>,
     pub alarm: Option<Alarm>,
     pub has_passed_the_cue: bool,
+    pub timing: Timing,
     /// The error has been returned where the program can see it.
     delivered: bool,
     /// The bytes after which space runs out, once that is settled. It is below zero if the save
@@ -123,7 +140,8 @@ impl Injector {
         });
         let alarm = match injection.clone() {
             Injection::SignalInWork { cue, percent, signal } => {
-                Some(Alarm { cue, delay: work * percent.into() / 100, signal })
+                let leeway = (work >= SHORTEST_WORK).then(|| (work / 8).max(SHORTEST_WORK / 2));
+                Some(Alarm { cue, delay: work * percent.into() / 100, leeway, signal })
             }
             _ => None,
         };

@@ -19,7 +19,7 @@ pub use alike::{Treatments, stood_for, treatments};
 pub use commit::{Commit, Needed, commits};
 pub use damage::{Damage, Harm};
 pub use family::{Effect, Family, Race, Signal};
-pub use inject::{Aim, Alarm, Decision, Injector, Request, Victims};
+pub use inject::{Aim, Alarm, Decision, Injector, Request, SHORTEST_WORK, Timing, Victims};
 pub use interleave::Explorer;
 pub use kinds::{
     Anchor, Cue, Derivation, Failure, Fault, FreedSpace, Injection, Span, Warning, is_single,

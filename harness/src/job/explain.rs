@@ -29,10 +29,7 @@ pub const JOB: RunKind = RunKind {
             || reviewed(Cause::PrunedWrongCheckpoint).or_else(|| ordered_by_listing(evidence));
         // Ranks can also spoil a checkpoint by racing, which the common rules tell.
         let alone = || lacks_state(evidence).filter(|_| evidence.options.ranks == 1);
-        // The common rules know a pointer from its data, and so have the better name for that.
-        let sure =
-            evidence.reviewed.filter(|it| !matches!(it.fix, Some(Fix::BeforeTheCheckpoint(_))));
-        goes_back.then(by_order).flatten().or(sure.cloned()).or_else(alone)
+        goes_back.then(by_order).flatten().or(evidence.reviewed.cloned()).or_else(alone)
     },
     rule: |evidence| match evidence.fault().family() {
         Family::Control => lacks_state(evidence),

@@ -145,7 +145,7 @@ impl Oracle for Job {
                 explanation = Some(fails_when_done());
             }
             let breaks_atomic = self.never_resumes.is_some();
-            return Ok(Review { breaks_atomic, explanation, setback: None });
+            return Ok(Review { breaks_atomic, explanation, ..Review::default() });
         }
         let review = reviewer.review(load.disk, self.habits.total)?;
         let has_restarted = loaded.questions.is_some() && loaded.said.answer != Answer::Nothing;

@@ -189,8 +189,8 @@ pub fn would_serve(trace: &Trace, first: &Disk, second: &Disk) -> Vec<PathBuf> {
     let largest = equal.iter().map(|(_, ino)| size(*ino)).max().unwrap_or(0);
     equal.sort_by_key(|(_, ino)| std::cmp::Reverse((size(*ino) >= largest / 4, last_written[ino])));
     // One of each series is enough, and leaves room for a smaller export.
-    let mut series = BTreeSet::new();
-    equal.retain(|(path, _)| series.insert(path.to_string_lossy().replace(char::is_numeric, "")));
+    let (words, mut series) = (StableWords::between(trace, trace), BTreeSet::new());
+    equal.retain(|(path, _)| series.insert(words.shape(path)));
     equal.into_iter().take(MOST_SUGGESTED).map(|(path, _)| path).collect()
 }
 

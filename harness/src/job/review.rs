@@ -59,7 +59,13 @@ impl Reviewer<'_> {
             },
             _ => too_much.map(|(lost, most)| too_much_lost(lost, most, self.fault)),
         };
-        Ok(Review { setback, breaks_atomic: too_much.is_some(), explanation })
+        let is_open = explanation.is_none() && has_restarted && outcome == Outcome::Wrong;
+        let late = match is_open && !self.fault.strikes_afterwards() {
+            true => self.follows_its_checkpoint(left)?,
+            false => None,
+        };
+        let last_resort = late.as_deref().map(written_too_late);
+        Ok(Review { setback, breaks_atomic: too_much.is_some(), explanation, last_resort })
     }
 
     fn outcome(&self, answer: Answer) -> Outcome {
@@ -69,6 +75,11 @@ impl Reviewer<'_> {
     /// How many events the run had made when it ended.
     fn end(&self) -> usize {
         self.fault.moment().unwrap_or(Moment::End).completed(&self.saved.trace)
+    }
+
+    /// How many events the run had made when its fault came.
+    fn struck_at(&self) -> usize {
+        self.saved.result.fired_at.unwrap_or(usize::MAX).min(self.end())
     }
 
     /// How much work the run had done when it ended.
@@ -205,7 +216,7 @@ impl Reviewer<'_> {
         let (result, trace) = (&self.saved.result, &self.saved.trace);
         let is_slow = matches!(self.fault.injected, Some(Injection::Stall { .. }));
         let is_lossless = self.fault.without_losses().is_none() && !self.fault.strikes_afterwards();
-        let begun = result.fired_at.unwrap_or(usize::MAX).min(self.end());
+        let begun = self.struck_at();
         // Up to its fault, a run is the one that was not struck.
         let unstruck = &self.target.control;
         // A save that was cut inside a write never became what it would have.
@@ -253,15 +264,13 @@ impl Reviewer<'_> {
                 return Ok(Some(rows_not_cut_back(&path)));
             }
         }
-        match outcome == Outcome::Wrong && !self.fault.strikes_afterwards() {
-            true => Ok(self.follows_its_checkpoint(left, begun)?.as_deref().map(written_too_late)),
-            false => Ok(None),
-        }
+        Ok(None)
     }
 
-    /// A file that was due before the step after `begun`, that the restart never writes, and with which
+    /// A file that was due before the step after the fault, that the restart never writes, and with which
     /// it ends well. The best model so far is often such a file.
-    fn follows_its_checkpoint(&self, left: &Disk, begun: usize) -> Result<Option<PathBuf>> {
+    fn follows_its_checkpoint(&self, left: &Disk) -> Result<Option<PathBuf>> {
+        let begun = self.struck_at();
         let Saved { result, trace, disk: finished, .. } = &*self.target.control;
         let ends = result.course.commits.iter().map(|save| save.end);
         let bounds = ends.chain(result.course.marks.iter().copied());

@@ -146,6 +146,8 @@ pub enum Blind {
     Threads,
     /// No result is the right one for a restart from a checkpoint that lacks some state.
     IncompleteState,
+    /// A signal could not be sent at its time.
+    BusyHost,
 }
 
 impl Ledger {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::signs::steps;
 use super::state::State;
 use super::upset::Upset;
-use crate::fault::{Alarm, Cue};
+use crate::fault::{Alarm, Cue, Timing};
 
 impl State {
     /// Starts the alarm's delay if its cue has come, and returns how much of that is left.
@@ -26,6 +26,18 @@ impl State {
     pub(super) fn go_off(&mut self) -> Option<Upset> {
         self.watch_alarm().filter(Duration::is_zero)?;
         (self.injector.fired, self.injector.fired_at) = (true, Some(self.trace.events.len()));
-        Some(Upset::Signal(self.injector.alarm.take()?.signal.number()))
+        let Alarm { cue, leeway, signal, .. } = self.injector.alarm.take()?;
+        self.pending.deadline = self.pending.due.take().zip(leeway).map(|(due, more)| due + more);
+        if matches!(cue, Cue::Step(count) if steps(&self.signs.all).len() > count) {
+            self.injector.timing = Timing::StepWasOver;
+        }
+        Some(Upset::Signal(signal.number()))
+    }
+
+    /// The job has got no further than this when the alarm's signal reaches it.
+    pub(super) fn time_the_alarm(&mut self) {
+        if self.pending.deadline.take().is_some_and(|deadline| deadline < Instant::now()) {
+            self.injector.timing = Timing::HeldUp;
+        }
     }
 }

@@ -20,6 +20,8 @@ pub(super) struct Pending {
     unclaimed: Option<usize>,
     /// When the injector's alarm goes off, once its cue has come.
     pub due: Option<Instant>,
+    /// When its signal must have been sent, once it has gone off.
+    pub deadline: Option<Instant>,
 }
 
 impl Live {
@@ -36,7 +38,10 @@ impl Live {
 
     /// The signal has been sent, or the stall is over.
     pub fn end_upset(&self) {
-        self.update(|state| state.pending.upset = None);
+        self.update(|state| {
+            state.time_the_alarm();
+            state.pending.upset = None;
+        });
     }
 
     /// Whether the call that `actor` has just made is stalled. It has taken effect, and its backend
@@ -57,7 +62,10 @@ impl Call<'_> {
         // The supervisor may be late for an alarm, and the run may end before it wakes.
         if self.state.injector.alarm.is_some() {
             self.state.take_receipts();
-            self.state.go_off().into_iter().for_each(|signal| self.cause(signal));
+            if let Some(signal) = self.state.go_off() {
+                self.state.time_the_alarm();
+                self.cause(signal);
+            }
         }
         let upset = match self.state.injector.decide(request) {
             Decision::Signal(signal) => Upset::Signal(signal),
@@ -78,7 +86,7 @@ impl Call<'_> {
     /// A signal is sent before the call goes on, so that the process makes no other call first.
     fn cause(&mut self, upset: Upset) {
         let unclaimed = (upset == Upset::Stall).then_some(self.actor);
-        self.state.pending = Pending { upset: Some(upset), unclaimed, due: None };
+        self.state.pending = Pending { upset: Some(upset), unclaimed, ..Pending::default() };
         self.live.ring();
         let is_unsent = |upset| matches!(upset, Some(Upset::Signal(_)));
         self.live.changed.wait_while(&mut self.state, |state| is_unsent(state.pending.upset));

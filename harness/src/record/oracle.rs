@@ -75,6 +75,8 @@ pub struct Review {
     /// Whether `atomic` is broken, and by the explanation's cause alone.
     pub breaks_atomic: bool,
     pub explanation: Option<Explanation>,
+    /// A true explanation, for which the common rules may have a better name.
+    pub last_resort: Option<Explanation>,
 }
 
 pub type Loaded = Observed<Reading>;

@@ -12,7 +12,7 @@ use crate::crash::{Model, Moment, Unit, Units, applied, part, settled};
 use crate::disk::{Change, Digest, Disk, Ino, Op, Time, Trace};
 use crate::error::{Error, Result};
 use crate::explain::actor_name;
-use crate::fault::{Aim, Cue, Injection, Race, Work};
+use crate::fault::{Aim, Cue, Injection, Race, Timing, Work};
 use crate::history::{AFTER_EXIT, Ack, Acknowledged, before_exit};
 use crate::judge::SaveOutcome;
 use crate::live::{Item, Receipt, Sign};
@@ -23,6 +23,8 @@ use crate::workload::{Epoch, Role, Runner, clear_tmp};
 
 /// Output beyond this is worth a note.
 const FLOOD: u64 = 64 << 20;
+/// How often a run is repeated because a busy host has held up its signal.
+const MOST_HELD_UP: usize = 40;
 
 /// How a save went, apart from what it did to the disk.
 #[derive(Clone)]
@@ -35,6 +37,7 @@ pub struct SaveResult {
     pub struck: Option<Ino>,
     /// How many events came before the fault struck.
     pub fired_at: Option<usize>,
+    pub timing: Timing,
     pub acknowledged: Acknowledged,
     /// The bytes that removed files held at each acknowledgement, while they were still open.
     pub held: Vec<u64>,
@@ -176,8 +179,14 @@ pub fn save(
         Some(Race::Threads) => vec![Role::Thread; writers - 1],
         Some(Race::Ranks | Race::Rivals) | None => Vec::new(),
     });
-    let Ran { state, mut exits, left_processes, took, training } =
-        runner.run(disk, &roles, aim, epoch)?;
+    let mut repeats = 0..MOST_HELD_UP;
+    let Ran { state, mut exits, left_processes, took, training } = loop {
+        let ran = runner.run(disk, &roles, aim.clone(), epoch)?;
+        let hangs = worst_of(&ran.exits).status == Termination::Hung;
+        if ran.state.injector.timing != Timing::HeldUp || hangs || repeats.next().is_none() {
+            break ran;
+        }
+    };
     let readers = Some(exits.split_off(savers))
         .filter(|exits| exits.iter().any(|it| it.status != Termination::NeverStarted));
     let reader = readers.map(|exits| Reader {
@@ -224,6 +233,7 @@ pub fn save(
         fired: state.injector.fired || race.is_some(),
         struck: state.injector.struck,
         fired_at: state.injector.fired_at.or(state.injector.fired.then_some(trace.events.len())),
+        timing: state.injector.timing,
         acknowledged: acknowledged(
             &state.receipts,
             version..=version + runner.row - 1,
@@ -329,6 +339,7 @@ impl Saved {
             fired: false,
             struck: None,
             fired_at: None,
+            timing: Timing::AsAimed,
             acknowledged: acknowledged(&[], version..=version, 1, outcome).unwrap(),
             held: Vec::new(),
             took: Duration::ZERO,

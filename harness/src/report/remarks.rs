@@ -196,6 +196,10 @@ impl Blind {
             Self::SharedMapping => "schedules in which a process uses a file that another writes through a shared mapping are left out, since such mappings cannot be kept coherent".into(),
             Self::MappedStores => "the save stores through a mapping, and the order of those stores cannot be seen".into(),
             Self::IncompleteState => "the checkpoints lack part of the job's state, so what a restart from one that a signal or a fault has changed must end with is not known".into(),
+            Self::BusyHost => format!(
+                "the host is too busy to send signals on time into steps as short as this job's. Lower {}, or make the steps longer",
+                wording.setting("jobs")
+            ),
             Self::Threads => "threads can be interleaved only under FUSE with namespaces".into(),
             Self::CumulativeRivals => format!(
                 "rivals cannot be judged with {}; leave them out of {}",

@@ -107,7 +107,7 @@ enum Gap {
 
 twin! {
     #[serde(rename_all = "kebab-case")]
-    enum Blind = ledger::Blind { NoScheduling, SharedMapping, MappedStores, CumulativeRivals, Threads, IncompleteState }
+    enum Blind = ledger::Blind { NoScheduling, SharedMapping, MappedStores, CumulativeRivals, Threads, IncompleteState, BusyHost }
 }
 
 twin! { #[serde(rename_all = "kebab-case")] enum Doubt = ledger::Doubt { Result, Progress, UnreadSeries, OtherRanks } }

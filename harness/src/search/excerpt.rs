@@ -173,6 +173,7 @@ impl<'t> Excerpt<'t> {
             needed: self.recording.needed.inodes(&self.trace),
             probed: Probed::default(),
             reviewed: trial.review.explanation.as_ref(),
+            last_resort: trial.review.last_resort.as_ref(),
             works_only_locally: trial.target.works_only_locally,
             refusals: trial.refusals().collect(),
             stale: &result.stale,
