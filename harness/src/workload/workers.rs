@@ -39,6 +39,7 @@ const PYTHON_SOURCES: &[(&str, &str)] = &sources![
         "digest.py",
         "fork.py",
         "job.py",
+        "lessons.py",
         "sharing.py",
         "sources.py",
         "threads.py",

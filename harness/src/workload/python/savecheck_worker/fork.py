@@ -19,8 +19,9 @@ import sys
 from collections.abc import Callable
 
 from savecheck_worker.addresses import give_own_addresses, use_up_free_memory
+from savecheck_worker.lessons import Lessons
 from savecheck_worker.sharing import Watch
-from savecheck_worker.warmth import Lessons, libc, make_forks_cheap, rehearse
+from savecheck_worker.warmth import libc, make_forks_cheap, rehearse
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

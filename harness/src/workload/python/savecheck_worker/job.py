@@ -10,12 +10,12 @@ import json
 import os
 import runpy
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 
-from savecheck_worker.sharing import Watch
+from savecheck_worker.sharing import Watch, sparing_the_gpu
 from savecheck_worker.sources import Project, tell_source_lines
 
 
@@ -33,8 +33,7 @@ class Job:
         """None of the user's own code runs here, since it may read its arguments or its rank."""
         file = _source_of(self._target) if self._is_module else self._target
         sys.argv[:] = [self._target]
-        # Asking the driver whether there is a GPU would make CUDA unusable in every fork.
-        with watch.watching(), _set("PYTORCH_NVML_BASED_CUDA_CHECK", "1"):
+        with watch.watching(), sparing_the_gpu():
             _import_libraries(file, self.project.owns, set())
 
     def play(self) -> None:
@@ -52,17 +51,6 @@ class Job:
         else:
             file = main.__file__ = os.path.abspath(self._target)
             exec(compile(Path(file).read_bytes(), file, "exec", dont_inherit=True), vars(main))
-
-
-@contextlib.contextmanager
-def _set(variable: str, value: str) -> Iterator[None]:
-    is_new = variable not in os.environ
-    os.environ.setdefault(variable, value)
-    try:
-        yield
-    finally:
-        if is_new:
-            del os.environ[variable]
 
 
 def _source_of(module: str) -> str | None:

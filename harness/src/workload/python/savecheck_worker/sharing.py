@@ -20,6 +20,8 @@ RANK_VARIABLES = frozenset(
 PER_PROCESS = RANK_VARIABLES | {"SAVECHECK_VERSION", "TMPDIR", "MASTER_ADDR", "MASTER_PORT"}
 #: How `/proc` names anonymous shared memory, semaphores, and the heap of `multiprocessing`.
 SHARED_MEMORY = (b"/dev/zero", b"/sem.", b"/pym-", b"/psm_")
+#: What CUDA, ROCm and WSL2 hold open once a GPU is in use. No fork can use it then.
+GPU_DRIVERS = ("/dev/nvidia-uvm", "/dev/kfd", "/dev/dxg")
 STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
 
@@ -108,4 +110,24 @@ def open_files() -> set[str]:
         # The listing's own descriptor is closed by now.
         with contextlib.suppress(OSError):
             found.add(os.readlink(f"/proc/self/fd/{name}"))
-    return {file for file in found if not file.startswith(("/dev/", "/proc/", "anon_inode:"))}
+    stateless = {file for file in found if file.startswith(("/dev/", "/proc/", "anon_inode:"))}
+    return found - stateless.difference(GPU_DRIVERS)
+
+
+def has_a_child() -> bool:
+    with contextlib.suppress(ChildProcessError):
+        return os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None
+    return False
+
+
+@contextlib.contextmanager
+def sparing_the_gpu() -> Iterator[None]:
+    """Asking the driver whether there is a GPU would make CUDA unusable in every fork."""
+    variable = "PYTORCH_NVML_BASED_CUDA_CHECK"
+    is_new = variable not in os.environ
+    os.environ.setdefault(variable, "1")
+    try:
+        yield
+    finally:
+        if is_new:
+            del os.environ[variable]
