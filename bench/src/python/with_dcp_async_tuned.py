@@ -23,6 +23,8 @@ STAGER = DefaultStager(
         use_non_blocking_copy=DEVICE == "cuda",
     )
 )
+# torch 2.11 closes this after each save, and then fails the next (pytorch/pytorch#183413).
+vars(STAGER._state_dict_stager)["close"] = lambda: None
 
 
 def save_in_background(state: Tensors, folder: Path) -> Callable[[], object]:
