@@ -5,44 +5,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from judging import COMMAND, ROOT, Judged, call
+from habits import EVERYTHING, JOB, check, drops, passes
+from judging import COMMAND, ROOT, call
 
-JOB = ROOT / "tests/support/workloads/torch_habits.py"
 slow = pytest.mark.slow
-
-
-def check(out, habits, *flags, trials=3):
-    flags = [
-        "--faults=kill",
-        "--depth=quick",
-        "--jobs=1",
-        f"--max-trials={trials}",
-        "--out",
-        out,
-        *flags,
-    ]
-    ran = call(COMMAND, "job", *flags, "--", sys.executable, JOB, "{dir}", *habits.split())
-    assert ran.returncode in (0, 1), ran.stdout + ran.stderr
-    judged = Judged(json.loads((out / "report.json").read_text())["scenarios"][0])
-    judged.text = ran.stdout
-    return judged
-
-
-def passes(out, habits, *flags, trials=3):
-    judged = check(out, habits, *flags, trials=trials)
-    assert judged.passed, judged.text
-    return judged
-
-
-def drops(out, habits, *flags):
-    judged = check(out, habits, *flags)
-    assert not judged.passed, judged.text
-    [finding] = judged.report["findings"]
-    assert (finding["cause"], finding["fault"]) == ("incomplete-state", "control"), judged.text
-    return finding
-
-
-EVERYTHING = "accumulates scales two-optimizers averages evaluates augments tries-the-model"
 
 
 def test_a_job_that_restores_everything_holds_detectable_without_a_result(tmp_path):

@@ -17,7 +17,9 @@ from torch import nn
 out, has = sys.argv[1], set(sys.argv[2:]).__contains__
 STEPS, BATCHES = 6, 2 if has("accumulates") else 1
 rank = int(os.environ.get("RANK", 0))
-path = f"{out}/last.pt"
+path, device = f"{out}/last.pt", "cuda" if has("cuda") else "cpu"
+if has("fills-the-gpu"):
+    ballast = torch.empty(torch.cuda.mem_get_info()[1] * 2 // 5, dtype=torch.uint8, device=device)
 if not has("unseeded"):
     for seed in (random.seed, numpy.random.seed, torch.manual_seed):
         seed(0)
@@ -32,13 +34,15 @@ class Rows(torch.utils.data.Dataset):
 
 
 def network():
-    return nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8), nn.Dropout(0.2), nn.Linear(8, 8))
+    layers = nn.Linear(8, 8), nn.BatchNorm1d(8), nn.Dropout(0.2), nn.Linear(8, 8)
+    return nn.Sequential(*layers).to(device)
 
 
-model, critic = network(), nn.Linear(8, 1)
-kept = {"weights": model, "optimizer": torch.optim.Adam(model.parameters(), lr=0.01)}
+model, critic = network(), nn.Linear(8, 1).to(device)
+adam = torch.optim.Adam(model.parameters(), lr=0.01, fused=has("fused") or None)
+kept = {"weights": model, "optimizer": adam}
 kept["schedule"] = torch.optim.lr_scheduler.StepLR(kept["optimizer"], 3, 0.5)
-scaler = kept["scaler"] = torch.amp.GradScaler("cpu", enabled=has("scales"), growth_interval=3)
+scaler = kept["scaler"] = torch.amp.GradScaler(device, enabled=has("scales"), growth_interval=3)
 if has("two-optimizers"):
     kept["critic"] = critic
     kept["critics-optimizer"] = torch.optim.SGD(critic.parameters(), lr=0.1, momentum=0.9)
@@ -48,10 +52,10 @@ shadow = [weight.detach().clone() for weight in model.parameters()] if has("shad
 evaluated = network() if has("evaluates") else None
 forward = torch.compile(model, backend="aot_eager") if has("compiles") else model
 if has("ddp"):
-    dist.init_process_group("gloo")
+    dist.init_process_group("nccl" if has("nccl") else "gloo")
     forward = nn.parallel.DistributedDataParallel(model)
 if has("tries-the-model"):
-    model.eval()(torch.randn(2, 8))
+    model.eval()(torch.randn(2, 8).to(device))
     model.train()
 
 step, penalty = 0, 1.0
@@ -72,6 +76,8 @@ if os.path.exists(path):
     for name, restore in zip(("python", "numpy", "torch"), setters):
         if not has(f"drops-{name}"):
             restore(saved[name])
+    if has("cuda") and not has("drops-cuda"):
+        torch.cuda.set_rng_state(saved["cuda"])
 first, stops = step, []
 if has("saves-when-told"):
     signal.signal(signal.SIGTERM, lambda *_: stops.append(True))
@@ -86,7 +92,7 @@ def batches():
         loader = torch.utils.data.DataLoader(Rows(), 2, True, generator=order, num_workers=workers)
         for batch in list(loader)[skipped:]:
             done += 1
-            yield batch + numpy.random.rand() * has("augments")
+            yield batch.to(device) + numpy.random.rand() * has("augments")
 
 
 def loss_of(batch):
@@ -120,11 +126,12 @@ while step < STEPS:
             own.lerp_(weight, 0.3)
         if evaluated and step % 3 == 0:
             evaluated.load_state_dict(model.state_dict())
-            evaluated.eval()(torch.ones(2, 8))
+            evaluated.eval()(torch.ones(2, 8).to(device))
     if step % 2 == 0 or stops:
         state = {name: part.state_dict() for name, part in kept.items()}
         state.update(step=step, penalty=penalty, shadow=shadow, torch=torch.get_rng_state())
         state.update(python=random.getstate(), numpy=numpy.random.get_state())
+        state.update(cuda=torch.cuda.get_rng_state() if has("cuda") else None)
         if has("ddp"):
             # Rank 0 stores every rank's state in one file.
             states = [None] * dist.get_world_size()
