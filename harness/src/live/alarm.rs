@@ -41,3 +41,47 @@ impl State {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::disk::Disk;
+    use crate::fault::{Aim, Injection, Injector, Signal};
+    use crate::live::{Conditions, Sign, SignKind};
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    /// A signal that is aimed at the work after the first step is sent `late`, after `steps`.
+    fn timing(work: Duration, late: Duration, steps: u64) -> Timing {
+        let (cue, signal) = (Cue::Step(1), Signal::Term);
+        let injection = Injection::SignalInWork { cue, percent: 50, signal };
+        let aim = Aim { work, ..Aim::new(injection, &Arc::default()) };
+        let injector = Injector::new(Some(aim), &Disk::default());
+        let mut state = State::new(Conditions { injector, ..Conditions::plain(0) }, 0);
+        let kinds = (1..=steps).map(|number| SignKind::Step { wording: 0, number });
+        state.signs.all.extend(kinds.map(|kind| Sign { event: 0, time: 0, actor: 0, kind }));
+        state.pending.due = Some(Instant::now() - late);
+        assert!(state.go_off().is_some());
+        state.time_the_alarm();
+        state.injector.timing
+    }
+
+    #[test]
+    fn a_signal_may_be_late_by_an_eighth_of_its_work() {
+        let second = Duration::from_secs(1);
+        assert_eq!(timing(HOUR, second, 1), Timing::AsAimed);
+        assert_eq!(timing(second * 7, second, 1), Timing::HeldUp);
+    }
+
+    #[test]
+    fn work_that_is_too_short_to_aim_at_holds_nothing_up() {
+        assert_eq!(timing(Duration::from_micros(900), Duration::from_secs(1), 1), Timing::AsAimed);
+    }
+
+    #[test]
+    fn a_signal_that_is_on_time_can_still_find_its_step_over() {
+        assert_eq!(timing(HOUR, Duration::ZERO, 2), Timing::StepWasOver);
+    }
+}
