@@ -144,6 +144,13 @@ fn a_replay_that_proves_nothing_does_not_say_gone() {
 }
 
 #[test]
+fn a_load_that_spoils_the_next_save_is_not_taken_for_one_that_saves_on() {
+    let keeps_a_stale_copy = "test -e copy || cp model copy; cat copy";
+    run(RENAME, keeps_a_stale_copy, "--faults kill --depth quick").exits(1);
+    run(RENAME, "cp model copy && cat copy", "--faults kill --depth quick").exits(0);
+}
+
+#[test]
 fn a_load_that_resumes_and_saves_on_does_not_break_recoverable() {
     let save = "data > tmp.$$ && mv tmp.$$ step-$SAVECHECK_VERSION";
     let load = "cat $(ls step-* | tail -n 1) && echo trained > step-9";

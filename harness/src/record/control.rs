@@ -126,7 +126,10 @@ pub fn record_control(runner: Runner<'_>) -> Result<Option<Recording<'_, Version
     let oracle =
         Versions { outputs: versions, nothing, under_test: version, loads: Cache::default() };
     let loads = [previous_load, control_load].map(|ran| oracle.loaded(runner, ran));
-    let load_moves_on = loads[1].trace.changes().next().is_some() && {
+    // One that leaves its own version in place has not saved, whatever it does to the next save.
+    let has_saved = loads[1].trace.changes().next().is_some()
+        && oracle.answer_on(runner, &loads[1].disk)? != loads[1].said.answer;
+    let load_moves_on = has_saved && {
         let next = save(runner, &loads[1].disk, version + 1, None, Epoch::Attempt(1))?;
         oracle.answer_on(runner, &next.disk)? != Answer::Version(version + 1)
     };
